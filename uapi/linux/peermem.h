@@ -1,0 +1,712 @@
+/* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
+#ifndef _UAPI_LINUX_PEERMEM_H
+#define _UAPI_LINUX_PEERMEM_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+/**
+ * DOC: Conventions
+ *
+ * There are two kinds of file. The control device, /dev/peermem, makes and
+ * finds regions. A handle holds one region or adopted range; it comes from an
+ * ioctl, or from opening /dev/peermem-NAME. New descriptors are close-on-exec.
+ *
+ * Every argument starts with a struct peermem_header, and so with its size. A
+ * struct longer than the kernel knows is accepted if the rest is zero. Fields
+ * named out_* are written by the kernel and ignored on input. Reserved fields
+ * must be zero. Lengths and offsets are in bytes.
+ *
+ * Each errno has one meaning:
+ *
+ * - ENOTTY: this kind of file does not know the command.
+ * - EFAULT: a pointer is bad, or an address is not mapped.
+ * - E2BIG: the part of the struct that the kernel does not know is not zero.
+ * - EINVAL: a value is malformed.
+ * - EOVERFLOW: a range wraps around.
+ * - EOPNOTSUPP: a flag, a value or a combination is not supported.
+ * - EPERM: the caller lacks a capability, or system policy forbids it.
+ * - EACCES: the handle, mapping or page does not grant this access.
+ * - ENODEV: there is no such PCI device.
+ * - ENXIO: there is no such BAR.
+ * - EMEDIUMTYPE: this is the wrong kind of memory.
+ * - ERANGE: a range reaches past the end of its BAR.
+ * - EHOSTDOWN: the device does not answer at that address now.
+ * - EHOSTUNREACH: the NIC cannot reach the memory.
+ * - EBUSY: someone else holds it.
+ * - ENOMEDIUM: the kernel has no CMA area.
+ * - ENOSPC: the CMA area has no free run that long.
+ * - ENOMEM: the kernel is out of memory.
+ * - EDQUOT: a quota or limit would be passed.
+ * - EEXIST: the name or range is taken.
+ * - ENOENT: there is no such region, name or event.
+ * - EKEYREVOKED: the region has been revoked.
+ * - EAGAIN: the mapping kept changing; try again.
+ * - EINTR: a signal ended the call.
+ */
+
+/**
+ * enum peermem_refusal - why a call or a registration was refused
+ *
+ * Each comment gives the errno, then what @out_asked and @out_limit of struct
+ * peermem_header hold. A number that is not named is zero. Later versions add
+ * values.
+ */
+enum peermem_refusal {
+	/* Success, or an error that its errno explains. */
+	PEERMEM_REFUSAL_NONE = 0,
+	/* EINVAL: size given, least size. Needs a whole header to be seen. */
+	PEERMEM_REFUSAL_STRUCT_TOO_SHORT = 1,
+	/* E2BIG: size given, size known. */
+	PEERMEM_REFUSAL_STRUCT_TOO_LONG = 2,
+	/* EOPNOTSUPP: flags or rights given, those known. */
+	PEERMEM_REFUSAL_UNKNOWN_FLAGS = 3,
+	/* EOPNOTSUPP: the enum value, mode or reserved field given. */
+	PEERMEM_REFUSAL_UNKNOWN_VALUE = 4,
+	/* EFAULT: the pointer. */
+	PEERMEM_REFUSAL_BAD_POINTER = 5,
+	/* EINVAL: a length or the number of ranges is zero. */
+	PEERMEM_REFUSAL_ZERO_LENGTH = 6,
+	/* EOVERFLOW: length, start. */
+	PEERMEM_REFUSAL_OVERFLOW = 7,
+	/* EINVAL: the unaligned start or length, the page size. */
+	PEERMEM_REFUSAL_UNALIGNED = 8,
+	/* EPERM: the number of the missing capability. */
+	PEERMEM_REFUSAL_NO_CAPABILITY = 9,
+	/* EPERM: kernel lockdown forbids direct PCI access. */
+	PEERMEM_REFUSAL_LOCKDOWN = 10,
+	/* ENODEV. */
+	PEERMEM_REFUSAL_NO_DEVICE = 11,
+	/* ENXIO: BAR number. It is absent or has no address. */
+	PEERMEM_REFUSAL_NO_BAR = 12,
+	/* EMEDIUMTYPE: BAR number. It decodes I/O ports. */
+	PEERMEM_REFUSAL_IO_BAR = 13,
+	/* EMEDIUMTYPE: BAR size, page size. It is not made of whole pages. */
+	PEERMEM_REFUSAL_UNMAPPABLE_BAR = 14,
+	/* ERANGE: end of the range within the BAR, BAR size. */
+	PEERMEM_REFUSAL_PAST_BAR = 15,
+	/* EACCES: start and end, within the BAR, of the MSI-X pages. */
+	PEERMEM_REFUSAL_MSIX = 16,
+	/* EBUSY: BAR number. A driver has claimed it; see claimed_bars. */
+	PEERMEM_REFUSAL_BAR_CLAIMED = 17,
+	/* EBUSY: BAR number. A driver has claimed it exclusively. */
+	PEERMEM_REFUSAL_BAR_EXCLUSIVE = 18,
+	/* EHOSTDOWN: memory decoding is off, or the device sleeps or failed. */
+	PEERMEM_REFUSAL_DEVICE_OFF = 19,
+	/* EHOSTDOWN: BAR number. It has moved since the region was made. */
+	PEERMEM_REFUSAL_BAR_MOVED = 20,
+	/* EOPNOTSUPP: BAR number. Write-combining needs a prefetchable BAR. */
+	PEERMEM_REFUSAL_NOT_PREFETCHABLE = 21,
+	/* EBUSY: other mappings hold the range in conflicting cache modes. */
+	PEERMEM_REFUSAL_CACHE_CONFLICT = 22,
+	/* EMEDIUMTYPE: the physical address. It is RAM. */
+	PEERMEM_REFUSAL_ADDRESS_IS_RAM = 23,
+	/* ENXIO: the physical address. No BAR contains it. */
+	PEERMEM_REFUSAL_ADDRESS_UNOWNED = 24,
+	/* ENOMEDIUM: boot with cma=. */
+	PEERMEM_REFUSAL_NO_CMA = 25,
+	/* ENOSPC: length, free CMA bytes (which may be scattered). */
+	PEERMEM_REFUSAL_CMA_EXHAUSTED = 26,
+	/* EDQUOT: length, bytes left of the user's quota. */
+	PEERMEM_REFUSAL_CMA_QUOTA = 27,
+	/* EDQUOT: length, bytes left of the user's quota. */
+	PEERMEM_REFUSAL_HOST_QUOTA = 28,
+	/* ENOMEM: length, bytes that could be allocated. */
+	PEERMEM_REFUSAL_HOST_EXHAUSTED = 29,
+	/* EDQUOT: regions that the user would have, the limit. */
+	PEERMEM_REFUSAL_TOO_MANY_REGIONS = 30,
+	/* EDQUOT: ranges given, the limit. */
+	PEERMEM_REFUSAL_TOO_MANY_RANGES = 31,
+	/* EDQUOT: extents counted so far, the limit. */
+	PEERMEM_REFUSAL_TOO_MANY_EXTENTS = 32,
+	/* EACCES: rights needed, rights of the handle. */
+	PEERMEM_REFUSAL_NO_RIGHT = 33,
+	/* EKEYREVOKED: the enum peermem_reason. */
+	PEERMEM_REFUSAL_REVOKED = 34,
+	/* EBUSY: the number of pinned dma-bufs that are still open. */
+	PEERMEM_REFUSAL_PINNED = 35,
+	/* EOPNOTSUPP: importers map a dma-buf writable, whatever its mode. */
+	PEERMEM_REFUSAL_EXPORT_READ_ONLY = 36,
+	/* EOPNOTSUPP: an adopted range cannot be exported or published. */
+	PEERMEM_REFUSAL_ADOPTED = 37,
+	/* EOPNOTSUPP: a BAR can vanish, so it cannot be pinned. */
+	PEERMEM_REFUSAL_PINNED_BAR = 38,
+	/* EFAULT: the first address that is not mapped. */
+	PEERMEM_REFUSAL_UNMAPPED = 39,
+	/* EMEDIUMTYPE: address. It is ordinary memory, which needs no help. */
+	PEERMEM_REFUSAL_HOST_MEMORY = 40,
+	/* EMEDIUMTYPE: address. It maps a region, which needs no adoption. */
+	PEERMEM_REFUSAL_OWN_MAPPING = 41,
+	/* EACCES: address. The mapping is private. */
+	PEERMEM_REFUSAL_PRIVATE_MAPPING = 42,
+	/* EACCES: address. The mapping is not readable. */
+	PEERMEM_REFUSAL_UNREADABLE = 43,
+	/* EACCES: address. Write access was asked of read-only memory. */
+	PEERMEM_REFUSAL_READ_ONLY = 44,
+	/* EMEDIUMTYPE: address. Its owner tracks writes, or encrypts it. */
+	PEERMEM_REFUSAL_SPECIAL_MAPPING = 45,
+	/* EFAULT: address. Its driver could not supply a page. */
+	PEERMEM_REFUSAL_NO_PAGE = 46,
+	/* EMEDIUMTYPE: address. One adoption spans several kinds or BARs. */
+	PEERMEM_REFUSAL_MIXED_MEMORY = 47,
+	/* EPERM: address. adopt_bars is off; adopt it by ioctl. */
+	PEERMEM_REFUSAL_ADOPT_BARS_OFF = 48,
+	/* EPERM: address. adopt_ram is off; adopt it by ioctl. */
+	PEERMEM_REFUSAL_ADOPT_RAM_OFF = 49,
+	/* EEXIST: id of the live adopted range that overlaps. */
+	PEERMEM_REFUSAL_ALREADY_ADOPTED = 50,
+	/* EAGAIN: address. */
+	PEERMEM_REFUSAL_MAPPING_CHANGED = 51,
+	/* EFAULT: address. Ordinary pages in a mixed MR could not be pinned. */
+	PEERMEM_REFUSAL_PIN_FAILED = 52,
+	/* EHOSTUNREACH: the kernel allows no peer-to-peer DMA on this path. */
+	PEERMEM_REFUSAL_TOPOLOGY = 53,
+	/* EHOSTUNREACH: bits of address needed, bits that the NIC has. */
+	PEERMEM_REFUSAL_DMA_MASK = 54,
+	/* EHOSTUNREACH: length, the NIC's DMA mask. No IOVA range is free. */
+	PEERMEM_REFUSAL_NO_IOVA = 55,
+	/* EHOSTUNREACH: length. The DMA API failed, or would have bounced. */
+	PEERMEM_REFUSAL_DMA_MAP = 56,
+	/* EOPNOTSUPP: the dma-buf importer cannot be revoked. */
+	PEERMEM_REFUSAL_IMPORTER_NOT_REVOCABLE = 57,
+	/* EOPNOTSUPP: the dma-buf importer cannot do peer-to-peer DMA. */
+	PEERMEM_REFUSAL_IMPORTER_NO_P2P = 58,
+	/* EINVAL: offset of the first byte that a name may not have. */
+	PEERMEM_REFUSAL_BAD_NAME = 59,
+	/* EEXIST: id of the region that has the name. */
+	PEERMEM_REFUSAL_NAME_TAKEN = 60,
+	/* EEXIST: id. The region has a name already. */
+	PEERMEM_REFUSAL_ALREADY_PUBLISHED = 61,
+	/* ENOENT: the id, if one was given. */
+	PEERMEM_REFUSAL_NOT_FOUND = 62,
+};
+
+/**
+ * struct peermem_header - the start of every argument
+ * @size: sizeof the whole argument.
+ * @flags: Flags of the command; zero where it names none.
+ * @out_refusal: An enum peermem_refusal, written on failure too.
+ * @reserved: Zero.
+ * @out_asked: The first number of the refusal.
+ * @out_limit: The second number of the refusal.
+ */
+struct peermem_header {
+	__u32 size;
+	__u32 flags;
+	__u32 out_refusal;
+	__u32 reserved;
+	__aligned_u64 out_asked;
+	__aligned_u64 out_limit;
+};
+
+/* The most ranges in one BAR region. */
+#define PEERMEM_MAX_RANGES 4096
+/* The most physically contiguous pieces in one region or MR. */
+#define PEERMEM_MAX_EXTENTS 1048576
+/* The size of a name with its NUL. Names match [A-Za-z0-9][A-Za-z0-9_.-]* */
+#define PEERMEM_NAME_SIZE 64
+
+enum peermem_rights {
+	PEERMEM_RIGHT_READ = 1 << 0,
+	PEERMEM_RIGHT_WRITE = 1 << 1,
+	/* Also needed to publish, and to export as pinned. */
+	PEERMEM_RIGHT_REVOKE = 1 << 2,
+};
+
+enum peermem_source {
+	PEERMEM_SOURCE_BAR = 1,
+	PEERMEM_SOURCE_CMA = 2,
+	PEERMEM_SOURCE_HOST = 3,
+	PEERMEM_SOURCE_ADOPTED_BAR = 4,
+	PEERMEM_SOURCE_ADOPTED_RAM = 5,
+	/* Neither system RAM nor a BAR, such as a memmap= carve-out. */
+	PEERMEM_SOURCE_ADOPTED_OTHER = 6,
+};
+
+enum peermem_cache {
+	/* On input: uncached for a BAR. */
+	PEERMEM_CACHE_DEFAULT = 0,
+	PEERMEM_CACHE_UNCACHED = 1,
+	PEERMEM_CACHE_WRITE_COMBINED = 2,
+	/* Reported only. */
+	PEERMEM_CACHE_WRITE_BACK = 3,
+};
+
+enum peermem_device_mode {
+	PEERMEM_DEVICE_NONE = 0,
+	/* Another driver or none: bind, unbind and removal are seen. */
+	PEERMEM_DEVICE_BORROWED = 1,
+	/* Bound to the PCI driver "peermem": reset and AER errors too. */
+	PEERMEM_DEVICE_OWNED = 2,
+};
+
+enum peermem_state {
+	PEERMEM_STATE_LIVE = 0,
+	/* MRs are dying; a NIC may still touch the memory. */
+	PEERMEM_STATE_REVOKING = 1,
+	/* No NIC or mapping of ours touches the memory again. */
+	PEERMEM_STATE_REVOKED = 2,
+};
+
+/* Why a region was revoked. The first cause stands. Later versions add values. */
+enum peermem_reason {
+	PEERMEM_REASON_NONE = 0,
+	/* PEERMEM_REVOKE or PEERMEM_REVOKE_ID. */
+	PEERMEM_REASON_REQUESTED = 1,
+	PEERMEM_REASON_UNPUBLISHED = 2,
+	PEERMEM_REASON_DRIVER_BOUND = 3,
+	/* Also the first sign that a device with a driver is being removed. */
+	PEERMEM_REASON_DRIVER_UNBOUND = 4,
+	PEERMEM_REASON_DEVICE_REMOVED = 5,
+	PEERMEM_REASON_DEVICE_RESET = 6,
+	PEERMEM_REASON_DEVICE_ERROR = 7,
+	/* munmap, mremap or MAP_FIXED. */
+	PEERMEM_REASON_UNMAPPED = 8,
+	/* mprotect. */
+	PEERMEM_REASON_PROTECTION_CHANGED = 9,
+	/* The mapping's driver took its pages back, or the kernel split them. */
+	PEERMEM_REASON_ZAPPED = 10,
+	/* exit or exec. */
+	PEERMEM_REASON_PROCESS_EXITED = 11,
+};
+
+/**
+ * DOC: Mapping and polling a handle
+ *
+ * mmap with MAP_SHARED maps a region from offset 0; an adopted range cannot be
+ * mapped again. Every handle maps one read-only page, which starts with a
+ * struct peermem_status, at PEERMEM_STATUS_OFFSET. poll reports POLLIN and
+ * POLLHUP once the state is PEERMEM_STATE_REVOKED. lseek with SEEK_END gives
+ * the length.
+ */
+#define PEERMEM_STATUS_OFFSET 0x1000000000000000ULL
+
+/**
+ * struct peermem_status - the status page
+ * @state: An enum peermem_state; load it with acquire ordering. It leaves
+ *         PEERMEM_STATE_LIVE before any MR dies.
+ * @reason: An enum peermem_reason, valid once @state is not live.
+ */
+struct peermem_status {
+	__u32 state;
+	__u32 reason;
+};
+
+struct peermem_bar {
+	__u32 domain;
+	__u8 bus;
+	__u8 device;
+	__u8 function;
+	__u8 index;
+};
+
+struct peermem_range {
+	__aligned_u64 offset;
+	__aligned_u64 length;
+};
+
+#define PEERMEM_IOCTL_TYPE 0xB9
+
+enum peermem_command {
+	/* The control device. */
+	PEERMEM_CMD_GET_MODULE = 0xA0,
+	PEERMEM_CMD_CREATE_BAR = 0xA1,
+	PEERMEM_CMD_CREATE_PHYSICAL = 0xA2,
+	PEERMEM_CMD_CREATE_RAM = 0xA3,
+	PEERMEM_CMD_ADOPT = 0xA4,
+	PEERMEM_CMD_QUERY = 0xA5,
+	PEERMEM_CMD_NEXT_REGION = 0xA6,
+	PEERMEM_CMD_NEXT_EVENT = 0xA7,
+	PEERMEM_CMD_REVOKE_ID = 0xA8,
+	PEERMEM_CMD_UNPUBLISH = 0xA9,
+	/* Handles. */
+	PEERMEM_CMD_GET_INFO = 0xC0,
+	PEERMEM_CMD_REVOKE = 0xC1,
+	PEERMEM_CMD_LEND = 0xC2,
+	PEERMEM_CMD_EXPORT = 0xC3,
+	PEERMEM_CMD_PUBLISH = 0xC4,
+};
+
+enum peermem_features {
+	/* The RDMA core has the peer-memory ABI, and our client is registered. */
+	PEERMEM_FEATURE_PEER_ROUTE = 1 << 0,
+	PEERMEM_FEATURE_DMABUF_ROUTE = 1 << 1,
+	/* The kernel has a default CMA area. */
+	PEERMEM_FEATURE_CMA = 1 << 2,
+	/* The module parameters of these names are on. */
+	PEERMEM_FEATURE_ADOPT_BARS = 1 << 3,
+	PEERMEM_FEATURE_ADOPT_RAM = 1 << 4,
+	PEERMEM_FEATURE_CLAIMED_BARS = 1 << 5,
+};
+
+/**
+ * struct peermem_get_module - ioctl(PEERMEM_GET_MODULE)
+ * @header: No flags.
+ * @out_features: A mask of enum peermem_features.
+ * @out_max_regions: Regions and adopted ranges allowed for each user.
+ * @out_cma_quota: CMA bytes allowed for each user.
+ * @out_host_quota: Host bytes allowed for each user.
+ * @out_regions: Regions and adopted ranges that exist, revoked ones included.
+ * @out_mrs: MRs on the peer route that are not deregistered.
+ * @out_dmabufs: Exported dma-bufs that are open.
+ * @out_mappings: Mappings that NICs hold, on either route.
+ * @out_cma_bytes: CMA held by live regions.
+ * @out_host_bytes: Host memory held by live regions.
+ * @out_total_registrations: Mappings made for NICs since the module loaded.
+ * @out_total_revocations: Revocations since then.
+ * @out_total_refusals: Refused registrations since then.
+ */
+struct peermem_get_module {
+	struct peermem_header header;
+	__aligned_u64 out_features;
+	__aligned_u64 out_max_regions;
+	__aligned_u64 out_cma_quota;
+	__aligned_u64 out_host_quota;
+	__aligned_u64 out_regions;
+	__aligned_u64 out_mrs;
+	__aligned_u64 out_dmabufs;
+	__aligned_u64 out_mappings;
+	__aligned_u64 out_cma_bytes;
+	__aligned_u64 out_host_bytes;
+	__aligned_u64 out_total_registrations;
+	__aligned_u64 out_total_revocations;
+	__aligned_u64 out_total_refusals;
+};
+
+#define PEERMEM_GET_MODULE _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_GET_MODULE)
+
+enum peermem_create_flags {
+	/* No mapping, MR or handle of the region can ever write. */
+	PEERMEM_CREATE_READ_ONLY = 1 << 0,
+};
+
+/**
+ * struct peermem_create_bar - ioctl(PEERMEM_CREATE_BAR)
+ * @header: Takes enum peermem_create_flags.
+ * @bar: The BAR.
+ * @ranges: Points to page-aligned struct peermem_range, within the BAR. They
+ *          follow each other in the region in the order given.
+ * @range_count: From 1 to PEERMEM_MAX_RANGES.
+ * @cache: An enum peermem_cache. PEERMEM_GET_INFO tells what was obtained.
+ * @out_fd: A handle with the revoke right.
+ * @reserved: Zero.
+ *
+ * Needs CAP_SYS_RAWIO. The region is owned if the device is bound to the PCI
+ * driver "peermem", which takes only devices whose driver_override names it.
+ */
+struct peermem_create_bar {
+	struct peermem_header header;
+	struct peermem_bar bar;
+	__aligned_u64 ranges;
+	__u32 range_count;
+	__u32 cache;
+	__s32 out_fd;
+	__u32 reserved;
+};
+
+#define PEERMEM_CREATE_BAR _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_CREATE_BAR)
+
+/**
+ * struct peermem_create_physical - ioctl(PEERMEM_CREATE_PHYSICAL)
+ * @header: Takes enum peermem_create_flags.
+ * @address: A page-aligned physical address in a memory BAR.
+ * @length: Whole pages.
+ * @cache: An enum peermem_cache.
+ * @out_fd: A handle with the revoke right.
+ *
+ * PEERMEM_CREATE_BAR, for the BAR that contains @address.
+ */
+struct peermem_create_physical {
+	struct peermem_header header;
+	__aligned_u64 address;
+	__aligned_u64 length;
+	__u32 cache;
+	__s32 out_fd;
+};
+
+#define PEERMEM_CREATE_PHYSICAL _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_CREATE_PHYSICAL)
+
+/**
+ * struct peermem_create_ram - ioctl(PEERMEM_CREATE_RAM)
+ * @header: Takes enum peermem_create_flags.
+ * @length: Whole pages. The memory is zeroed.
+ * @source: PEERMEM_SOURCE_CMA or PEERMEM_SOURCE_HOST.
+ * @out_fd: A handle with the revoke right.
+ */
+struct peermem_create_ram {
+	struct peermem_header header;
+	__aligned_u64 length;
+	__u32 source;
+	__s32 out_fd;
+};
+
+#define PEERMEM_CREATE_RAM _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_CREATE_RAM)
+
+/**
+ * struct peermem_adopt - ioctl(PEERMEM_ADOPT)
+ * @header: Takes enum peermem_create_flags.
+ * @address: A page-aligned address in the caller's shared VM_PFNMAP mappings.
+ * @length: Whole pages, all RAM or all in one BAR.
+ * @out_fd: A handle with the revoke right. It can write if the mappings can.
+ * @reserved: Zero.
+ *
+ * While the handle is open and live, MRs that this process registers on the
+ * range belong to it, whatever adopt_bars and adopt_ram say.
+ */
+struct peermem_adopt {
+	struct peermem_header header;
+	__aligned_u64 address;
+	__aligned_u64 length;
+	__s32 out_fd;
+	__u32 reserved;
+};
+
+#define PEERMEM_ADOPT _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_ADOPT)
+
+enum peermem_memory {
+	PEERMEM_MEMORY_UNMAPPED = 0,
+	PEERMEM_MEMORY_HOST = 1,
+	/* Someone else's mapping of a BAR. */
+	PEERMEM_MEMORY_BAR = 2,
+	PEERMEM_MEMORY_REGION = 3,
+	/* Any other mapping that has no ordinary pages. */
+	PEERMEM_MEMORY_DRIVER = 4,
+};
+
+/**
+ * struct peermem_query - ioctl(PEERMEM_QUERY)
+ * @header: No flags. The call succeeds even if the memory cannot be
+ *          registered; the header's refusal then says why not.
+ * @address: Any address in the caller's address space.
+ * @length: Not zero.
+ * @out_length: The bytes from @address that the answer covers, at most
+ *              @length. Ask again for the rest.
+ * @out_id: The region or adopted range there, or zero.
+ * @out_bar: The BAR, if @out_device_mode is not PEERMEM_DEVICE_NONE.
+ * @out_memory: An enum peermem_memory.
+ * @out_rights: The read and write rights that an MR could have.
+ * @out_device_mode: An enum peermem_device_mode.
+ * @out_cache: An enum peermem_cache; the default where it is not known.
+ *
+ * The answer is about the memory, not about a NIC or the memlock limit. The
+ * call faults in a driver's pages as registration would.
+ */
+struct peermem_query {
+	struct peermem_header header;
+	__aligned_u64 address;
+	__aligned_u64 length;
+	__aligned_u64 out_length;
+	__aligned_u64 out_id;
+	struct peermem_bar out_bar;
+	__u32 out_memory;
+	__u32 out_rights;
+	__u32 out_device_mode;
+	__u32 out_cache;
+};
+
+#define PEERMEM_QUERY _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_QUERY)
+
+/* A process, with its ids as the caller's namespaces see them. */
+struct peermem_process {
+	__u32 uid;
+	/* Zero if the caller is not in the initial PID namespace. */
+	__s32 pid;
+	/* NUL-terminated; may hold any other byte. */
+	__u8 comm[16];
+};
+
+/**
+ * struct peermem_info - ioctl(PEERMEM_GET_INFO), ioctl(PEERMEM_NEXT_REGION)
+ * @header: No flags.
+ * @after_id: PEERMEM_NEXT_REGION describes the first region with a greater id,
+ *            or fails with ENOENT. Without CAP_SYS_ADMIN it shows only the
+ *            caller's own regions and published ones. Zero for a handle.
+ * @out_id: Counts from 1, and is never reused while the module is loaded.
+ * @out_length: The length.
+ * @out_start: Where it starts: the offset in the BAR, or for an adopted range
+ *             the address in its process.
+ * @out_physical: The first physical address; zero without CAP_SYS_ADMIN.
+ * @out_bar: The BAR, if @out_device_mode is not PEERMEM_DEVICE_NONE.
+ * @out_source: An enum peermem_source.
+ * @out_state: An enum peermem_state.
+ * @out_reason: An enum peermem_reason.
+ * @out_rights: Those of the handle; of the region for PEERMEM_NEXT_REGION.
+ * @out_cache: The enum peermem_cache that was obtained.
+ * @out_device_mode: An enum peermem_device_mode.
+ * @out_extents: The number of physically contiguous pieces.
+ * @out_mrs: MRs on the peer route that are not deregistered.
+ * @out_dmabufs: Exported dma-bufs that are open.
+ * @out_pinned: Those of them that were exported as pinned.
+ * @out_creator: Who made it.
+ * @out_name: Its published name, or empty.
+ */
+struct peermem_info {
+	struct peermem_header header;
+	__aligned_u64 after_id;
+	__aligned_u64 out_id;
+	__aligned_u64 out_length;
+	__aligned_u64 out_start;
+	__aligned_u64 out_physical;
+	struct peermem_bar out_bar;
+	__u32 out_source;
+	__u32 out_state;
+	__u32 out_reason;
+	__u32 out_rights;
+	__u32 out_cache;
+	__u32 out_device_mode;
+	__u32 out_extents;
+	__u32 out_mrs;
+	__u32 out_dmabufs;
+	__u32 out_pinned;
+	struct peermem_process out_creator;
+	__u8 out_name[PEERMEM_NAME_SIZE];
+};
+
+#define PEERMEM_GET_INFO _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_GET_INFO)
+#define PEERMEM_NEXT_REGION _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_NEXT_REGION)
+
+/* Each log keeps its latest PEERMEM_LOG_SIZE events. */
+#define PEERMEM_LOG_SIZE 1024
+
+enum peermem_log {
+	PEERMEM_LOG_REVOCATIONS = 1,
+	/* Registrations refused on either route. */
+	PEERMEM_LOG_REFUSALS = 2,
+};
+
+enum peermem_event_flags {
+	/* Sleep until there is an event, instead of failing with ENOENT. */
+	PEERMEM_EVENT_WAIT = 1 << 0,
+};
+
+/**
+ * struct peermem_event - ioctl(PEERMEM_NEXT_EVENT)
+ * @header: Takes enum peermem_event_flags.
+ * @after_sequence: Read the first event with a greater sequence number.
+ * @log: An enum peermem_log.
+ * @out_cause: An enum peermem_reason or enum peermem_refusal, as the log has it.
+ * @out_sequence: Counts from 1 in each log. The latest is the matching total
+ *                in struct peermem_get_module.
+ * @out_lost: Events after @after_sequence that the log has overwritten.
+ * @out_time_ns: CLOCK_REALTIME.
+ * @out_id: The region; zero for a refusal on the peer route.
+ * @out_address: The address given to a refused ibv_reg_mr.
+ * @out_length: The length of the region, or of the refused range.
+ * @out_asked: The first number of a refusal.
+ * @out_limit: The second number of a refusal.
+ * @out_process: The region's creator, or the process that was refused.
+ * @out_name: The published name of a revoked region, or empty.
+ *
+ * Without CAP_SYS_ADMIN only the caller's own events, and the revocations of
+ * published regions, are shown.
+ */
+struct peermem_event {
+	struct peermem_header header;
+	__aligned_u64 after_sequence;
+	__u32 log;
+	__u32 out_cause;
+	__aligned_u64 out_sequence;
+	__aligned_u64 out_lost;
+	__aligned_u64 out_time_ns;
+	__aligned_u64 out_id;
+	__aligned_u64 out_address;
+	__aligned_u64 out_length;
+	__aligned_u64 out_asked;
+	__aligned_u64 out_limit;
+	struct peermem_process out_process;
+	__u8 out_name[PEERMEM_NAME_SIZE];
+};
+
+#define PEERMEM_NEXT_EVENT _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_NEXT_EVENT)
+
+/**
+ * struct peermem_revoke - ioctl(PEERMEM_REVOKE), ioctl(PEERMEM_REVOKE_ID)
+ * @header: No flags.
+ * @id: For PEERMEM_REVOKE_ID, which needs CAP_SYS_ADMIN. Zero for a handle.
+ *
+ * Returns when the state is PEERMEM_STATE_REVOKED, for every caller. Revoking
+ * twice succeeds.
+ */
+struct peermem_revoke {
+	struct peermem_header header;
+	__aligned_u64 id;
+};
+
+#define PEERMEM_REVOKE _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_REVOKE)
+#define PEERMEM_REVOKE_ID _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_REVOKE_ID)
+
+/**
+ * struct peermem_lend - ioctl(PEERMEM_LEND)
+ * @header: No flags.
+ * @rights: Some of this handle's rights, PEERMEM_RIGHT_READ among them.
+ * @out_fd: A new handle with only those, to pass to someone else.
+ */
+struct peermem_lend {
+	struct peermem_header header;
+	__u32 rights;
+	__s32 out_fd;
+};
+
+#define PEERMEM_LEND _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_LEND)
+
+enum peermem_export_flags {
+	/*
+	 * Admit importers that cannot be revoked. CMA and host regions only.
+	 * Revoking fails with EBUSY until the dma-buf is released.
+	 */
+	PEERMEM_EXPORT_PINNED = 1 << 0,
+};
+
+/**
+ * struct peermem_export - ioctl(PEERMEM_EXPORT)
+ * @header: Takes enum peermem_export_flags.
+ * @out_fd: A dma-buf of the whole region. Needs the write right.
+ * @reserved: Zero.
+ */
+struct peermem_export {
+	struct peermem_header header;
+	__s32 out_fd;
+	__u32 reserved;
+};
+
+#define PEERMEM_EXPORT _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_EXPORT)
+
+/**
+ * struct peermem_publish - ioctl(PEERMEM_PUBLISH)
+ * @header: No flags.
+ * @name: NUL-terminated. The node is /dev/peermem-NAME.
+ * @uid: The node's owner.
+ * @gid: The node's group.
+ * @mode: The node's permissions, within 0666. Zero means 0600.
+ * @reserved: Zero.
+ *
+ * Needs CAP_SYS_ADMIN. The region stays until PEERMEM_UNPUBLISH. Opening the
+ * node gives a handle that never has the revoke right, and has the write right
+ * only if the publishing handle had it and the node is opened for writing.
+ */
+struct peermem_publish {
+	struct peermem_header header;
+	__u8 name[PEERMEM_NAME_SIZE];
+	__u32 uid;
+	__u32 gid;
+	__u32 mode;
+	__u32 reserved;
+};
+
+#define PEERMEM_PUBLISH _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_PUBLISH)
+
+/**
+ * struct peermem_unpublish - ioctl(PEERMEM_UNPUBLISH)
+ * @header: No flags.
+ * @name: NUL-terminated.
+ *
+ * Needs CAP_SYS_ADMIN. Revokes the region, then removes its node.
+ */
+struct peermem_unpublish {
+	struct peermem_header header;
+	__u8 name[PEERMEM_NAME_SIZE];
+};
+
+#define PEERMEM_UNPUBLISH _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_UNPUBLISH)
+
+#endif /* _UAPI_LINUX_PEERMEM_H */
