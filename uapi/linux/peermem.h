@@ -179,6 +179,8 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_ALREADY_PUBLISHED = 61,
 	/* ENOENT: the id, if one was given. */
 	PEERMEM_REFUSAL_NOT_FOUND = 62,
+	/* ENXIO: address. No RAM, reserved memory or present BAR lies there. */
+	PEERMEM_REFUSAL_ORPHAN_MAPPING = 63,
 };
 
 /**
