@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What a distribution would do at boot: users, the network, soft-RoCE and the module.
+
+use anyhow::{Context, Result, ensure};
+use peermem_protocol::message::Setup;
+use std::fs::{self, File};
+use std::io::Write;
+use std::process::Command;
+
+const USERS: &str = "member:x:1000:1000::/tmp:/bin/sh\noutsider:x:1001:1001::/tmp:/bin/sh\n";
+const GROUPS: &str = "member:x:1000:\noutsider:x:1001:\n";
+
+/// Runs a command line that needs no quoting.
+fn run(line: &str) -> Result<()> {
+    let mut words = line.split(' ');
+    let status = Command::new(words.next().context("an empty command")?)
+        .args(words)
+        .env("PATH", "/usr/sbin:/usr/bin")
+        .status()
+        .with_context(|| format!("starting `{line}`"))?;
+    ensure!(status.success(), "`{line}` failed: {status}");
+    Ok(())
+}
+
+fn add_users() -> Result<()> {
+    let mut users = File::options().append(true).open("/etc/passwd")?;
+    users.write_all(USERS.as_bytes())?;
+    let groups: String = fs::read_to_string("/etc/group")?
+        .lines()
+        .flat_map(|line| {
+            [
+                line,
+                if line.starts_with("rdma:") {
+                    "member\n"
+                } else {
+                    "\n"
+                },
+            ]
+        })
+        .collect();
+    Ok(fs::write("/etc/group", groups + GROUPS)?)
+}
+
+fn start_soft_roce(setup: &Setup) -> Result<()> {
+    let (driver, create) = if setup.linked {
+        ("virtio_net", "")
+    } else {
+        (
+            "veth",
+            "link add eth0 type veth peer unused\nlink set unused up\n",
+        )
+    };
+    run(&format!("modprobe -a {driver} rdma_rxe rdma_ucm"))?;
+    // Jumbo frames allow RoCE's largest packets, which cost an emulated CPU the least.
+    let script = format!(
+        "link set lo up\n{create}address add {}/24 dev eth0\nlink set eth0 mtu 9000 up\n",
+        setup.address
+    );
+    fs::write("/run/network", script)?;
+    run("ip -batch /run/network")?;
+    run("rdma link add rxe0 type rxe netdev eth0")
+}
+
+/// Makes the guest ready for programs.
+pub fn furnish(setup: &Setup) -> Result<()> {
+    add_users().context("adding users")?;
+    start_soft_roce(setup)?;
+    if setup.load_peermem {
+        run("modprobe peermem")?;
+    }
+    // The boot is quiet for speed. From here on the host sees all but debug messages.
+    Ok(fs::write("/proc/sys/kernel/printk", "7")?)
+}

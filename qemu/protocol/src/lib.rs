@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What the rig's host and guest sides agree on: kernels, machines, devices and messages.
+
+pub mod device;
+pub mod message;
+pub mod test;
+
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
+use std::{fmt, str::FromStr};
+
+/// A kernel that the rig can boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kernel {
+    /// Debian's kernel with the patched RDMA modules.
+    Distro,
+    /// Debian's kernel, untouched.
+    Stock,
+    /// KASAN, lockdep, kmemleak and fault injection, with the patched RDMA modules.
+    Debug,
+}
+
+/// A named machine. Each has every device of [`device::ALL`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Profile {
+    /// A strict IOMMU, a CPU trusted with peer-to-peer DMA, and 512 MiB of CMA.
+    Standard,
+    /// No IOMMU.
+    IommuOff,
+    /// An IOMMU that does not translate for kernel drivers.
+    IommuPassthrough,
+    /// A CPU and host bridge that the kernel does not trust with peer-to-peer DMA.
+    NoP2p,
+    /// No CMA area.
+    NoCma,
+    /// Two standard machines, linked.
+    Pair,
+}
+
+/// Gives an enum the same names on a command line as in a message.
+macro_rules! named_by_serde {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(formatter)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = serde::de::value::Error;
+
+            fn from_str(name: &str) -> Result<Self, Self::Err> {
+                Self::deserialize(name.into_deserializer())
+            }
+        }
+    )*};
+}
+named_by_serde!(Kernel, Profile);
+
+/// How a process in a guest ended, and what it printed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Output {
+    /// The exit status, or 128 plus the number of the signal that killed it.
+    pub status: i32,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What the test runner on the host knows of the program that holds the guest's tests.
+
+use crate::{Kernel, Profile};
+use serde::{Deserialize, Serialize};
+
+/// The exit status of a test or hook that ran to its end. It is not 0, so that a stray `exit(0)`
+/// is no verdict.
+pub const PASSED: u8 = 86;
+
+/// Where and how a test runs: its name and the options of `#[guest_test]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Description {
+    /// The module path and the function, without the crate.
+    pub name: String,
+    /// It runs once on each of these.
+    pub machines: Vec<Profile>,
+    /// It runs once on each of these.
+    pub kernels: Vec<Kernel>,
+    /// Its deadline. The debug kernel gets four times as long.
+    pub seconds: u64,
+    /// On the debug kernel it runs only when it is asked for.
+    pub debug_on_demand: bool,
+    /// Nothing runs after it in the same boot, not even the `after_each` hooks.
+    pub spoils_machine: bool,
+    /// Tests the runner: it passes only if the runner fails it with a reason that has this text.
+    pub fails_with: Option<String>,
+}
+
+impl Description {
+    /// A test with the default options.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            machines: vec![Profile::Standard],
+            kernels: vec![Kernel::Distro, Kernel::Debug],
+            seconds: 120,
+            debug_on_demand: false,
+            spoils_machine: false,
+            fails_with: None,
+        }
+    }
+}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Packs the guest's init with just what it needs to reach the real root.
+
+use crate::kernel::Base;
+use crate::{command, step};
+use anyhow::Result;
+use std::fs;
+use std::path::Path;
+
+const LIBRARIES: [&str; 3] = [
+    "lib64/ld-linux-x86-64.so.2",
+    "lib/x86_64-linux-gnu/libc.so.6",
+    "lib/x86_64-linux-gnu/libgcc_s.so.1",
+];
+
+/// What Debian's kernel needs for the root, in loading order. The debug kernel has it built in.
+const MODULES: [&str; 5] = [
+    "fs/netfs/netfs",
+    "net/9p/9pnet",
+    "net/9p/9pnet_virtio",
+    "fs/9p/9p",
+    "fs/overlayfs/overlay",
+];
+
+/// Writes the archive to `out`. Nothing in it is compressed: the host unpacks far faster.
+pub fn pack(base: &Base, init: &Path, out: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let root = scratch.path();
+    for directory in ["lib64", "lib/x86_64-linux-gnu", "modules"] {
+        fs::create_dir_all(root.join(directory))?;
+    }
+    fs::copy(init, root.join("init"))?;
+    for library in LIBRARIES {
+        fs::copy(Path::new("/").join(library), root.join(library))?;
+    }
+    for (position, module) in MODULES.iter().enumerate() {
+        let packed = base.modules.join(format!("kernel/{module}.ko.xz"));
+        if packed.exists() {
+            let copy = root.join(format!("modules/{position}.ko.xz"));
+            fs::copy(packed, &copy)?;
+            step::capture(command!("unxz", copy))?;
+        }
+    }
+    let archive = r#"find . | cpio --quiet --create --format=newc --file="$0""#;
+    step::capture(command!("sh", "-c", archive, out).current_dir(root))?;
+    Ok(())
+}

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The rig: builds what is stale into an [`Image`], and boots it on a [`Machine`] as a [`Guest`].
+//!
+//! It runs inside the sysroot (`qemu/enter`), where the checkout is `/src` and the cache `/cache`.
+
+mod cache;
+mod console;
+mod control;
+mod guest;
+mod image;
+mod initramfs;
+mod kernel;
+mod machine;
+mod modules;
+mod process;
+mod qemu;
+mod qmp;
+pub mod step;
+mod watched;
+
+pub use guest::Guest;
+pub use image::{Build, Image};
+pub use machine::{Cpu, Iommu, Machine};
+pub use peermem_protocol::{Kernel, Output, Profile, device};
+pub use process::Process;

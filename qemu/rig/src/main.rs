@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The program behind `qemu/run`.
+
+use anyhow::Result;
+use clap::Parser;
+use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// Tells a failure of the rig or the kernel from most of a command's own, as `timeout` does.
+const RIG_FAILED: u8 = 125;
+const COMMAND_SECONDS: u64 = 1800;
+const TERMINAL_SHELL: [&str; 3] = [
+    "sh",
+    "-c",
+    "exec setsid --ctty --wait bash <>/dev/hvc0 >&0 2>&0",
+];
+
+/// Builds what is stale, boots a guest and runs COMMAND in it as root.
+///
+/// The exit status is COMMAND's, or 125 if the kernel warned, the deadline passed or the guest
+/// stopped.
+#[derive(Parser)]
+#[command(name = "qemu/run", bin_name = "qemu/run")]
+struct Options {
+    /// distro (Debian's, with the patched RDMA modules), stock (Debian's) or debug
+    #[arg(long, default_value = "distro")]
+    kernel: Kernel,
+    /// standard, iommu-off, iommu-passthrough, no-p2p or no-cma
+    #[arg(long, default_value = "standard", value_parser = single_machine)]
+    machine: Profile,
+    /// Use one CPU whose clock counts instructions
+    #[arg(long)]
+    icount: bool,
+    /// Build the guest's programs with optimisation
+    #[arg(long)]
+    release: bool,
+    /// Mount DIR, writable, at /share
+    #[arg(long, value_name = "DIR")]
+    share: Option<PathBuf>,
+    /// Add a word to the kernel's command line
+    #[arg(long, value_name = "WORD")]
+    append: Vec<String>,
+    /// The deadline for COMMAND [default: 1800, and none for a shell]
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<u64>,
+    /// Print the kernel's log at the end
+    #[arg(long)]
+    log: bool,
+    /// What to run [default: a shell]
+    #[arg(trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+fn single_machine(name: &str) -> Result<Profile> {
+    let profile = name.parse()?;
+    anyhow::ensure!(profile != Profile::Pair, "qemu/run boots one guest");
+    Ok(profile)
+}
+
+fn run(options: Options) -> Result<i32> {
+    let at_terminal = io::stdin().is_terminal();
+    let wants_shell = options.command.is_empty();
+    let machine = Machine {
+        icount: options.icount,
+        kernel_args: options.append,
+        share: options.share,
+        terminal: wants_shell && at_terminal,
+        ..options.machine.into()
+    };
+    let build = if options.release {
+        Build::Release
+    } else {
+        Build::Dev
+    };
+    let image = Image::build(options.kernel, build)?;
+    let guest = Guest::boot(&image, &machine)?;
+
+    let process = match (wants_shell, at_terminal) {
+        (true, true) => guest.spawn(&TERMINAL_SHELL),
+        (true, false) => guest.spawn(&["bash"]),
+        (false, _) => guest.spawn(&options.command),
+    }?;
+    if at_terminal {
+        process.feed(io::empty());
+    } else {
+        process.feed(io::stdin());
+    }
+    let seconds = options.timeout.unwrap_or(if wants_shell {
+        u64::MAX
+    } else {
+        COMMAND_SECONDS
+    });
+    let status = process.relay(
+        Duration::from_secs(seconds),
+        &mut io::stdout(),
+        &mut io::stderr(),
+    );
+    let health = guest.check_log();
+    if options.log {
+        eprint!("{}", guest.log());
+    }
+    health.and(status)
+}
+
+fn main() -> ExitCode {
+    match run(Options::parse()) {
+        Ok(status) => ExitCode::from(status as u8),
+        Err(error) => {
+            eprintln!("qemu/run: {error:#}");
+            ExitCode::from(RIG_FAILED)
+        }
+    }
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Builds the external modules, and lays out a `/usr/lib/modules` that has them and the kernel's.
+
+use crate::cache::{self, Key};
+use crate::kernel::Base;
+use crate::{Kernel, command, step};
+use anyhow::{Context, Result};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Holds the modules of one product without their debug information, which is slow to load.
+const STRIPPED: &str = "stripped";
+
+fn kbuild(base: &Base, source: &Path) -> Result<Command> {
+    let mut make = Command::new("make");
+    make.arg("-C")
+        .arg(&base.kdir)
+        .arg(format!("-j{}", std::thread::available_parallelism()?))
+        .arg(format!("M={}", source.display()))
+        .args(base.make_arguments);
+    Ok(make)
+}
+
+fn strip_modules(product: &Path) -> Result<()> {
+    let stripped = product.join(STRIPPED);
+    let _ = fs::remove_dir_all(&stripped);
+    fs::create_dir(&stripped)?;
+    for object in fs::read_to_string(product.join("modules.order"))?.lines() {
+        let module = product.join(object).with_extension("ko");
+        let copy = stripped.join(module.file_name().context("a module has a name")?);
+        step::capture(command!("strip", "--strip-debug", "-o", copy, module))?;
+    }
+    Ok(())
+}
+
+fn patched_rdma(base: &Base) -> Result<PathBuf> {
+    let (script, patches) = ("packaging/build-rdma-modules", "/src/qemu/patches");
+    let key = Key::default()
+        .value(&base.kdir)
+        .contents(script)?
+        .contents(patches)?;
+    cache::entry(&format!("rdma-{}", base.name), key, |out| {
+        step::run(
+            "Building the patched RDMA modules (about 2 minutes)",
+            command!(script, &base.source, &base.kdir, patches, out).args(base.make_arguments),
+        )?;
+        strip_modules(out)
+    })
+}
+
+/// Debian leaves the CMA heap out.
+fn cma_heap(base: &Base) -> Result<PathBuf> {
+    cache::entry("cma-heap", Key::default().value(&base.kdir), |out| {
+        fs::copy(
+            base.source.join("drivers/dma-buf/heaps/cma_heap.c"),
+            out.join("cma_heap.c"),
+        )?;
+        fs::write(out.join("Kbuild"), "obj-m := cma_heap.o\n")?;
+        step::run("Building the CMA heap", &mut kbuild(base, out)?)?;
+        strip_modules(out)
+    })
+}
+
+/// Builds a directory of the checkout incrementally, below `build/`.
+fn in_checkout(base: &Base, name: &str, key: Key, mut make: Command) -> Result<PathBuf> {
+    let out = Path::new("/src/build").join(base.name).join(name);
+    cache::refresh(&out, &key.value(&base.kdir), || {
+        step::run(
+            &format!("Building {name}"),
+            make.arg(format!("MO={}", out.display())),
+        )?;
+        strip_modules(&out)
+    })?;
+    Ok(out)
+}
+
+fn peermem(base: &Base) -> Result<PathBuf> {
+    let key = Key::default()
+        .contents("Kbuild")?
+        .contents("kmod")?
+        .contents("uapi")?;
+    in_checkout(base, "peermem", key, kbuild(base, Path::new("/src"))?)
+}
+
+/// Without `rdma` they are built for the kernel's own RDMA modules.
+fn test_modules(base: &Base, rdma: Option<&Path>) -> Result<PathBuf> {
+    let source = Path::new("/src/tests/kmod");
+    let mut make = kbuild(base, source)?;
+    make.args(rdma.map(|rdma| format!("RDMA={}", rdma.display())));
+    let name = if rdma.is_some() {
+        "test-modules"
+    } else {
+        "test-modules-stock"
+    };
+    in_checkout(
+        base,
+        name,
+        Key::default().value(rdma).contents(source)?,
+        make,
+    )
+}
+
+/// Makes `root/usr/lib/modules/RELEASE` from links to the kernel's modules and copies of ours.
+fn lay_out(base: &Base, modules: &[PathBuf], root: &Path) -> Result<PathBuf> {
+    let tree = root.join("usr/lib/modules").join(&base.release);
+    fs::create_dir_all(tree.join("updates"))?;
+    symlink(base.modules.join("kernel"), tree.join("kernel"))?;
+    for module in modules {
+        let name = module.file_name().context("a module has a name")?;
+        fs::copy(module, tree.join("updates").join(name))?;
+    }
+    Ok(tree)
+}
+
+/// `depmod` unpacks thousands of modules, so it runs again only when its answer can change.
+fn index(base: &Base, modules: &[PathBuf]) -> Result<PathBuf> {
+    let names: Vec<_> = modules.iter().map(|module| module.file_name()).collect();
+    let mut key = Key::default().value((&base.kdir, names));
+    for field in ["depends", "softdep", "alias"] {
+        key = key.value(step::capture(
+            command!("modinfo", "-F", field).args(modules),
+        )?);
+    }
+    cache::entry("depmod", key, |out| {
+        let root = tempfile::tempdir()?;
+        let tree = lay_out(base, modules, root.path())?;
+        for list in [
+            "modules.order",
+            "modules.builtin",
+            "modules.builtin.modinfo",
+        ] {
+            fs::write(
+                tree.join(list),
+                fs::read(base.modules.join(list)).unwrap_or_default(),
+            )?;
+        }
+        step::run(
+            "Indexing the modules",
+            command!(
+                "depmod",
+                "-b",
+                root.path().join("usr"),
+                "-o",
+                out,
+                &base.release
+            ),
+        )
+    })
+}
+
+/// Builds the modules that are stale, and installs all of them below `root`.
+pub fn install(kernel: Kernel, base: &Base, root: &Path) -> Result<()> {
+    let mut products = Vec::new();
+    if Path::new("Kbuild").exists() {
+        products.push(peermem(base)?);
+    }
+    let rdma = (kernel != Kernel::Stock)
+        .then(|| patched_rdma(base))
+        .transpose()?;
+    if Path::new("tests/kmod/Kbuild").exists() {
+        products.push(test_modules(base, rdma.as_deref())?);
+    }
+    products.extend(rdma);
+    if kernel != Kernel::Debug {
+        products.push(cma_heap(base)?);
+    }
+    let mut modules = Vec::new();
+    for product in products {
+        modules.extend(cache::files_below(&product.join(STRIPPED))?);
+    }
+
+    let tree = lay_out(base, &modules, root)?;
+    symlink(&base.kdir, tree.join("build"))?;
+    let index = index(base, &modules)?
+        .join("lib/modules")
+        .join(&base.release);
+    for file in cache::files_below(&index)? {
+        symlink(&file, tree.join(file.strip_prefix(&index)?))?;
+    }
+    Ok(())
+}

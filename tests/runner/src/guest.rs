@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Runs the guest's tests: one boot for each machine, and another only when a test has damaged it.
+
+use crate::report::Report;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use peermem_protocol::test::{Description, PASSED};
+use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, command, step};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+const PROGRAM: &str = "peermem-guest-tests";
+const DEBUG_SLOWDOWN: u64 = 4;
+const HOOK_PATIENCE: Duration = Duration::from_secs(300);
+
+/// kmemleak ignores objects under 5 seconds old, and reports only what two scans found unchanged.
+const LEAK_SCAN: &str = "cd /sys/kernel/debug && sleep 5 && \
+    echo scan >kmemleak && echo scan >kmemleak && cat kmemleak";
+
+pub fn list() -> Result<Vec<Description>> {
+    let listing = step::capture(command!(Build::Dev.programs()?.join(PROGRAM), "list"))?;
+    let mut tests: Vec<Description> = serde_json::from_str(&listing)?;
+    tests.sort_by_key(|test| (test.spoils_machine, test.name.clone()));
+    Ok(tests)
+}
+
+/// The guests of one boot.
+struct Boot {
+    guest: Guest,
+    peer: Option<Guest>,
+    kernel: Kernel,
+    profile: Profile,
+    /// Whether a test has left the machine unfit for another.
+    damaged: bool,
+    /// Whether the kernel has hung or reported trouble.
+    broken: bool,
+}
+
+impl Boot {
+    fn start(image: &Image, kernel: Kernel, profile: Profile) -> Result<Self> {
+        let (start, machine) = (Instant::now(), Machine::from(profile));
+        let (guest, peer) = match profile {
+            Profile::Pair => Guest::boot_pair(image, &machine).map(|(a, b)| (a, Some(b)))?,
+            _ => (Guest::boot(image, &machine)?, None),
+        };
+        let mut boot = Self {
+            guest,
+            peer,
+            kernel,
+            profile,
+            damaged: false,
+            broken: false,
+        };
+        let mut output = String::new();
+        boot.execute(&["after-boot"], HOOK_PATIENCE, &mut output)
+            .map_err(|error| anyhow!("after the boot: {error}\n{output}"))?;
+        println!(
+            "booted {:6.1} s  {kernel} kernel, {profile} machine",
+            start.elapsed().as_secs_f64()
+        );
+        Ok(boot)
+    }
+
+    /// Runs the tests' program and judges how it ended.
+    fn execute(
+        &mut self,
+        arguments: &[&str],
+        patience: Duration,
+        output: &mut String,
+    ) -> Result<()> {
+        let machine = format!("PEERMEM_MACHINE={}", self.profile);
+        let line = format!(
+            "{machine} exec {PROGRAM} {} </dev/null 2>&1",
+            arguments.join(" ")
+        );
+        let mut printed = Vec::new();
+        let status = self
+            .guest
+            .spawn(&["sh", "-c", &line])
+            .and_then(|process| process.relay(patience, &mut printed, &mut std::io::sink()));
+        output.push_str(&String::from_utf8_lossy(&printed));
+        self.broken |= status.is_err();
+        match status? {
+            status if status == i32::from(PASSED) => Ok(()),
+            0 => bail!("no verdict: the process exited before the test's end"),
+            status @ 129.. => bail!("killed by signal {}", status - 128),
+            status => bail!("status {status}"),
+        }
+    }
+
+    fn check_logs(&mut self) -> Result<()> {
+        let health = std::iter::once(&self.guest)
+            .chain(&self.peer)
+            .try_for_each(Guest::check_log);
+        self.broken |= health.is_err();
+        health
+    }
+
+    fn run(&mut self, test: &Description, output: &mut String) -> Result<()> {
+        let slowdown = if self.kernel == Kernel::Debug {
+            DEBUG_SLOWDOWN
+        } else {
+            1
+        };
+        let patience = Duration::from_secs(test.seconds * slowdown);
+        let logged_before = self.guest.log().len();
+        self.guest.forget_events();
+
+        let mut verdict = self.execute(&["run", &test.name], patience, output);
+        self.damaged = test.spoils_machine;
+        if self.broken && test.fails_with.is_none() {
+            // Shows where the blocked tasks are, if the guest can still say.
+            let _ = self.guest.run(
+                &["sh", "-c", "echo w >/proc/sysrq-trigger"],
+                Duration::from_secs(20),
+            );
+        } else if !self.damaged {
+            let tidy = self.execute(&["after-each"], HOOK_PATIENCE, output);
+            self.damaged = tidy.is_err();
+            verdict = verdict.and(tidy.context("the check after the test"));
+        }
+        let health = self.check_logs();
+        output.push_str(&self.guest.log()[logged_before..]);
+        // The log is in the output already, unless it is the peer's.
+        health
+            .map_err(|error| without_repeats(&error, output))
+            .and(verdict)
+    }
+
+    /// Ends the boot. On the debug kernel, that is when leaks are looked for.
+    fn finish(mut self, report: &mut Report) {
+        if self.kernel != Kernel::Debug || self.broken {
+            return;
+        }
+        let start = Instant::now();
+        let verdict = self
+            .guest
+            .run(&["sh", "-c", LEAK_SCAN], HOOK_PATIENCE)
+            .and_then(|scan| {
+                ensure!(scan.status == 0, "the scan failed: {}", scan.stderr);
+                ensure!(scan.stdout.is_empty(), "memory has leaked\n{}", scan.stdout);
+                self.check_logs()
+            });
+        report.record(
+            &format!("kmemleak [debug, {}]", self.profile),
+            start,
+            verdict,
+            "",
+        );
+    }
+}
+
+fn without_repeats(error: &anyhow::Error, output: &str) -> anyhow::Error {
+    let text = error.to_string();
+    match text.split_once('\n') {
+        Some((reason, details)) if output.contains(details) => anyhow!("{reason}"),
+        _ => anyhow!(text),
+    }
+}
+
+/// Turns the verdict round for a test of the runner itself.
+fn as_expected(test: &Description, verdict: Result<()>) -> Result<()> {
+    match (&test.fails_with, verdict) {
+        (None, verdict) => verdict,
+        (Some(reason), Err(error)) if format!("{error:#}").contains(reason) => Ok(()),
+        (Some(reason), verdict) => bail!("expected a failure with `{reason}`, not {verdict:?}"),
+    }
+}
+
+fn run_on_machine(
+    image: &Image,
+    kernel: Kernel,
+    profile: Profile,
+    tests: &[&Description],
+    report: &mut Report,
+) {
+    let mut current: Option<Boot> = None;
+    for (position, test) in tests.iter().enumerate() {
+        let mut boot = match current
+            .take()
+            .map_or_else(|| Boot::start(image, kernel, profile), Ok)
+        {
+            Ok(boot) => boot,
+            Err(error) => {
+                let mut reason = Some(error);
+                for test in &tests[position..] {
+                    let reason = reason
+                        .take()
+                        .unwrap_or_else(|| anyhow!("the machine did not boot"));
+                    report.record(
+                        &label(test, kernel, profile),
+                        Instant::now(),
+                        Err(reason),
+                        "",
+                    );
+                }
+                return;
+            }
+        };
+        let (start, mut output) = (Instant::now(), String::new());
+        let verdict = as_expected(test, boot.run(test, &mut output));
+        report.record(&label(test, kernel, profile), start, verdict, &output);
+        if boot.damaged || boot.broken || position + 1 == tests.len() {
+            boot.finish(report);
+        } else {
+            current = Some(boot);
+        }
+    }
+}
+
+fn label(test: &Description, kernel: Kernel, profile: Profile) -> String {
+    match profile {
+        Profile::Standard => format!("{} [{kernel}]", test.name),
+        _ => format!("{} [{kernel}, {profile}]", test.name),
+    }
+}
+
+/// Runs those of `tests` that are meant for `kernel`.
+pub fn run(
+    kernel: Kernel,
+    tests: &[Description],
+    on_demand_too: bool,
+    report: &mut Report,
+) -> Result<()> {
+    let mut by_machine: BTreeMap<Profile, Vec<&Description>> = BTreeMap::new();
+    for test in tests.iter().filter(|test| test.kernels.contains(&kernel)) {
+        for &profile in &test.machines {
+            if kernel == Kernel::Debug && test.debug_on_demand && !on_demand_too {
+                report.leave_out(&label(test, kernel, profile));
+            } else {
+                by_machine.entry(profile).or_default().push(test);
+            }
+        }
+    }
+    if !by_machine.is_empty() {
+        let image = Image::build(kernel, Build::Dev)?;
+        for (profile, tests) in by_machine {
+            run_on_machine(&image, kernel, profile, &tests, report);
+        }
+    }
+    Ok(())
+}

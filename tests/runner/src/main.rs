@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The program behind `make test` and `make test-debug`.
+
+mod guest;
+mod host;
+mod report;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use peermem_rig::Kernel;
+use report::Report;
+use std::process::ExitCode;
+
+/// Runs tests on the host and in guests.
+#[derive(Parser)]
+struct Options {
+    /// Run the guest tests of this kernel
+    #[arg(long = "kernel", value_name = "KERNEL")]
+    kernels: Vec<Kernel>,
+    /// Run the host's tests too
+    #[arg(long)]
+    host: bool,
+    /// Include the tests that the debug kernel runs only on demand
+    #[arg(long)]
+    all: bool,
+    /// Show the output of tests that pass
+    #[arg(long)]
+    verbose: bool,
+    /// Name the tests without running them
+    #[arg(long)]
+    list: bool,
+    /// Run only the tests whose names contain one of these
+    names: Vec<String>,
+}
+
+impl Options {
+    fn picks(&self, test: &str) -> bool {
+        self.names.is_empty() || self.names.iter().any(|name| test.contains(name))
+    }
+
+    fn unmatched(&self, tests: &[&str]) -> Option<&String> {
+        self.names
+            .iter()
+            .find(|&name| !tests.iter().any(|test| test.contains(name)))
+    }
+}
+
+fn run(options: &Options) -> Result<bool> {
+    let mut guest_tests = guest::list()?;
+    guest_tests.retain(|test| {
+        options.picks(&test.name)
+            && test
+                .kernels
+                .iter()
+                .any(|kernel| options.kernels.contains(kernel))
+    });
+    let mut picked: Vec<&str> = guest_tests.iter().map(|test| test.name.as_str()).collect();
+
+    // Even to list the host's tests is to build them, which a run of a few guest tests is spared.
+    let may_name_host_tests = options.names.is_empty()
+        || options.unmatched(&picked).is_some()
+        || options.names.iter().any(|name| name.starts_with("host:"));
+    let mut host_tests = if options.host && may_name_host_tests {
+        host::list()?
+    } else {
+        Vec::new()
+    };
+    host_tests.retain(|test| options.picks(&test.name));
+    picked.extend(host_tests.iter().map(|test| test.name.as_str()));
+    if let Some(name) = options.unmatched(&picked) {
+        bail!("no test of this run has `{name}` in its name");
+    }
+    if options.list {
+        println!("{}", picked.join("\n"));
+        return Ok(true);
+    }
+
+    let mut report = Report::new(options.verbose);
+    for test in &mut host_tests {
+        test.run(&mut report);
+    }
+    let on_demand_too = options.all || !options.names.is_empty();
+    for &kernel in &options.kernels {
+        guest::run(kernel, &guest_tests, on_demand_too, &mut report)?;
+    }
+    Ok(report.conclude())
+}
+
+fn main() -> Result<ExitCode> {
+    Ok(if run(&Options::parse())? {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
