@@ -10,7 +10,7 @@ use crate::process::{Process, Unread};
 use crate::qemu::{self, Link};
 use crate::qmp::Qmp;
 use crate::watched::Watched;
-use crate::{Image, Kernel, Machine, Output};
+use crate::{Image, Machine, Output};
 use anyhow::{Result, anyhow, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -29,7 +29,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 const BOOT_PATIENCE: Duration = Duration::from_secs(600);
-const KVM_TRIAL_PATIENCE: Duration = Duration::from_secs(15);
+const KVM_TRIAL_PATIENCE: Duration = Duration::from_secs(20);
 const LOG_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What init has sent.
@@ -121,7 +121,7 @@ fn use_kvm(image: &Image, machine: &Machine) -> Result<bool> {
         return Ok(false);
     }
     let host = fs::read_to_string("/proc/version")?;
-    let key = Key::default().value((host, image.kernel == Kernel::Debug));
+    let key = Key::default().value(host);
     let trial = cache::entry("kvm", key, |out| {
         eprintln!("Trying KVM");
         let guest = Guest::launch(image, &Machine::default(), None, true)?;

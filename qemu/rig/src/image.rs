@@ -69,7 +69,6 @@ pub(crate) fn scratch_directory() -> Result<TempDir> {
 
 /// A kernel with its modules, and the files of the guest.
 pub struct Image {
-    pub(crate) kernel: Kernel,
     pub(crate) base: Base,
     pub(crate) initramfs: PathBuf,
     /// The trees that make up the guest's root, topmost first, each below `/src` or `/cache`.
@@ -103,7 +102,6 @@ impl Image {
             ("PEERMEM_KERNEL", kernel.to_string()),
         ];
         Ok(Self {
-            kernel,
             base,
             initramfs,
             layers: vec![stage, sysroot.into()],

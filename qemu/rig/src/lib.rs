@@ -21,6 +21,7 @@ mod watched;
 
 pub use guest::Guest;
 pub use image::{Build, Image};
+pub use kernel::Base;
 pub use machine::{Cpu, Iommu, Machine};
 pub use peermem_protocol::{Kernel, Output, Profile, device};
 pub use process::Process;

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use peermem_harness::device::{self, Device};
 use peermem_harness::{guest_test, host};
 use std::fs;
+use std::process::Command;
 
 #[guest_test(kernels = [Distro, Stock, Debug])]
 fn guest_has_roce_and_cma() -> Result<()> {
@@ -62,4 +63,15 @@ fn runner_fails_a_missing_verdict() {
 #[guest_test(kernels = [Stock], seconds = 1, spoils_machine, fails_with = "deadline")]
 fn runner_fails_a_hang() {
     std::thread::sleep(std::time::Duration::MAX);
+}
+
+#[guest_test(machines = [Pair], kernels = [Distro], spoils_machine, fails_with = "reported: WARNING:")]
+fn runner_fails_a_kernel_warning() -> Result<()> {
+    ensure!(
+        Command::new("modprobe")
+            .arg("warn_on_load")
+            .status()?
+            .success()
+    );
+    Ok(())
 }
