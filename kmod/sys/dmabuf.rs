@@ -1,0 +1,280 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A dma-buf exporter whose importers can be made to let go.
+
+use super::{anchor::Anchor, charged, dma, file::NewFile, iomem, sg::SgTable, shim, task};
+use core::{marker::PhantomData, ptr};
+use kernel::{
+    bindings::{self, dma_data_direction},
+    error::{from_err_ptr, from_result},
+    mm::virt::VmaNew,
+    new_condvar, new_spinlock,
+    prelude::*,
+    sync::{Arc, CondVar, SpinLock},
+};
+
+/// What a device that wants to attach can do.
+pub(crate) struct Importer {
+    pub(crate) revocable: bool,
+    pub(crate) peer_to_peer: bool,
+}
+
+/// The private data of a dma-buf, dropped when that is released.
+pub(crate) trait Exporter: Send + Sync + Sized + 'static {
+    /// What keeps the addresses of [`Self::map`] valid.
+    type Mapping: Send;
+
+    fn anchor(&self) -> Option<&Anchor>;
+    fn length(&self) -> u64;
+    fn attach(&self, importer: Importer) -> Result;
+    /// Runs under the reservation lock.
+    fn map(&self, device: &dma::Device) -> Result<(Self::Mapping, SgTable)>;
+    fn mmap(&self, vma: &VmaNew) -> Result;
+}
+
+/// Takes one dma-buf away from its importers, at any point in its life.
+#[pin_data]
+pub(crate) struct Recall {
+    #[pin]
+    state: SpinLock<RecallState>,
+    #[pin]
+    unmapped: CondVar,
+}
+
+/// # Invariants
+///
+/// `buffer` is null, or a dma-buf whose `release` has not yet cleared it.
+struct RecallState {
+    buffer: *mut bindings::dma_buf,
+    recalled: bool,
+    mappings: usize,
+}
+
+// SAFETY: A dma-buf may be used from any thread.
+unsafe impl Send for RecallState {}
+
+impl Recall {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let state = RecallState {
+            buffer: ptr::null_mut(),
+            recalled: false,
+            mappings: 0,
+        };
+        let recall = pin_init!(Self {
+            state <- new_spinlock!(state, "peermem recall"),
+            unmapped <- new_condvar!("peermem recall unmapped"),
+        });
+        Arc::pin_init(recall, charged())
+    }
+
+    /// When this returns every importer has unmapped, and none can map again.
+    pub(crate) fn recall(&self) {
+        let buffer = {
+            let mut state = self.state.lock();
+            state.recalled = true;
+            let buffer = state.buffer;
+            if buffer.is_null() {
+                return;
+            }
+            // SAFETY: By the invariant.
+            let file = unsafe { bindings::get_file_active(&raw mut (*buffer).file) };
+            // A file that is being closed has no importers left.
+            if file.is_null() {
+                return;
+            }
+            buffer
+        };
+        // SAFETY: We hold a reference, until the `dma_buf_put`. That never releases the buffer
+        // itself, as the last `fput` is deferred. The lock waits out a `map` in progress.
+        unsafe {
+            let resv = (*buffer).resv;
+            let all_fences = bindings::dma_resv_usage_DMA_RESV_USAGE_BOOKKEEP;
+            shim::shim_resv_lock(resv);
+            bindings::dma_buf_invalidate_mappings(buffer);
+            bindings::dma_resv_wait_timeout(resv, all_fences, false, c_long::MAX as c_ulong);
+            shim::shim_resv_unlock(resv);
+            bindings::dma_buf_put(buffer);
+        }
+        // Importers may unmap later, and need the reservation lock for it.
+        drop(task::wait_until(&self.state, &self.unmapped, |state| {
+            state.mappings == 0
+        }));
+    }
+
+    fn check(&self) -> Result {
+        if self.state.lock().recalled {
+            return Err(ENODEV);
+        }
+        Ok(())
+    }
+}
+
+struct Private<T> {
+    exporter: T,
+    recall: Arc<Recall>,
+}
+
+/// What an importer's `sg_table` pointer really points to.
+#[repr(C)]
+struct Mapped<T: Exporter> {
+    head: bindings::sg_table,
+    _table: SgTable,
+    _mapping: T::Mapping,
+}
+
+pub(crate) fn export<T: Exporter>(exporter: T, recall: Arc<Recall>) -> Result<NewFile> {
+    let descriptor = NewFile::reserve()?;
+    let size = exporter.length() as usize;
+    let private = KBox::into_raw(KBox::new(Private { exporter, recall }, charged())?);
+    let info = bindings::dma_buf_export_info {
+        exp_name: c"peermem".as_char_ptr(),
+        owner: super::this_module(),
+        ops: Callbacks::<T>::OPS,
+        size,
+        flags: bindings::O_RDWR as c_int,
+        resv: ptr::null_mut(),
+        priv_: private.cast(),
+    };
+    // SAFETY: The callbacks expect this private data.
+    let buffer = from_err_ptr(unsafe { bindings::dma_buf_export(&info) }).inspect_err(|_| {
+        // SAFETY: No dma-buf took it.
+        drop(unsafe { KBox::from_raw(private) });
+    })?;
+    // SAFETY: The buffer owns `private` until its release, which cannot come before we give up
+    // the only reference to its file.
+    unsafe {
+        if let Some(anchor) = (*private).exporter.anchor() {
+            anchor.adopt_file((*buffer).file);
+        }
+        (*private).recall.state.lock().buffer = buffer;
+        NewFile::from_raw(descriptor, (*buffer).file)
+    }
+}
+
+/// Each may be called only by the dma-buf core, for a buffer that [`export`] made of a `T`.
+struct Callbacks<T>(PhantomData<T>);
+
+impl<T: Exporter> Callbacks<T> {
+    const OPS: &'static bindings::dma_buf_ops = &bindings::dma_buf_ops {
+        attach: Some(Self::attach),
+        map_dma_buf: Some(Self::map),
+        unmap_dma_buf: Some(Self::unmap),
+        release: Some(Self::release),
+        begin_cpu_access: Some(Self::sync),
+        end_cpu_access: Some(Self::sync),
+        mmap: Some(Self::mmap),
+        ..pin_init::zeroed()
+    };
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`]; the buffer lives for `'a`.
+    unsafe fn private<'a>(buffer: *mut bindings::dma_buf) -> &'a Private<T> {
+        // SAFETY: By the caller's promise.
+        unsafe { &*(*buffer).priv_.cast() }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn attach(
+        buffer: *mut bindings::dma_buf,
+        attachment: *mut bindings::dma_buf_attachment,
+    ) -> c_int {
+        // SAFETY: Both are valid during the call.
+        let (private, importer) = unsafe {
+            let importer = Importer {
+                revocable: bindings::dma_buf_attach_revocable(attachment),
+                peer_to_peer: (*attachment).peer2peer,
+            };
+            (Self::private(buffer), importer)
+        };
+        from_result(|| private.exporter.attach(importer).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn map(
+        attachment: *mut bindings::dma_buf_attachment,
+        _: dma_data_direction,
+    ) -> *mut bindings::sg_table {
+        // SAFETY: An attachment holds its buffer and its device.
+        let (private, device) = unsafe {
+            (
+                Self::private((*attachment).dmabuf),
+                dma::Device::get((*attachment).dev),
+            )
+        };
+        let map = || -> Result<KBox<Mapped<T>>> {
+            let (mapping, table) = private.exporter.map(&device.ok_or(ENODEV)?)?;
+            let mapped = Mapped {
+                // No `orig_nents` is how an importer learns that there are no pages.
+                head: bindings::sg_table {
+                    orig_nents: 0,
+                    ..table.head()
+                },
+                _table: table,
+                _mapping: mapping,
+            };
+            let mapped = KBox::new(mapped, charged())?;
+            let mut state = private.recall.state.lock();
+            if state.recalled {
+                return Err(ENODEV);
+            }
+            state.mappings = state.mappings.saturating_add(1);
+            Ok(mapped)
+        };
+        map().map_or_else(Error::to_ptr, |mapped| KBox::into_raw(mapped).cast())
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`]; `table` came from `map`.
+    unsafe extern "C" fn unmap(
+        attachment: *mut bindings::dma_buf_attachment,
+        table: *mut bindings::sg_table,
+        _: dma_data_direction,
+    ) {
+        // SAFETY: By the caller's promise, and `head` is the first field.
+        drop(unsafe { KBox::from_raw(table.cast::<Mapped<T>>()) });
+        // SAFETY: An attachment holds its buffer.
+        let recall = &unsafe { Self::private((*attachment).dmabuf) }.recall;
+        let mut state = recall.state.lock();
+        state.mappings = state.mappings.saturating_sub(1);
+        recall.unmapped.notify_all();
+    }
+
+    /// All mappings are coherent, so only write-combined stores need a push.
+    ///
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn sync(buffer: *mut bindings::dma_buf, _: dma_data_direction) -> c_int {
+        iomem::flush_writes();
+        // SAFETY: The buffer is valid during the call.
+        let private = unsafe { Self::private(buffer) };
+        from_result(|| private.recall.check().map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn mmap(
+        buffer: *mut bindings::dma_buf,
+        vma: *mut bindings::vm_area_struct,
+    ) -> c_int {
+        // SAFETY: The buffer is valid during the call, and the VMA is being set up.
+        let (private, vma) = unsafe { (Self::private(buffer), VmaNew::from_raw(vma)) };
+        from_result(|| private.exporter.mmap(vma).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn release(buffer: *mut bindings::dma_buf) {
+        // SAFETY: This is the last use of the private data.
+        let private = unsafe { KBox::from_raw((*buffer).priv_.cast::<Private<T>>()) };
+        private.recall.state.lock().buffer = ptr::null_mut();
+    }
+}

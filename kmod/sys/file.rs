@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Files that can be polled and mapped, which the `kernel` crate's misc devices cannot.
+
+use super::{anchor::Anchor, charged, shim, this_module, HUGE_PAGE_SIZE, PAGE_SIZE};
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::{
+    bindings,
+    error::{from_err_ptr, from_result},
+    fs::{file::FileDescriptorReservation, File},
+    mm::virt::VmaNew,
+    prelude::*,
+    seq_file::SeqFile,
+    sync::aref::ARef,
+    types::{ForeignOwnable, Opaque},
+};
+
+/// The private data of a file.
+pub(crate) trait FileOperations: Send + Sync + Sized + 'static {
+    fn anchor(&self) -> Option<&Anchor>;
+    fn length(&self) -> u64;
+    fn ioctl(&self, command: u32, argument: UserPtr) -> Result;
+    fn mmap(&self, vma: &VmaNew) -> Result;
+    /// The physical address at `offset`, with which a new mapping should line up.
+    fn physical_address(&self, offset: u64) -> Option<u64>;
+    /// Woken when [`Self::has_hung_up`] turns true.
+    fn wait_queue(&self) -> &WaitQueue;
+    fn has_hung_up(&self) -> bool;
+    fn show_fdinfo(&self, out: &SeqFile);
+}
+
+/// A queue for `poll`. `PollCondVar` would cost an RCU grace period to drop; this one need not, as
+/// it is reached only through files, which pollers leave before the file is released.
+#[pin_data]
+pub(crate) struct WaitQueue {
+    #[pin]
+    raw: Opaque<bindings::wait_queue_head>,
+}
+
+// SAFETY: A wait queue has its own lock.
+unsafe impl Send for WaitQueue {}
+// SAFETY: As above.
+unsafe impl Sync for WaitQueue {}
+
+impl WaitQueue {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            // SAFETY: `raw` is pinned and writable.
+            raw <- Opaque::ffi_init(|raw| unsafe { shim::shim_init_waitqueue(raw) }),
+        })
+    }
+
+    pub(crate) fn wake_all(&self) {
+        // SAFETY: `new` initialised it.
+        unsafe { shim::shim_wake_up_all(self.raw.get()) };
+    }
+}
+
+/// A file and the number that it will have. User space sees neither until [`Self::install`].
+pub(crate) struct NewFile {
+    descriptor: FileDescriptorReservation,
+    file: ARef<File>,
+}
+
+impl NewFile {
+    pub(crate) fn new<T: FileOperations>(data: T, writable: bool) -> Result<Self> {
+        let descriptor = Self::reserve()?;
+        let data = KBox::new(data, charged())?.into_foreign();
+        let mode = if writable {
+            bindings::O_RDWR
+        } else {
+            bindings::O_RDONLY
+        };
+        // SAFETY: The table expects this private data.
+        let file = unsafe { shim::shim_anon_file(&Table::<T>::ANONYMOUS, data, mode as c_int) };
+        let file = from_err_ptr(file).inspect_err(|_| {
+            // SAFETY: No file took it.
+            drop(unsafe { KBox::<T>::from_foreign(data) });
+        })?;
+        // SAFETY: The file is new, holds a `T`, and its one reference is ours.
+        unsafe {
+            Table::<T>::redirect_mapping(file);
+            Self::from_raw(descriptor, file)
+        }
+    }
+
+    pub(super) fn reserve() -> Result<FileDescriptorReservation> {
+        FileDescriptorReservation::get_unused_fd_flags(bindings::O_CLOEXEC)
+    }
+
+    /// # Safety
+    ///
+    /// The caller gives up a reference to `file`, which no descriptor table has yet.
+    pub(super) unsafe fn from_raw(
+        descriptor: FileDescriptorReservation,
+        file: *mut bindings::file,
+    ) -> Result<Self> {
+        let file = NonNull::new(file).ok_or(ENOMEM)?;
+        // SAFETY: By the caller's promise.
+        let file = unsafe { ARef::from_raw(file.cast()) };
+        Ok(Self { descriptor, file })
+    }
+
+    pub(crate) fn number(&self) -> i32 {
+        self.descriptor.reserved_fd() as i32
+    }
+
+    pub(crate) fn install(self) {
+        self.descriptor.fd_install(self.file);
+    }
+}
+
+/// The callbacks. Each may be called only by the VFS, on a file whose private data is a `KBox<T>`.
+pub(super) struct Table<T>(PhantomData<T>);
+
+impl<T: FileOperations> Table<T> {
+    pub(super) const ANONYMOUS: bindings::file_operations = bindings::file_operations {
+        owner: this_module(),
+        release: Some(Self::release),
+        llseek: Some(Self::llseek),
+        unlocked_ioctl: Some(Self::ioctl),
+        compat_ioctl: bindings::compat_ptr_ioctl,
+        mmap: Some(Self::mmap),
+        get_unmapped_area: Some(Self::get_unmapped_area),
+        poll: Some(Self::poll),
+        show_fdinfo: Some(Self::show_fdinfo),
+        ..pin_init::zeroed()
+    };
+
+    /// # Safety
+    ///
+    /// `file` holds a `T` and stays open for `'a`.
+    unsafe fn data<'a>(file: *mut bindings::file) -> &'a T {
+        // SAFETY: By the caller's promise.
+        unsafe { <KBox<T> as ForeignOwnable>::borrow((*file).private_data) }
+    }
+
+    /// # Safety
+    ///
+    /// `file` holds a `T`, and nobody else can reach it yet.
+    pub(super) unsafe fn redirect_mapping(file: *mut bindings::file) {
+        // SAFETY: By the caller's promise. The data, and so its anchor, lives until release.
+        unsafe {
+            if let Some(anchor) = Self::data(file).anchor() {
+                anchor.adopt_file(file);
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Table`].
+    unsafe extern "C" fn release(_: *mut bindings::inode, file: *mut bindings::file) -> c_int {
+        // SAFETY: This is the last use of the private data.
+        drop(unsafe { KBox::<T>::from_foreign((*file).private_data) });
+        0
+    }
+
+    /// # Safety
+    ///
+    /// See [`Table`].
+    unsafe extern "C" fn llseek(file: *mut bindings::file, offset: i64, whence: c_int) -> i64 {
+        // SAFETY: The VFS holds the file.
+        unsafe {
+            bindings::fixed_size_llseek(file, offset, whence, Self::data(file).length() as i64)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Table`].
+    unsafe extern "C" fn ioctl(file: *mut bindings::file, command: c_uint, arg: c_ulong) -> c_long {
+        // SAFETY: The VFS holds the file.
+        let data = unsafe { Self::data(file) };
+        from_result(|| data.ioctl(command, UserPtr::from_addr(arg)).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// See [`Table`].
+    unsafe extern "C" fn mmap(
+        file: *mut bindings::file,
+        vma: *mut bindings::vm_area_struct,
+    ) -> c_int {
+        // SAFETY: The VFS holds the file, and the VMA is being set up.
+        let (data, vma) = unsafe { (Self::data(file), VmaNew::from_raw(vma)) };
+        from_result(|| data.mmap(vma).map(|()| 0))
+    }
+
+    /// Makes virtual and physical addresses agree modulo a huge page, so that both the CPU and a
+    /// NIC can use large pages.
+    ///
+    /// # Safety
+    ///
+    /// See [`Table`].
+    unsafe extern "C" fn get_unmapped_area(
+        file: *mut bindings::file,
+        hint: c_ulong,
+        length: c_ulong,
+        pgoff: c_ulong,
+        flags: c_ulong,
+    ) -> c_ulong {
+        const HUGE: usize = HUGE_PAGE_SIZE as usize;
+        // SAFETY: The VFS holds the file and `mmap_lock`.
+        let search = |length| unsafe { shim::shim_unmapped_area(file, hint, length, pgoff, flags) };
+        // SAFETY: The VFS holds the file.
+        let data = unsafe { Self::data(file) };
+        let lined_up = || {
+            let physical = data.physical_address((pgoff as u64).checked_mul(PAGE_SIZE)?)? as usize;
+            let room = search(length.checked_add(HUGE)?);
+            // An errno is never page-aligned.
+            (room as u64 % PAGE_SIZE == 0)
+                .then(|| room.wrapping_add(physical.wrapping_sub(room) % HUGE))
+        };
+        // SAFETY: No requirements.
+        let ours_to_place = hint == 0 && !unsafe { shim::shim_map_is_fixed(flags) };
+        ours_to_place
+            .then(lined_up)
+            .flatten()
+            .unwrap_or_else(|| search(length))
+    }
+
+    /// # Safety
+    ///
+    /// See [`Table`].
+    unsafe extern "C" fn poll(
+        file: *mut bindings::file,
+        table: *mut bindings::poll_table_struct,
+    ) -> bindings::__poll_t {
+        // SAFETY: The VFS holds the file.
+        let data = unsafe { Self::data(file) };
+        // SAFETY: The queue lives as long as the file's data.
+        unsafe { shim::shim_poll_wait(file, data.wait_queue().raw.get(), table) };
+        if data.has_hung_up() {
+            bindings::POLLIN | bindings::POLLHUP
+        } else {
+            0
+        }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Table`].
+    unsafe extern "C" fn show_fdinfo(out: *mut bindings::seq_file, file: *mut bindings::file) {
+        // SAFETY: The VFS holds the file, and lends `out` to this thread.
+        let (data, out) = unsafe { (Self::data(file), SeqFile::from_raw(out)) };
+        data.show_fdinfo(out);
+    }
+}

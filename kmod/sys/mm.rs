@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reading the current process's address space.
+
+use super::{iomem::Cache, shim, PAGE_SHIFT};
+use core::ptr::NonNull;
+use kernel::{
+    bindings,
+    error::to_result,
+    mm::virt::{flags, VmaRef},
+    prelude::*,
+    types::NotThreadSafe,
+};
+
+/// The address space of the current task.
+///
+/// # Invariants
+///
+/// `mm` is `current->mm`. Values live only within one system call, which cannot change that.
+pub(crate) struct AddressSpace {
+    mm: NonNull<bindings::mm_struct>,
+    _not_send: NotThreadSafe,
+}
+
+impl AddressSpace {
+    pub(crate) fn current() -> Result<Self> {
+        let mm = current!().mm().ok_or(EFAULT)?.as_raw();
+        Ok(Self {
+            mm: NonNull::new(mm).ok_or(EFAULT)?,
+            _not_send: NotThreadSafe,
+        })
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::mm_struct {
+        self.mm.as_ptr()
+    }
+
+    /// Unique for as long as a notifier is registered on this address space.
+    pub(crate) fn identity(&self) -> usize {
+        self.as_raw() as usize
+    }
+
+    pub(crate) fn lock(&self) -> Result<Locked<'_>> {
+        // SAFETY: By the invariant the mm has users.
+        to_result(unsafe { shim::shim_mmap_read_lock_killable(self.as_raw()) })?;
+        Ok(Locked(self))
+    }
+}
+
+/// Holds `mmap_lock` for reading.
+pub(crate) struct Locked<'a>(&'a AddressSpace);
+
+impl Locked<'_> {
+    /// The first mapping that ends above `address`. It may also start above it.
+    pub(crate) fn vma_from(&self, address: u64) -> Option<Vma<'_>> {
+        // SAFETY: The lock is held.
+        let vma = NonNull::new(unsafe { shim::shim_find_vma(self.0.as_raw(), address) })?;
+        // SAFETY: The lock keeps the VMA in place for the borrow of `self`.
+        Some(Vma(unsafe { VmaRef::from_raw(vma.as_ptr()) }))
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        // SAFETY: `lock` took it, on this thread.
+        unsafe { shim::shim_mmap_read_unlock(self.0.as_raw()) };
+    }
+}
+
+/// A mapping, seen under `mmap_lock`.
+#[derive(Clone, Copy)]
+pub(crate) struct Vma<'a>(pub(super) &'a VmaRef);
+
+/// What one page table entry maps, from the address asked for to the entry's end.
+#[derive(Clone, Copy)]
+pub(crate) struct Leaf {
+    pub(crate) physical: u64,
+    pub(crate) length: u64,
+    pub(crate) writable: bool,
+    /// False for an ordinary page, such as a private copy.
+    pub(crate) special: bool,
+    protection: u64,
+}
+
+impl Leaf {
+    pub(crate) fn cache(&self) -> Cache {
+        Cache::from_protection(self.protection)
+    }
+
+    /// Whether the direct map would show the same bytes, on a machine that encrypts memory.
+    pub(crate) fn is_encrypted_like_ram(&self) -> bool {
+        // SAFETY: This is arithmetic only.
+        let encryption_bits = |flags: u64| flags ^ unsafe { shim::shim_pgprot_decrypted(flags) };
+        // SAFETY: No requirements.
+        let direct_map = unsafe { shim::shim_direct_map_protection() };
+        encryption_bits(self.protection) == encryption_bits(direct_map)
+    }
+}
+
+impl Vma<'_> {
+    pub(crate) fn start(self) -> u64 {
+        self.0.start() as u64
+    }
+
+    pub(crate) fn end(self) -> u64 {
+        self.0.end() as u64
+    }
+
+    fn has(self, flag: bindings::vm_flags_t) -> bool {
+        self.0.flags() & flag != 0
+    }
+
+    pub(crate) fn is_readable(self) -> bool {
+        self.has(flags::READ)
+    }
+
+    pub(crate) fn is_writable(self) -> bool {
+        self.has(flags::WRITE)
+    }
+
+    pub(crate) fn is_shared(self) -> bool {
+        self.has(flags::MAYSHARE)
+    }
+
+    pub(crate) fn is_pinnable(self) -> bool {
+        !self.has(flags::PFNMAP | flags::IO)
+    }
+
+    pub(crate) fn is_pfnmap(self) -> bool {
+        self.has(flags::PFNMAP)
+    }
+
+    pub(super) fn operations(self) -> *const bindings::vm_operations_struct {
+        // SAFETY: The VMA is valid and locked.
+        unsafe { (*self.0.as_ptr()).vm_ops }
+    }
+
+    /// Whether the owner wants to see first writes (perf, GEM shmem) or vets rights itself (SGX).
+    pub(crate) fn owner_polices_access(self) -> bool {
+        // SAFETY: The table, if there is one, outlives the VMA.
+        unsafe { self.operations().as_ref() }
+            .is_some_and(|ops| ops.pfn_mkwrite.is_some() || ops.mprotect.is_some())
+    }
+
+    /// The entry for `address`, if one is present. Only a notifier tells how long it stays true.
+    pub(crate) fn leaf(self, address: u64) -> Option<Leaf> {
+        let mut args = bindings::follow_pfnmap_args {
+            vma: self.0.as_ptr(),
+            address: address as usize,
+            ..pin_init::zeroed()
+        };
+        // SAFETY: `mmap_lock` is held, and the call checks the address and the kind of VMA.
+        if unsafe { bindings::follow_pfnmap_start(&mut args) } != 0 {
+            return None;
+        }
+        let leaf = Leaf {
+            physical: (args.pfn as u64) << PAGE_SHIFT,
+            length: (!args.addr_mask as u64 & !address).saturating_add(1),
+            writable: args.writable,
+            special: args.special,
+            protection: args.pgprot.pgprot as u64,
+        };
+        // SAFETY: Pairs with the successful start.
+        unsafe { bindings::follow_pfnmap_end(&mut args) };
+        Some(leaf)
+    }
+
+    /// Faults `address` in, as an access from user space would.
+    pub(crate) fn fault_in(self, address: u64, write: bool) -> Result {
+        let flags = if write {
+            bindings::fault_flag_FAULT_FLAG_WRITE
+        } else {
+            0
+        };
+        let mm = self.0.mm().as_raw();
+        // SAFETY: `mmap_lock` is held, and without an `unlocked` pointer it is never dropped.
+        to_result(unsafe {
+            bindings::fixup_user_fault(mm, address as usize, flags, core::ptr::null_mut())
+        })
+    }
+}

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Character device nodes that come and go, each with its own owner and mode.
+
+use super::{
+    charged,
+    file::{FileOperations, Table},
+    shim,
+    task::{Group, User},
+};
+use core::{
+    marker::PhantomData,
+    ptr::{self, NonNull},
+};
+use kernel::{
+    bindings,
+    error::{from_err_ptr, from_result, to_result},
+    prelude::*,
+    types::{ForeignOwnable, Opaque},
+};
+
+const NAME: &CStr = c"peermem";
+pub(crate) const MINORS: u32 = 1 << bindings::MINORBITS;
+
+pub(crate) trait Open: FileOperations {
+    /// Any node with this minor gets here, also one made by `mknod`.
+    fn open(minor: u32, readable: bool, writable: bool) -> Result<Self>;
+}
+
+struct Opener<T>(PhantomData<T>);
+
+impl<T: Open> Opener<T> {
+    const TABLE: &'static bindings::file_operations = &bindings::file_operations {
+        open: Some(Self::open),
+        ..Table::<T>::ANONYMOUS
+    };
+
+    /// # Safety
+    ///
+    /// Called by the VFS, for a new file that has `Self::TABLE`.
+    unsafe extern "C" fn open(inode: *mut bindings::inode, file: *mut bindings::file) -> c_int {
+        // SAFETY: Both are valid during the call.
+        let (minor, readable, writable) = unsafe {
+            (
+                shim::shim_inode_minor(inode),
+                shim::shim_file_readable(file),
+                shim::shim_file_writable(file),
+            )
+        };
+        from_result(|| {
+            let data = KBox::new(T::open(minor, readable, writable)?, charged())?;
+            // SAFETY: Nobody else can reach the file yet, and from here it holds a `T`.
+            unsafe {
+                (*file).private_data = data.into_foreign();
+                Table::<T>::redirect_mapping(file);
+            }
+            Ok(0)
+        })
+    }
+}
+
+/// All minors of a registered major.
+struct Major(u32);
+
+impl Drop for Major {
+    fn drop(&mut self) {
+        // SAFETY: `Nodes::new` registered this range.
+        unsafe { bindings::__unregister_chrdev(self.0, 0, MINORS, NAME.as_char_ptr()) };
+    }
+}
+
+/// A major number and a device class. Every [`Node`] holds the module, and so goes first.
+///
+/// # Invariants
+///
+/// `class` came from `class_create`.
+pub(crate) struct Nodes {
+    class: NonNull<bindings::class>,
+    major: Major,
+}
+
+// SAFETY: The driver core does its own locking.
+unsafe impl Send for Nodes {}
+// SAFETY: As above.
+unsafe impl Sync for Nodes {}
+
+impl Nodes {
+    pub(crate) fn new<T: Open>() -> Result<Self> {
+        let name = NAME.as_char_ptr();
+        // SAFETY: The name and the table are static.
+        let major = unsafe { bindings::__register_chrdev(0, 0, MINORS, name, Opener::<T>::TABLE) };
+        to_result(major)?;
+        let major = Major(major as u32);
+        // SAFETY: The name is static.
+        let class = from_err_ptr(unsafe { bindings::class_create(name) })?;
+        let class = NonNull::new(class).ok_or(ENOMEM)?;
+        Ok(Self { class, major })
+    }
+
+    /// Makes `/dev/peermem-NAME`. It has its owner and mode from the start, with or without udev.
+    pub(crate) fn add(&self, name: &CStr, minor: u32, access: Access) -> Result<Node> {
+        let module = super::ModuleRef::new()?;
+        let device = NodeDevice {
+            raw: Opaque::zeroed(),
+            access,
+        };
+        let raw: *mut bindings::device = KBox::into_raw(KBox::new(device, charged())?).cast();
+        // SAFETY: `raw` is a zeroed device that only we can reach. From `device_initialize` on its
+        // reference count owns the box, and `put_device` is the way to give it up.
+        unsafe {
+            bindings::device_initialize(raw);
+            (*raw).class = self.class.as_ptr();
+            (*raw).type_ = NodeDevice::TYPE;
+            (*raw).devt = shim::shim_make_devt(self.major.0, minor);
+            let format = c"peermem-%s".as_char_ptr();
+            to_result(bindings::dev_set_name(raw, format, name.as_char_ptr()))
+                .and_then(|()| to_result(bindings::device_add(raw)))
+                .inspect_err(|_| bindings::put_device(raw))?;
+        }
+        Ok(Node {
+            raw,
+            _module: module,
+        })
+    }
+}
+
+impl Drop for Nodes {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::class_destroy(self.class.as_ptr()) };
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Access {
+    pub(crate) owner: User,
+    pub(crate) group: Group,
+    pub(crate) mode: u16,
+}
+
+#[repr(C)]
+struct NodeDevice {
+    raw: Opaque<bindings::device>,
+    access: Access,
+}
+
+impl NodeDevice {
+    const TYPE: &'static bindings::device_type = &bindings::device_type {
+        devnode: Some(Self::devnode),
+        release: Some(Self::release),
+        ..pin_init::zeroed()
+    };
+
+    /// # Safety
+    ///
+    /// `raw` starts a `NodeDevice`, and the other pointers are null or writable.
+    unsafe extern "C" fn devnode(
+        raw: *const bindings::device,
+        mode: *mut bindings::umode_t,
+        uid: *mut bindings::kuid_t,
+        gid: *mut bindings::kgid_t,
+    ) -> *mut c_char {
+        // SAFETY: By the caller's promise.
+        let (access, mode, uid, gid) = unsafe {
+            (
+                (*raw.cast::<Self>()).access,
+                mode.as_mut(),
+                uid.as_mut(),
+                gid.as_mut(),
+            )
+        };
+        if let Some(mode) = mode {
+            *mode = access.mode;
+        }
+        if let (Some(uid), Some(gid)) = (uid, gid) {
+            uid.val = access.owner.0;
+            gid.val = access.group.0;
+        }
+        ptr::null_mut()
+    }
+
+    /// # Safety
+    ///
+    /// `raw` starts a boxed `NodeDevice` whose last reference is gone.
+    unsafe extern "C" fn release(raw: *mut bindings::device) {
+        // SAFETY: By the caller's promise.
+        drop(unsafe { KBox::from_raw(raw.cast::<Self>()) });
+    }
+}
+
+/// Removes its node when dropped.
+///
+/// # Invariants
+///
+/// `raw` is an added device, on which this holds a reference.
+pub(crate) struct Node {
+    raw: *mut bindings::device,
+    _module: super::ModuleRef,
+}
+
+// SAFETY: Any thread may unregister a device.
+unsafe impl Send for Node {}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::device_unregister(self.raw) };
+    }
+}

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module parameters. They are declared in C, as Rust's cannot be changed through sysfs.
+
+use super::shim;
+
+macro_rules! parameters {
+    ($($name:ident: $type:ty = $read:ident;)*) => {$(
+        pub(crate) fn $name() -> $type {
+            // SAFETY: No requirements.
+            unsafe { shim::$read() }
+        }
+    )*};
+}
+
+parameters! {
+    adopt_bars: bool = shim_adopt_bars;
+    adopt_ram: bool = shim_adopt_ram;
+    claimed_bars: bool = shim_claimed_bars;
+    cma_quota_mib: u32 = shim_cma_quota_mib;
+    host_quota_mib: u32 = shim_host_quota_mib;
+    max_regions: u32 = shim_max_regions;
+}

@@ -1,0 +1,247 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! PCI devices that we are not the driver of, which the `kernel` crate cannot look up.
+
+use super::{dma, shim};
+use core::ptr::{self, NonNull};
+use kernel::{
+    bindings,
+    error::to_result,
+    prelude::*,
+    types::NotThreadSafe, //
+};
+
+pub(crate) const BAR_COUNT: u8 = 6;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Address {
+    pub(crate) domain: u32,
+    pub(crate) bus: u8,
+    pub(crate) device: u8,
+    pub(crate) function: u8,
+}
+
+/// What a base address register decodes.
+pub(crate) enum Resource {
+    Absent,
+    Ports,
+    Memory {
+        start: u64,
+        length: u64,
+        prefetchable: bool,
+    },
+}
+
+/// # Invariants
+///
+/// It holds a reference on the device, which may have been removed from its bus.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Device(NonNull<bindings::pci_dev>);
+
+// SAFETY: The PCI core does its own locking.
+unsafe impl Send for Device {}
+// SAFETY: As above.
+unsafe impl Sync for Device {}
+
+impl Device {
+    /// # Safety
+    ///
+    /// `raw` is a valid device.
+    pub(super) unsafe fn get(raw: *mut bindings::pci_dev) -> Option<Self> {
+        // SAFETY: By the caller's promise.
+        NonNull::new(unsafe { bindings::pci_dev_get(raw) }).map(Self)
+    }
+
+    fn as_raw(&self) -> *mut bindings::pci_dev {
+        self.0.as_ptr()
+    }
+
+    pub(crate) fn find(address: Address) -> Option<Self> {
+        if address.device > 31 || address.function > 7 {
+            return None;
+        }
+        let devfn = u32::from(address.device << 3 | address.function);
+        let domain = c_int::try_from(address.domain).ok()?;
+        // SAFETY: No requirements. The result carries a reference.
+        let raw =
+            unsafe { bindings::pci_get_domain_bus_and_slot(domain, address.bus.into(), devfn) };
+        NonNull::new(raw).map(Self)
+    }
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        fn after(previous: *mut bindings::pci_dev) -> Option<Device> {
+            const ANY: u32 = bindings::PCI_ANY_ID as u32;
+            // SAFETY: `previous` is null or a held device. The search consumes the reference that
+            // is taken for it here, and its result carries one.
+            let raw =
+                unsafe { bindings::pci_get_device(ANY, ANY, bindings::pci_dev_get(previous)) };
+            NonNull::new(raw).map(Device)
+        }
+        core::iter::successors(after(ptr::null_mut()), |device| after(device.as_raw()))
+    }
+
+    pub(crate) fn address(&self) -> Address {
+        let raw = self.as_raw();
+        // SAFETY: The device holds its bus, and these fields do not change.
+        let (domain, bus, devfn) = unsafe {
+            (
+                shim::shim_pci_domain(raw),
+                (*(*raw).bus).number,
+                (*raw).devfn as u8,
+            )
+        };
+        Address {
+            domain,
+            bus,
+            device: devfn >> 3,
+            function: devfn & 7,
+        }
+    }
+
+    /// Whether the device is still the one at its address.
+    pub(crate) fn is_present(&self) -> bool {
+        Self::find(self.address()).as_ref() == Some(self)
+    }
+
+    pub(crate) fn resource(&self, bar: u8) -> Resource {
+        if bar >= BAR_COUNT {
+            return Resource::Absent;
+        }
+        // SAFETY: The index is in range. A BAR can be reassigned at any time, so the read is
+        // volatile, and callers look again before each use.
+        let raw = unsafe { shim::shim_pci_resource(self.as_raw(), bar.into()).read_volatile() };
+        let has = |flags: u32| raw.flags & flags as usize != 0;
+        if has(bindings::IORESOURCE_IO) {
+            Resource::Ports
+        } else if has(bindings::IORESOURCE_UNSET | bindings::IORESOURCE_DISABLED)
+            || !has(bindings::IORESOURCE_MEM)
+            || raw.parent.is_null()
+        {
+            Resource::Absent
+        } else {
+            Resource::Memory {
+                start: raw.start,
+                length: raw.end.wrapping_sub(raw.start).wrapping_add(1),
+                prefetchable: has(bindings::IORESOURCE_PREFETCH),
+            }
+        }
+    }
+
+    pub(crate) fn bars_are_mappable(&self) -> bool {
+        // SAFETY: By the invariant.
+        !unsafe { shim::shim_pci_bars_unmappable(self.as_raw()) }
+    }
+
+    /// All ones if the device does not answer.
+    fn config_dword(&self, offset: u32) -> u32 {
+        let mut value = u32::MAX;
+        // SAFETY: By the invariant; the PCI core checks the offset.
+        unsafe { bindings::pci_read_config_dword(self.as_raw(), offset as c_int, &mut value) };
+        value
+    }
+
+    /// Whether its memory BARs respond now.
+    pub(crate) fn decodes_memory(&self) -> bool {
+        let raw = self.as_raw();
+        // SAFETY: By the invariant.
+        let (offline, asleep, always) = unsafe {
+            (
+                shim::shim_pci_offline(raw),
+                shim::shim_pci_asleep(raw),
+                shim::shim_pci_always_decodes(raw),
+            )
+        };
+        if offline || asleep {
+            return false;
+        }
+        let command = self.config_dword(bindings::PCI_COMMAND);
+        command != u32::MAX && (always || command & bindings::PCI_COMMAND_MEMORY != 0)
+    }
+
+    /// The BAR, offset and length of the MSI-X table and of its pending bits.
+    pub(crate) fn msix_structures(&self) -> Option<[(u8, u64, u64); 2]> {
+        let id = bindings::PCI_CAP_ID_MSIX as c_int;
+        // SAFETY: By the invariant.
+        let capability = u32::from(unsafe { bindings::pci_find_capability(self.as_raw(), id) });
+        if capability == 0 {
+            return None;
+        }
+        let control = self.config_dword(capability) >> 16;
+        let vectors = u64::from(control & bindings::PCI_MSIX_FLAGS_QSIZE).saturating_add(1);
+        let locate = |register: u32, length: u64| {
+            let value = self.config_dword(capability.saturating_add(register));
+            let bar = (value & bindings::PCI_MSIX_TABLE_BIR) as u8;
+            (
+                bar,
+                u64::from(value & bindings::PCI_MSIX_TABLE_OFFSET),
+                length,
+            )
+        };
+        let entry_size = bindings::PCI_MSIX_ENTRY_SIZE.into();
+        Some([
+            locate(bindings::PCI_MSIX_TABLE, vectors.saturating_mul(entry_size)),
+            locate(bindings::PCI_MSIX_PBA, vectors.div_ceil(8)),
+        ])
+    }
+
+    /// Whether the device is bound to the driver of [`super::pci_events`].
+    pub(crate) fn is_owned(&self) -> bool {
+        // SAFETY: By the invariant. The pointer can change at any time and is only compared.
+        let driver = unsafe { (&raw const (*self.as_raw()).driver).read_volatile() };
+        driver == super::pci_events::driver()
+    }
+
+    /// Whether the kernel trusts the PCIe path from `client` to this device.
+    pub(crate) fn is_reachable_from(&self, client: &dma::Device) -> bool {
+        // SAFETY: Both devices are held.
+        unsafe { shim::shim_p2p_distance(self.as_raw(), client.as_raw()) >= 0 }
+    }
+
+    /// Holds off binding, unbinding and resets.
+    pub(crate) fn lock(&self) -> Result<Locked<'_>> {
+        // SAFETY: By the invariant.
+        to_result(unsafe { shim::shim_pci_lock_interruptible(self.as_raw()) })?;
+        Ok(Locked(self, NotThreadSafe))
+    }
+
+    pub(crate) fn keep_awake(&self) -> Awake {
+        // SAFETY: By the invariant. The count is taken even if resuming fails.
+        unsafe { shim::shim_pci_keep_awake(self.as_raw()) };
+        Awake(self.clone())
+    }
+}
+
+impl Clone for Device {
+    fn clone(&self) -> Self {
+        // SAFETY: By the invariant.
+        unsafe { bindings::pci_dev_get(self.as_raw()) };
+        Self(self.0)
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::pci_dev_put(self.as_raw()) };
+    }
+}
+
+/// Holds `device_lock`.
+pub(crate) struct Locked<'a>(&'a Device, NotThreadSafe);
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        // SAFETY: `lock` took it, on this thread.
+        unsafe { shim::shim_pci_unlock(self.0.as_raw()) };
+    }
+}
+
+/// Holds a runtime PM reference.
+pub(crate) struct Awake(Device);
+
+impl Drop for Awake {
+    fn drop(&mut self) {
+        // SAFETY: `keep_awake` took it.
+        unsafe { shim::shim_pci_allow_sleep(self.0.as_raw()) };
+    }
+}

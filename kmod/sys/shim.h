@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What Rust cannot reach by itself. bindgen reads this file. */
+#ifndef PEERMEM_SHIM_H
+#define PEERMEM_SHIM_H
+
+#include "peer_abi.h"
+
+struct cma;
+struct dma_iova_state;
+struct dma_resv;
+struct file;
+struct file_operations;
+struct fs_context;
+struct inode;
+struct mm_struct;
+struct mmu_interval_notifier;
+struct mmu_notifier_range;
+struct page;
+struct pci_dev;
+struct poll_table_struct;
+struct resource;
+struct scatterlist;
+struct vfsmount;
+struct vm_area_struct;
+struct vm_fault;
+struct wait_queue_head;
+
+/* Module parameters */
+bool shim_adopt_bars(void);
+bool shim_adopt_ram(void);
+bool shim_claimed_bars(void);
+u32 shim_cma_quota_mib(void);
+u32 shim_host_quota_mib(void);
+u32 shim_max_regions(void);
+
+/* The peer-memory core */
+bool shim_peer_abi_present(void);
+void *shim_peer_register(const struct peer_memory_client *client,
+			 invalidate_peer_memory *invalidate);
+void shim_peer_unregister(void *handle);
+
+/* Tasks and the module */
+void shim_cond_resched(void);
+bool shim_fatal_signal_pending(void);
+void shim_current_comm(char *comm);
+bool shim_in_initial_pid_ns(void);
+bool shim_capable_noaudit(int capability);
+u32 shim_make_kuid(u32 uid);
+u32 shim_make_kgid(u32 gid);
+bool shim_pci_locked_down(void);
+u64 shim_real_time_ns(void);
+bool shim_module_get(void);
+void shim_module_put(void);
+
+/* Files */
+void shim_init_waitqueue(struct wait_queue_head *queue);
+void shim_wake_up_all(struct wait_queue_head *queue);
+void shim_poll_wait(struct file *file, struct wait_queue_head *queue,
+		    struct poll_table_struct *table);
+bool shim_file_readable(const struct file *file);
+bool shim_file_writable(const struct file *file);
+u32 shim_inode_minor(const struct inode *inode);
+u32 shim_make_devt(u32 major, u32 minor);
+struct file *shim_anon_file(const struct file_operations *ops, void *data, int flags);
+bool shim_init_pseudo(struct fs_context *context, unsigned long magic);
+struct inode *shim_alloc_inode(struct vfsmount *mount);
+
+/* Pages */
+struct cma *shim_default_cma(void);
+struct page *shim_cma_alloc(struct cma *area, u64 pages, u32 order);
+void shim_cma_release(struct cma *area, struct page *first, u64 pages);
+u64 shim_free_cma_pages(void);
+struct page *shim_alloc_pages_if_easy(u32 order);
+struct page *shim_alloc_page_or_fail(void);
+u64 shim_page_to_phys(struct page *page);
+void *shim_phys_to_virt(u64 phys);
+bool shim_phys_has_page(u64 phys);
+int shim_pin_pages(u64 address, int count, bool write, struct page **pages);
+int shim_intersects_ram(u64 start, u64 length);
+void shim_flush_writes(void);
+
+/* User mappings */
+struct vm_area_struct *shim_find_vma(struct mm_struct *mm, u64 address);
+int shim_mmap_read_lock_killable(struct mm_struct *mm);
+void shim_mmap_read_unlock(struct mm_struct *mm);
+u64 shim_vma_page_index(const struct vm_area_struct *vma, u64 address);
+void shim_vma_set_pfnmap(struct vm_area_struct *vma);
+void shim_vma_set_uncached(struct vm_area_struct *vma);
+void shim_vma_set_write_combined(struct vm_area_struct *vma);
+struct vm_area_struct *shim_fault_vma(const struct vm_fault *fault);
+u64 shim_fault_address(const struct vm_fault *fault);
+u32 shim_insert_pte(struct vm_fault *fault, u64 phys);
+u32 shim_insert_pmd(struct vm_fault *fault, u64 phys);
+unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned long length,
+				 unsigned long pgoff, unsigned long flags);
+bool shim_map_is_fixed(unsigned long flags);
+u64 shim_pgprot_decrypted(u64 protection);
+u64 shim_direct_map_protection(void);
+u64 shim_kernel_protection(const void *address);
+bool shim_range_blockable(const struct mmu_notifier_range *range);
+void shim_interval_set_seq(struct mmu_interval_notifier *notifier, unsigned long seq);
+bool shim_interval_read_retry(struct mmu_interval_notifier *notifier, unsigned long seq);
+
+/* PCI */
+u32 shim_pci_domain(struct pci_dev *dev);
+const struct resource *shim_pci_resource(struct pci_dev *dev, u32 index);
+bool shim_pci_bars_unmappable(const struct pci_dev *dev);
+bool shim_pci_always_decodes(const struct pci_dev *dev);
+bool shim_pci_asleep(const struct pci_dev *dev);
+bool shim_pci_offline(struct pci_dev *dev);
+struct pci_dev *shim_to_pci_dev(struct device *dev);
+int shim_pci_lock_interruptible(struct pci_dev *dev);
+void shim_pci_unlock(struct pci_dev *dev);
+void shim_pci_keep_awake(struct pci_dev *dev);
+void shim_pci_allow_sleep(struct pci_dev *dev);
+int shim_p2p_distance(struct pci_dev *provider, struct device *client);
+
+/* DMA */
+bool shim_behind_iommu(struct device *dev);
+bool shim_dma_mapping_error(struct device *dev, u64 address);
+bool shim_iova_try_alloc(struct device *dev, struct dma_iova_state *state, u64 length);
+int shim_iova_link(struct device *dev, struct dma_iova_state *state, u64 phys, u64 offset,
+		   u64 length, int direction, unsigned long attrs);
+int shim_iova_sync(struct device *dev, struct dma_iova_state *state, u64 offset, u64 length);
+void shim_iova_unlink(struct device *dev, struct dma_iova_state *state, u64 offset, u64 length,
+		      int direction, unsigned long attrs);
+void shim_iova_free(struct device *dev, struct dma_iova_state *state);
+struct scatterlist *shim_sg_fill(struct scatterlist *entry, u64 address, u32 length);
+void shim_resv_lock(struct dma_resv *resv);
+void shim_resv_unlock(struct dma_resv *resv);
+
+/* Tracepoints */
+void shim_trace_register(u64 id, bool dmabuf, u64 offset, u64 length);
+void shim_trace_revoke(u64 id, u32 reason);
+void shim_trace_release(u64 id);
+
+#endif
