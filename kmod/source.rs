@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where regions come from.
+
+pub(crate) mod adopt;
+pub(crate) mod area;
+pub(crate) mod bar;
+pub(crate) mod inspect;
+pub(crate) mod ram;

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What kind of mapping lies at an address of the calling process.
+
+use crate::{
+    extent::Extent,
+    refusal::{self, Outcome},
+    region::Held,
+    sys::mm::Locked,
+};
+use kernel::sync::Arc;
+
+pub(crate) enum Content {
+    Unmapped,
+    /// Pages that can be pinned.
+    Host,
+    /// One of our regions, from this offset.
+    Region(Arc<Held>, u64),
+    /// Someone else's mapping without ordinary pages.
+    Foreign,
+}
+
+/// Addresses that lie in one mapping, or in one gap.
+pub(crate) struct Area {
+    pub(crate) span: Extent,
+    pub(crate) content: Content,
+    pub(crate) readable: bool,
+    pub(crate) writable: bool,
+}
+
+impl Area {
+    /// The area that `range` starts with.
+    pub(crate) fn first_in(space: &Locked<'_>, range: Extent) -> Self {
+        let start = range.start();
+        let up_to = |end: u64| Extent::between(start, end.min(range.end())).unwrap_or(range);
+        let vma = match space.vma_from(start) {
+            Some(vma) if vma.start() <= start => vma,
+            next => {
+                return Self {
+                    span: next.map_or(range, |vma| up_to(vma.start())),
+                    content: Content::Unmapped,
+                    readable: false,
+                    writable: false,
+                }
+            }
+        };
+        let content = match Held::behind(vma, start) {
+            Some((held, offset)) => Content::Region(held, offset),
+            None if vma.is_pinnable() => Content::Host,
+            None => Content::Foreign,
+        };
+        Self {
+            span: up_to(vma.end()),
+            content,
+            readable: vma.is_readable(),
+            writable: vma.is_writable(),
+        }
+    }
+
+    pub(crate) fn check_readable(&self) -> Outcome {
+        match self.content {
+            Content::Unmapped => Err(refusal::UNMAPPED.of(self.span.start())),
+            _ if !self.readable => Err(refusal::UNREADABLE.of(self.span.start())),
+            _ => Ok(()),
+        }
+    }
+}
