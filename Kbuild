@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: GPL-2.0
+
+obj-m := peermem.o
+peermem-y := kmod/main.o kmod/sys/shim.o kmod/sys/trace.o
+
+ccflags-y := -I$(src)/kmod/sys
+
+# The headers include only <linux/types.h> and the like, so bindgen needs none
+# of the compiler flags that clang would not understand.
+quiet_cmd_peermem_bindgen = BINDGEN $@
+      cmd_peermem_bindgen = mkdir -p $(@D); \
+	$(BINDGEN) $< -o $@ --rust-target 1.85 --use-core --ctypes-prefix ::kernel::ffi \
+	--no-layout-tests --no-doc-comments --no-derive-debug --no-prepend-enum-name \
+	$(peermem_bindgen_flags) \
+	-- -nostdinc -fms-extensions -w -D__KERNEL__ $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h
+
+$(obj)/kmod/uapi_generated.rs: private peermem_bindgen_flags = \
+	--allowlist-item '(peermem|PEERMEM)_.*' \
+	--with-derive-custom-struct '.*=FromBytes,IntoBytes,Immutable'
+$(obj)/kmod/uapi_generated.rs: $(src)/uapi/linux/peermem.h FORCE
+	$(call if_changed,peermem_bindgen)
+
+$(obj)/kmod/shim_generated.rs: private peermem_bindgen_flags = \
+	--no-recursive-allowlist --allowlist-item '(shim|peer_memory|invalidate_peer|PEER_MEM)_.*'
+$(obj)/kmod/shim_generated.rs: $(src)/kmod/sys/shim.h $(src)/kmod/sys/peer_abi.h FORCE
+	$(call if_changed,peermem_bindgen)
+
+targets += kmod/uapi_generated.rs kmod/shim_generated.rs
+
+export PEERMEM_GENERATED := $(abspath $(obj))/kmod
+$(obj)/kmod/main.o: $(obj)/kmod/uapi_generated.rs $(obj)/kmod/shim_generated.rs

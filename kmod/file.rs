@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What processes see: the control device, handles and published nodes.
+
+mod control;
+mod describe;
+mod handle;
+mod ioctl;
+mod publish;
+mod query;
+
+pub(crate) use control::Control;
+pub(crate) use publish::Published;

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `/dev/peermem`: making regions, and the administrator's commands.
+
+use super::{
+    describe,
+    handle::Handle,
+    ioctl::{self, check_reserved, hand_out, run, run_with_file},
+    query,
+};
+use crate::{
+    extent::Extent,
+    memory,
+    refusal::{self, Outcome},
+    source::{
+        adopt::Adoptions,
+        bar::{self, Permit},
+        ram,
+    },
+    sys::{charged, file::NewFile, iomem::Cache, pci},
+    uapi, Shared, SHARED,
+};
+use kernel::{
+    fs::File,
+    miscdevice::{MiscDevice, MiscDeviceRegistration},
+    prelude::*,
+    sync::{Arc, ArcBorrow},
+};
+use zerocopy::FromZeros;
+
+pub(crate) struct Control;
+
+#[vtable]
+impl MiscDevice for Control {
+    type Ptr = Arc<Shared>;
+
+    fn open(_: &File, _: &MiscDeviceRegistration<Self>) -> Result<Arc<Shared>> {
+        SHARED.get()
+    }
+
+    fn ioctl(
+        shared: ArcBorrow<'_, Shared>,
+        _: &File,
+        number: u32,
+        argument: usize,
+    ) -> Result<isize> {
+        const CREATE: u32 = uapi::PEERMEM_CREATE_READ_ONLY;
+        const EVENT: u32 = uapi::PEERMEM_EVENT_WAIT;
+        let (shared, registry) = (&*shared, &shared.registry);
+        let at = UserPtr::from_addr(argument);
+        match ioctl::command_of(number) {
+            uapi::PEERMEM_CMD_GET_MODULE => run(at, 0, |a| describe::module(registry, a)),
+            uapi::PEERMEM_CMD_CREATE_BAR => run_with_file(at, CREATE, |a| create_bar(shared, a)),
+            uapi::PEERMEM_CMD_CREATE_PHYSICAL => {
+                run_with_file(at, CREATE, |a| create_physical(shared, a))
+            }
+            uapi::PEERMEM_CMD_CREATE_RAM => run_with_file(at, CREATE, |a| create_ram(shared, a)),
+            uapi::PEERMEM_CMD_ADOPT => run_with_file(at, CREATE, |a| adopt(shared, a)),
+            uapi::PEERMEM_CMD_QUERY => run(at, 0, |a| query::answer(shared, a)),
+            uapi::PEERMEM_CMD_NEXT_REGION => run(at, 0, |a| describe::next_region(registry, a)),
+            uapi::PEERMEM_CMD_NEXT_EVENT => run(at, EVENT, |a| describe::next_event(registry, a)),
+            uapi::PEERMEM_CMD_REVOKE_ID => run(at, 0, |a| revoke_id(shared, a)),
+            uapi::PEERMEM_CMD_UNPUBLISH => run(at, 0, |a| shared.published.remove(a)),
+            _ => Err(ENOTTY),
+        }
+        .map(|()| 0)
+    }
+}
+
+fn is_writable(header: &uapi::peermem_header) -> bool {
+    header.flags & uapi::PEERMEM_CREATE_READ_ONLY == 0
+}
+
+fn bar_options(header: &uapi::peermem_header, cache: uapi::peermem_cache) -> Outcome<bar::Options> {
+    Ok(bar::Options {
+        cache: match cache {
+            uapi::PEERMEM_CACHE_DEFAULT | uapi::PEERMEM_CACHE_UNCACHED => Cache::Uncached,
+            uapi::PEERMEM_CACHE_WRITE_COMBINED => Cache::WriteCombined,
+            _ => return Err(refusal::UNKNOWN_VALUE.of(cache)),
+        },
+        writable: is_writable(header),
+    })
+}
+
+fn read_windows(ranges: u64, count: u32) -> Outcome<KVVec<Extent>> {
+    if count == 0 {
+        return Err(refusal::ZERO_LENGTH);
+    }
+    if count > uapi::PEERMEM_MAX_RANGES {
+        return Err(refusal::TOO_MANY_RANGES
+            .of(count)
+            .against(uapi::PEERMEM_MAX_RANGES));
+    }
+    let first = UserPtr::from_addr(ranges as usize);
+    let mut windows = KVVec::with_capacity(count as usize, charged())?;
+    let mut next = first;
+    for _ in 0..count {
+        let mut range = uapi::peermem_range::new_zeroed();
+        ioctl::read(next, &mut range).map_err(|_| ioctl::bad_pointer(first))?;
+        windows.push(memory::whole_pages(range.offset, range.length)?, charged())?;
+        next = next.wrapping_byte_add(size_of_val(&range));
+    }
+    Ok(windows)
+}
+
+fn create_bar(shared: &Shared, call: &mut uapi::peermem_create_bar) -> Outcome<Option<NewFile>> {
+    check_reserved(call.reserved)?;
+    let options = bar_options(&call.header, call.cache)?;
+    let permit = Permit::for_caller()?;
+    let windows = read_windows(call.ranges, call.range_count)?;
+    let address = pci::Address {
+        domain: call.bar.domain,
+        bus: call.bar.bus,
+        device: call.bar.device,
+        function: call.bar.function,
+    };
+    let device = pci::Device::find(address).ok_or(refusal::NO_DEVICE)?;
+    let held = bar::create(
+        permit,
+        &shared.registry,
+        &device,
+        call.bar.index,
+        &windows,
+        options,
+    )?;
+    hand_out(Handle::for_creator(held, None)?, &mut call.out_fd)
+}
+
+fn create_physical(
+    shared: &Shared,
+    call: &mut uapi::peermem_create_physical,
+) -> Outcome<Option<NewFile>> {
+    let options = bar_options(&call.header, call.cache)?;
+    let permit = Permit::for_caller()?;
+    let range = memory::whole_pages(call.address, call.length)?;
+    let held = bar::create_physical(permit, &shared.registry, range, options)?;
+    hand_out(Handle::for_creator(held, None)?, &mut call.out_fd)
+}
+
+fn create_ram(shared: &Shared, call: &mut uapi::peermem_create_ram) -> Outcome<Option<NewFile>> {
+    let writable = is_writable(&call.header);
+    let held = ram::create(&shared.registry, call.source, call.length, writable)?;
+    hand_out(Handle::for_creator(held, None)?, &mut call.out_fd)
+}
+
+fn adopt(shared: &Shared, call: &mut uapi::peermem_adopt) -> Outcome<Option<NewFile>> {
+    check_reserved(call.reserved)?;
+    let range = memory::whole_pages(call.address, call.length)?;
+    let writable = is_writable(&call.header);
+    let (held, claim) = Adoptions::adopt(&shared.adoptions, &shared.registry, range, writable)?;
+    hand_out(Handle::for_creator(held, Some(claim))?, &mut call.out_fd)
+}
+
+fn revoke_id(shared: &Shared, call: &mut uapi::peermem_revoke) -> Outcome {
+    ioctl::require_admin()?;
+    let region = shared
+        .registry
+        .get(call.id)
+        .ok_or(refusal::NOT_FOUND.of(call.id))?;
+    region.revoke(uapi::PEERMEM_REASON_REQUESTED)
+}

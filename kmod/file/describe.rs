@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reports on the module, its regions and its logs, and who may see what.
+
+use crate::{
+    counters,
+    memory::Memory,
+    refusal::{self, Outcome},
+    region::{Name, Region, Registry, Resource, NO_NAME},
+    rights::Rights,
+    sys::{
+        iomem::Cache,
+        pages::CmaArea,
+        params, peer,
+        task::{self, Process, User},
+    },
+    uapi,
+};
+use kernel::{seq_file::SeqFile, seq_print};
+use zerocopy::FromZeros;
+
+/// Administrators see everything; others their own, and what has been published.
+fn visibility() -> impl Fn(&Process, &Name) -> bool {
+    let (admin, caller) = (task::is_admin(), User::current());
+    move |process, name| admin || process.user == caller || *name != NO_NAME
+}
+
+fn physical_address(region: &Region) -> Option<u64> {
+    task::is_admin().then(|| region.memory.extents.contiguous(0, 1))?
+}
+
+fn process(process: &Process) -> uapi::peermem_process {
+    uapi::peermem_process {
+        uid: process.user.for_caller(),
+        pid: process.pid_for_caller(),
+        comm: process.comm,
+    }
+}
+
+pub(super) fn cache(memory: &Memory) -> uapi::peermem_cache {
+    match memory.cache {
+        Cache::Uncached => uapi::PEERMEM_CACHE_UNCACHED,
+        Cache::WriteCombined => uapi::PEERMEM_CACHE_WRITE_COMBINED,
+        Cache::WriteBack => uapi::PEERMEM_CACHE_WRITE_BACK,
+    }
+}
+
+pub(super) fn device(memory: &Memory) -> (uapi::peermem_bar, uapi::peermem_device_mode) {
+    let Some(bar) = memory.bar() else {
+        return (uapi::peermem_bar::new_zeroed(), uapi::PEERMEM_DEVICE_NONE);
+    };
+    let address = bar.device.address();
+    let name = uapi::peermem_bar {
+        domain: address.domain,
+        bus: address.bus,
+        device: address.device,
+        function: address.function,
+        index: bar.index,
+    };
+    if bar.owned {
+        (name, uapi::PEERMEM_DEVICE_OWNED)
+    } else {
+        (name, uapi::PEERMEM_DEVICE_BORROWED)
+    }
+}
+
+pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -> Outcome {
+    let features = [
+        (uapi::PEERMEM_FEATURE_PEER_ROUTE, peer::is_registered()),
+        (uapi::PEERMEM_FEATURE_DMABUF_ROUTE, true),
+        (uapi::PEERMEM_FEATURE_CMA, CmaArea::get().is_some()),
+        (uapi::PEERMEM_FEATURE_ADOPT_BARS, params::adopt_bars()),
+        (uapi::PEERMEM_FEATURE_ADOPT_RAM, params::adopt_ram()),
+        (uapi::PEERMEM_FEATURE_CLAIMED_BARS, params::claimed_bars()),
+    ];
+    *call = uapi::peermem_get_module {
+        header: call.header,
+        out_features: features
+            .into_iter()
+            .filter(|(_, present)| *present)
+            .fold(0, |all, (bit, _)| all | u64::from(bit)),
+        out_max_regions: Resource::Regions.quota(),
+        out_cma_quota: Resource::CmaBytes.quota(),
+        out_host_quota: Resource::HostBytes.quota(),
+        out_regions: counters::REGIONS.get(),
+        out_mrs: counters::MRS.get(),
+        out_dmabufs: counters::DMABUFS.get(),
+        out_mappings: counters::MAPPINGS.get(),
+        out_cma_bytes: counters::CMA_BYTES.get(),
+        out_host_bytes: counters::HOST_BYTES.get(),
+        out_total_registrations: counters::TOTAL_REGISTRATIONS.get(),
+        out_total_revocations: registry.revocations.total(),
+        out_total_refusals: registry.refusals.total(),
+    };
+    Ok(())
+}
+
+pub(super) fn region(region: &Region, rights: Rights, call: &mut uapi::peermem_info) {
+    let status = region.status();
+    let (out_bar, out_device_mode) = device(&region.memory);
+    *call = uapi::peermem_info {
+        header: call.header,
+        after_id: call.after_id,
+        out_id: region.id,
+        out_length: region.length(),
+        out_start: region.start,
+        out_physical: physical_address(region).unwrap_or(0),
+        out_bar,
+        out_source: region.source,
+        out_state: status.state,
+        out_reason: status.reason,
+        out_rights: rights.bits(),
+        out_cache: cache(&region.memory),
+        out_device_mode,
+        out_extents: region.memory.extents.count() as u32,
+        out_mrs: status.users.mrs,
+        out_dmabufs: status.users.dmabufs,
+        out_pinned: status.users.pinned,
+        out_creator: process(&region.creator),
+        out_name: status.name,
+    };
+}
+
+pub(super) fn next_region(registry: &Registry, call: &mut uapi::peermem_info) -> Outcome {
+    let visible = visibility();
+    let found = registry
+        .after(call.after_id)
+        .find(|region| visible(&region.creator, &region.status().name))
+        .ok_or(refusal::NOT_FOUND)?;
+    region(
+        &found,
+        Rights::access(found.writable).with(Rights::REVOKE),
+        call,
+    );
+    Ok(())
+}
+
+pub(super) fn next_event(registry: &Registry, call: &mut uapi::peermem_event) -> Outcome {
+    let log = match call.log {
+        uapi::PEERMEM_LOG_REVOCATIONS => &registry.revocations,
+        uapi::PEERMEM_LOG_REFUSALS => &registry.refusals,
+        log => return Err(refusal::UNKNOWN_VALUE.of(log)),
+    };
+    let wait = call.header.flags & uapi::PEERMEM_EVENT_WAIT != 0;
+    let visible = visibility();
+    let found = log.next(call.after_sequence, wait, |e| visible(&e.process, &e.name))?;
+    let event = found.event;
+    *call = uapi::peermem_event {
+        header: call.header,
+        after_sequence: call.after_sequence,
+        log: call.log,
+        out_cause: event.cause,
+        out_sequence: found.sequence,
+        out_lost: found.lost,
+        out_time_ns: event.time_ns,
+        out_id: event.id,
+        out_address: event.address,
+        out_length: event.length,
+        out_asked: event.asked,
+        out_limit: event.limit,
+        out_process: process(&event.process),
+        out_name: event.name,
+    };
+    Ok(())
+}
+
+/// The values are those of the header's enums.
+pub(super) fn fdinfo(region: &Region, rights: Rights, out: &SeqFile) {
+    let status = region.status();
+    let lines = [
+        ("id", region.id),
+        ("source", region.source.into()),
+        ("state", status.state.into()),
+        ("reason", status.reason.into()),
+        ("rights", rights.bits().into()),
+        ("length", region.length()),
+        ("mrs", status.users.mrs.into()),
+        ("dmabufs", status.users.dmabufs.into()),
+    ];
+    for (key, value) in lines {
+        seq_print!(out, "peermem-{}:\t{}\n", key, value);
+    }
+    if let Some(physical) = physical_address(region) {
+        seq_print!(out, "peermem-physical:\t{:#x}\n", physical);
+    }
+}

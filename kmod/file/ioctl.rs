@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The part of every ioctl that is the same: sizes, flags, and reporting a refusal.
+
+use crate::{
+    refusal::{self, Outcome},
+    sys::{
+        file::NewFile,
+        task::{self, Capability},
+        PAGE_SIZE,
+    },
+    uapi::{self, peermem_header as Header},
+};
+use kernel::{prelude::*, uaccess::UserSlice};
+use zerocopy::{FromZeros, Immutable};
+
+/// The `enum peermem_command` of an ioctl number, which encodes neither size nor direction.
+pub(super) fn command_of(number: u32) -> uapi::peermem_command {
+    number ^ (uapi::PEERMEM_IOCTL_TYPE << 8)
+}
+
+/// Runs a command whose argument is an `A`, and which knows `flags`.
+pub(super) fn run<A: FromBytes + IntoBytes + Immutable>(
+    pointer: UserPtr,
+    flags: u32,
+    command: impl FnOnce(&mut A) -> Outcome,
+) -> Result {
+    run_with_file(pointer, flags, |argument| command(argument).map(|()| None))
+}
+
+/// As [`run`]. A file that the command makes is installed last, when nothing can fail any more.
+pub(super) fn run_with_file<A: FromBytes + IntoBytes + Immutable>(
+    pointer: UserPtr,
+    flags: u32,
+    command: impl FnOnce(&mut A) -> Outcome<Option<NewFile>>,
+) -> Result {
+    let size: u32 = UserSlice::new(pointer, size_of::<u32>()).reader().read()?;
+    if (size as usize) < size_of::<Header>() {
+        return Err(EINVAL);
+    }
+    let mut header = Header::new_zeroed();
+    read(pointer, &mut header)?;
+    header.size = size;
+    report(&mut header, Ok(()));
+    // Writing now finds a read-only argument before the command has had any effect.
+    write(pointer, &header)?;
+
+    let attempt = || -> Outcome<Option<NewFile>> {
+        let mut argument = read_argument(pointer, &header, flags)?;
+        let file = command(&mut argument)?;
+        write(pointer, &argument)?;
+        Ok(file)
+    };
+    match attempt() {
+        Ok(file) => {
+            file.into_iter().for_each(NewFile::install);
+            Ok(())
+        }
+        Err(refusal) => {
+            report(&mut header, Err(refusal));
+            write(pointer, &header)?;
+            Err(refusal.errno)
+        }
+    }
+}
+
+pub(super) fn report(header: &mut Header, outcome: Outcome) {
+    (header.out_refusal, header.out_asked, header.out_limit) = match outcome {
+        Ok(()) => (uapi::PEERMEM_REFUSAL_NONE, 0, 0),
+        Err(refusal) => (refusal.code, refusal.asked, refusal.limit),
+    };
+}
+
+/// Every struct has had only one size so far, which is therefore also its least.
+fn read_argument<A: FromBytes + IntoBytes>(
+    pointer: UserPtr,
+    header: &Header,
+    flags: u32,
+) -> Outcome<A> {
+    let known = size_of::<A>();
+    let sizes = |refusal: refusal::Refusal| refusal.of(header.size).against(known as u64);
+    let tail = (header.size as usize)
+        .checked_sub(known)
+        .ok_or(sizes(refusal::STRUCT_TOO_SHORT))?;
+    let bad_pointer = |_| bad_pointer(pointer);
+    if u64::from(header.size) > PAGE_SIZE
+        || !is_zero(pointer.wrapping_byte_add(known), tail).map_err(bad_pointer)?
+    {
+        return Err(sizes(refusal::STRUCT_TOO_LONG));
+    }
+    if header.flags & !flags != 0 {
+        return Err(refusal::UNKNOWN_FLAGS.of(header.flags).against(flags));
+    }
+    check_reserved(header.reserved)?;
+
+    let mut argument = A::new_zeroed();
+    read(pointer, &mut argument).map_err(bad_pointer)?;
+    // The command must see the header that was checked, not a second copy.
+    header
+        .write_to_prefix(argument.as_mut_bytes())
+        .map_err(|_| EINVAL)?;
+    Ok(argument)
+}
+
+fn is_zero(pointer: UserPtr, length: usize) -> Result<bool> {
+    let mut reader = UserSlice::new(pointer, length).reader();
+    while !reader.is_empty() {
+        if reader.read::<u8>()? != 0 {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+pub(super) fn read<T: FromBytes + IntoBytes>(pointer: UserPtr, value: &mut T) -> Result {
+    let mut reader = UserSlice::new(pointer, size_of::<T>()).reader();
+    reader.read_slice(value.as_mut_bytes())
+}
+
+fn write<T: IntoBytes + Immutable>(pointer: UserPtr, value: &T) -> Result {
+    let mut writer = UserSlice::new(pointer, size_of::<T>()).writer();
+    writer.write_slice(value.as_bytes())
+}
+
+pub(super) fn bad_pointer(pointer: UserPtr) -> refusal::Refusal {
+    refusal::BAD_POINTER.of(pointer.as_const_ptr() as u64)
+}
+
+pub(super) fn check_reserved(value: impl Into<u64>) -> Outcome {
+    match value.into() {
+        0 => Ok(()),
+        value => Err(refusal::UNKNOWN_VALUE.of(value)),
+    }
+}
+
+pub(super) fn require_admin() -> Outcome {
+    if !task::capable(Capability::Admin) {
+        return Err(refusal::NO_CAPABILITY.of(Capability::Admin as u32));
+    }
+    Ok(())
+}
+
+/// Tells the caller the number that `file` will have.
+pub(super) fn hand_out(file: NewFile, out_fd: &mut i32) -> Outcome<Option<NewFile>> {
+    *out_fd = file.number();
+    Ok(Some(file))
+}
