@@ -1,16 +1,32 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
 # `make help` lists the tasks. The module itself is described in Kbuild.
 
-KDIR ?= /lib/modules/$(shell uname -r)/build
+KDIR ?= $(shell packaging/find-kernel "$$(uname -r)")
+CARGO ?= cargo
+export DESTDIR PREFIX LIBDIR
+
+# The sysroot has a target directory of its own, and another compiler.
+CARGO_TARGET_DIR ?= build/native
+programs := $(CARGO_TARGET_DIR)/release
 test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(T)
 
-.PHONY: module help test test-debug clean
+.PHONY: module programs install deb demo test test-debug test-install test-rdma-core lint clean help
 
-module: ## Build build/module/peermem.ko for the kernel in KDIR
-	$(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(CURDIR)/build/module modules
+module: ## Build build/module/peermem.ko for the kernel in KDIR (the default task)
+	+@packaging/build-module "$(KDIR)" build/module
 
-help: ## List the tasks
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
+programs: $(programs)/peermem ## Build the command and the C library with this machine's Cargo
+
+# A rule with prerequisites, so that `sudo make install` needs no Cargo after `make programs`.
+$(programs)/peermem: Cargo.toml Cargo.lock $(shell find uapi userlib -type f)
+	$(CARGO) build --locked --release --target-dir $(CARGO_TARGET_DIR) -p peermem-cli -p peermem-c
+	@touch $@
+
+install: programs ## Install them, and the module's source for DKMS; takes DESTDIR, PREFIX, LIBDIR
+	packaging/install $(programs) userspace module
+
+deb: ## Build Debian 13 packages in build/deb
+	qemu/enter sh -c 'make programs && packaging/build-debs $$CARGO_TARGET_DIR/release build/deb'
 
 test: ## Run the tests on the host and on the distro and stock kernels; T='a b' picks by name
 	@qemu/tool peermem-test --host $(addprefix --kernel=,$(or $(K),distro stock)) $(test_options)
@@ -18,5 +34,17 @@ test: ## Run the tests on the host and on the distro and stock kernels; T='a b' 
 test-debug: ## Run the guest tests on the debug kernel; ALL=1 adds the slow ones
 	@qemu/tool peermem-test --kernel=debug $(test_options)
 
+test-install: ## Build the packages from a clone, install them in a clean tree and boot it
+	@tests/install/run
+
+test-rdma-core: ## Check that the kernel patches break none of rdma-core's own tests
+	@qemu/tool peermem-rdma-core
+
+lint: ## Run rustfmt, clippy, shellcheck, checkpatch and mandoc
+	@qemu/lint
+
 clean: ## Remove what was built in the checkout; the cache stays
 	rm -rf build
+
+help: ## List the tasks
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile

@@ -58,7 +58,7 @@ impl Default for Machine {
             cma_mib: 512,
             kernel_args: Vec::new(),
             share: None,
-            load_peermem: std::path::Path::new("Kbuild").exists(),
+            load_peermem: true,
             terminal: false,
         }
     }

@@ -153,16 +153,10 @@ fn index(base: &Base, modules: &[PathBuf]) -> Result<PathBuf> {
 
 /// Builds the modules that are stale, and installs all of them below `root`.
 pub fn install(kernel: Kernel, base: &Base, root: &Path) -> Result<()> {
-    let mut products = Vec::new();
-    if Path::new("Kbuild").exists() {
-        products.push(peermem(base)?);
-    }
     let rdma = (kernel != Kernel::Stock)
         .then(|| patched_rdma(base))
         .transpose()?;
-    if Path::new("tests/kmod/Kbuild").exists() {
-        products.push(test_modules(base, rdma.as_deref())?);
-    }
+    let mut products = vec![peermem(base)?, test_modules(base, rdma.as_deref())?];
     products.extend(rdma);
     if kernel != Kernel::Debug {
         products.push(cma_heap(base)?);

@@ -2,7 +2,7 @@
 
 //! The program behind `qemu/run`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
 use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile};
 use std::io::{self, IsTerminal};
@@ -47,6 +47,9 @@ struct Options {
     /// The deadline for COMMAND [default: 1800, and none for a shell]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
+    /// Boot this tree below the checkout, with its own modules, and do not load peermem
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
     /// Print the kernel's log at the end
     #[arg(long)]
     log: bool,
@@ -68,6 +71,7 @@ fn run(options: Options) -> Result<i32> {
         icount: options.icount,
         kernel_args: options.append,
         share: options.share,
+        load_peermem: options.root.is_none(),
         terminal: wants_shell && at_terminal,
         ..options.machine.into()
     };
@@ -76,7 +80,13 @@ fn run(options: Options) -> Result<i32> {
     } else {
         Build::Dev
     };
-    let image = Image::build(options.kernel, build)?;
+    let mut image = Image::build(options.kernel, build)?;
+    if let Some(root) = options.root {
+        image.layers = vec![
+            root.canonicalize()
+                .with_context(|| root.display().to_string())?,
+        ];
+    }
     let guest = Guest::boot(&image, &machine)?;
 
     let process = match (wants_shell, at_terminal) {

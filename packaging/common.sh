@@ -1,0 +1,15 @@
+# shellcheck shell=sh
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# Shared by the installation scripts, which run in the root of the checkout.
+
+umask 022
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+
+# Installs a template below $DESTDIR, with its @NAMES@ filled in.
+# Usage: fill MODE TEMPLATE PATH [SED ARG...]
+fill() {
+    mode=$1 template=$2 path=$3
+    shift 3
+    text=$(sed -e "s|@VERSION@|$version|g" -e "s|@PREFIX@|$PREFIX|g" -e "s|@BINDIR@|$PREFIX/bin|g" "$@" "$template")
+    printf '%s\n' "$text" | install -Dm"$mode" /dev/stdin "${DESTDIR:-}$path"
+}
