@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A bounded, thread-safe cache of MRs.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::hash::{BuildHasherDefault, Hasher};
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use crate::error::{During, Failure};
+use crate::{Access, Bytes, Memory, Mr, Pd, Request, Result};
+
+/// Keeps the MRs of ranges that are registered again and again.
+///
+/// It caches only within the [`Memory`] that was added to it, whose status word says when an MR
+/// has died; nothing hooks `munmap`. An entry matches one exact range and access, so a key never
+/// grants more than was asked for.
+#[derive(Debug)]
+pub struct MrCache {
+    pd: Pd,
+    capacity: usize,
+    /// MRs are registered and dropped with this unlocked, so a hit never waits for the kernel.
+    table: RwLock<Table>,
+}
+
+/// What a cache holds and has done. Hits are not counted, to keep them cheap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CacheStats {
+    /// The MRs in the cache now.
+    pub entries: usize,
+    /// Lookups that registered.
+    pub misses: u64,
+    /// Entries that were dropped to make room.
+    pub evictions: u64,
+}
+
+/// An MR from a cache. It stays registered while this exists, even if the cache evicts it.
+#[derive(Clone, Debug)]
+pub struct CachedMr(Arc<Entry>);
+
+#[derive(Debug)]
+struct Entry {
+    mr: Mr,
+    memory: Memory,
+    /// Set by a hit, and cleared when eviction passes the entry over.
+    used: AtomicBool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Key {
+    address: u64,
+    length: u64,
+    access: Access,
+}
+
+#[derive(Debug, Default)]
+struct Table {
+    /// By start address. They never overlap.
+    memories: BTreeMap<u64, Memory>,
+    entries: HashMap<Key, CachedMr, BuildHasherDefault<KeyHasher>>,
+    /// The keys of `entries`, in the order that eviction visits them.
+    clock: VecDeque<Key>,
+    misses: u64,
+    evictions: u64,
+}
+
+impl MrCache {
+    /// A cache that keeps at most `capacity` MRs.
+    pub fn new(pd: impl Into<Pd>, capacity: usize) -> Self {
+        Self {
+            pd: pd.into(),
+            capacity,
+            table: RwLock::default(),
+        }
+    }
+
+    /// Lets the cache serve addresses in `memory`, which it keeps mapped until [`Self::remove`].
+    ///
+    /// Revoked memory at those addresses is forgotten. Adding twice changes nothing.
+    pub fn add(&self, memory: impl AsRef<Memory>) -> Result<()> {
+        let memory = memory.as_ref();
+        let operation = || memory.describe("cache", 0, memory.length());
+        memory.handle().check_live().during(operation)?;
+        let mut dropped = Vec::new();
+        let mut table = self.write();
+        let before_end = table
+            .memories
+            .range(..end(memory))
+            .rev()
+            .map(|(_, other)| other);
+        let overlapping: Vec<_> = before_end
+            .take_while(|other| end(other) > memory.address())
+            .cloned()
+            .collect();
+        if let Some(live) = overlapping.iter().find(|other| other.handle().is_live()) {
+            if is_same(live, memory) {
+                return Ok(());
+            }
+            let text = format!("it overlaps region {}, which is live", live.handle().id());
+            return Err(Failure::new(libc::EEXIST, text).during(operation()));
+        }
+        for dead in &overlapping {
+            table.memories.remove(&dead.address());
+            dropped.extend(table.take_entries(dead));
+        }
+        table.memories.insert(memory.address(), memory.clone());
+        drop(table);
+        Ok(())
+    }
+
+    /// Forgets `memory` and its MRs. Returns whether the cache had it.
+    pub fn remove(&self, memory: impl AsRef<Memory>) -> bool {
+        let memory = memory.as_ref();
+        let mut table = self.write();
+        if !table.holds(memory) {
+            return false;
+        }
+        let _dropped = (
+            table.take_entries(memory),
+            table.memories.remove(&memory.address()),
+        );
+        drop(table);
+        true
+    }
+
+    /// A live MR of exactly this range and access. A hit makes no system call.
+    ///
+    /// Fails with `ENOENT` for a range that no added memory contains, and with `EKEYREVOKED` once
+    /// that memory is revoked.
+    #[inline]
+    pub fn get(&self, start: *const u8, length: usize, access: Access) -> Result<CachedMr> {
+        let key = Key {
+            address: start.addr() as u64,
+            length: length as u64,
+            access,
+        };
+        if let Some(entry) = self
+            .read()
+            .entries
+            .get(&key)
+            .filter(|entry| entry.is_live())
+        {
+            entry.0.used.store(true, Relaxed);
+            return Ok(entry.clone());
+        }
+        self.miss(key)
+    }
+
+    #[cold]
+    fn miss(&self, key: Key) -> Result<CachedMr> {
+        let operation = || format!("get an MR of {} at {:#x}", Bytes(key.length), key.address);
+        let memory = self.read().memory_containing(key).cloned().ok_or_else(|| {
+            let text = "no memory that was added to the cache contains it; add its mapping, or adopt it first";
+            Failure::new(libc::ENOENT, text).during(operation())
+        })?;
+        if let Err(revoked) = memory.handle().check_live() {
+            let _dropped = self.write().take_entries(&memory);
+            return Err(revoked.during(operation()));
+        }
+        let offset = (key.address - memory.address()) as usize;
+        let mr = memory.register(
+            &self.pd,
+            Request::new(key.access).range(offset, key.length as usize),
+        )?;
+        let fresh = CachedMr(Arc::new(Entry {
+            mr,
+            memory,
+            used: AtomicBool::new(false),
+        }));
+
+        let mut table = self.write();
+        table.misses += 1;
+        // Meanwhile another thread may have cached the same range, or removed the memory.
+        let keep =
+            self.capacity > 0 && table.holds(&fresh.0.memory) && !table.entries.contains_key(&key);
+        let _evicted = keep.then(|| table.insert(key, fresh.clone(), self.capacity));
+        drop(table);
+        Ok(fresh)
+    }
+
+    /// What the cache holds and has done.
+    pub fn stats(&self) -> CacheStats {
+        let table = self.read();
+        CacheStats {
+            entries: table.entries.len(),
+            misses: table.misses,
+            evictions: table.evictions,
+        }
+    }
+
+    #[inline]
+    fn read(&self) -> RwLockReadGuard<'_, Table> {
+        self.table.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Table> {
+        self.table.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Table {
+    fn holds(&self, memory: &Memory) -> bool {
+        self.memories
+            .get(&memory.address())
+            .is_some_and(|held| is_same(held, memory))
+    }
+
+    fn memory_containing(&self, key: Key) -> Option<&Memory> {
+        let (_, memory) = self.memories.range(..=key.address).next_back()?;
+        (key.address.checked_add(key.length)? <= end(memory)).then_some(memory)
+    }
+
+    /// Returns the entry that had to go, for the caller to drop after unlocking.
+    fn insert(&mut self, key: Key, entry: CachedMr, capacity: usize) -> Option<CachedMr> {
+        let evicted = if self.entries.len() < capacity {
+            None
+        } else {
+            self.evict()
+        };
+        self.entries.insert(key, entry);
+        self.clock.push_back(key);
+        evicted
+    }
+
+    /// Takes the oldest entry that is dead, or has had no hit since it was last passed over.
+    fn evict(&mut self) -> Option<CachedMr> {
+        loop {
+            let key = self.clock.pop_front()?;
+            let entry = &self.entries[&key];
+            if entry.0.used.swap(false, Relaxed) && entry.is_live() {
+                self.clock.push_back(key);
+            } else {
+                self.evictions += 1;
+                return self.entries.remove(&key);
+            }
+        }
+    }
+
+    /// Takes out the entries of `memory`, for the caller to drop after unlocking.
+    fn take_entries(&mut self, memory: &Memory) -> Vec<CachedMr> {
+        let mut taken = Vec::new();
+        self.clock.retain(|key| {
+            let inside = (memory.address()..end(memory)).contains(&key.address)
+                && is_same(&self.entries[key].0.memory, memory);
+            if inside {
+                taken.extend(self.entries.remove(key));
+            }
+            !inside
+        });
+        taken
+    }
+}
+
+fn end(memory: &Memory) -> u64 {
+    memory.address() + memory.length() as u64
+}
+
+fn is_same(one: &Memory, other: &Memory) -> bool {
+    one.address() == other.address() && one.handle().id() == other.handle().id()
+}
+
+impl CachedMr {
+    /// Whether its memory is still live. This makes no system call.
+    #[inline]
+    pub fn is_live(&self) -> bool {
+        self.0.memory.handle().is_live()
+    }
+}
+
+impl Deref for CachedMr {
+    type Target = Mr;
+
+    #[inline]
+    fn deref(&self) -> &Mr {
+        &self.0.mr
+    }
+}
+
+/// A multiplicative hash. The default one would cost more than the rest of a hit, and the table's
+/// size is bounded whatever the keys.
+#[derive(Default)]
+struct KeyHasher(u64);
+
+impl Hasher for KeyHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+    }
+
+    #[inline]
+    fn write_u32(&mut self, word: u32) {
+        self.write_u64(word.into());
+    }
+
+    #[inline]
+    fn write_u64(&mut self, word: u64) {
+        self.0 = (self.0 ^ word)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(32);
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}

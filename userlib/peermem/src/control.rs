@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The control device, which makes and finds regions.
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::{io, path::Path};
+
+use nix::unistd::{Gid, Group};
+
+use crate::error::{During, Failure};
+use crate::{
+    Adopted, Bar, BarRange, Bytes, CacheMode, Event, Handle, Info, Log, Module, Query, Region,
+    Result, Source, ioctl, name, sys,
+};
+
+const PATH: &str = "/dev/peermem";
+
+/// How to make a region or adopt a range. The default is writable, and uncached for a BAR.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    flags: u32,
+    cache: u32,
+}
+
+impl Options {
+    /// No mapping, MR or handle of the memory can ever write.
+    #[must_use]
+    pub fn read_only(self) -> Self {
+        Self {
+            flags: self.flags | sys::PEERMEM_CREATE_READ_ONLY,
+            ..self
+        }
+    }
+
+    /// Asks for a cache mode, for a BAR. [`Info::cache`] tells which was obtained.
+    #[must_use]
+    pub fn cache(self, mode: CacheMode) -> Self {
+        Self {
+            cache: mode.to_raw(),
+            ..self
+        }
+    }
+
+    /// The header for memory whose cache mode cannot be chosen.
+    fn without_cache(self) -> Result<sys::peermem_header, Failure> {
+        if self.cache != sys::PEERMEM_CACHE_DEFAULT {
+            return Err(Failure::new(
+                libc::EOPNOTSUPP,
+                "only a BAR region has a choice of cache mode",
+            ));
+        }
+        Ok(ioctl::flags(self.flags))
+    }
+}
+
+/// An open `/dev/peermem`. What it makes does not depend on it.
+#[derive(Debug)]
+pub struct Control(File);
+
+impl Control {
+    /// Opens `/dev/peermem`.
+    pub fn open() -> Result<Self> {
+        let explain = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound if is_loaded() => Failure::new(
+                libc::ENOENT,
+                "the module is loaded but its node is missing; in a container, pass the device in",
+            ),
+            io::ErrorKind::NotFound => not_loaded(),
+            _ => explain_open(Path::new(PATH), error),
+        };
+        let file = File::options().read(true).write(true).open(PATH);
+        file.map(Self)
+            .map_err(explain)
+            .during(|| format!("open {PATH}"))
+    }
+
+    /// The module's features, limits and counters.
+    pub fn module(&self) -> Result<Module> {
+        ioctl::call(
+            self,
+            sys::PEERMEM_GET_MODULE,
+            sys::peermem_get_module::default(),
+        )
+        .map(Module::from)
+        .during(|| "read the module's counters")
+    }
+
+    /// Makes a region of `ranges` of a BAR, in the order given. Needs `CAP_SYS_RAWIO`.
+    pub fn create_bar(&self, bar: Bar, ranges: &[BarRange], options: Options) -> Result<Region> {
+        let raw = |&BarRange { offset, length }| sys::peermem_range { offset, length };
+        let raw_ranges: Vec<_> = ranges.iter().map(raw).collect();
+        let argument = sys::peermem_create_bar {
+            header: ioctl::flags(options.flags),
+            bar: bar.to_raw(),
+            ranges: raw_ranges.as_ptr().expose_provenance() as u64,
+            range_count: ranges.len().try_into().unwrap_or(u32::MAX),
+            cache: options.cache,
+            ..Default::default()
+        };
+        self.create(argument).map(Region).during(|| match ranges {
+            [one] => format!(
+                "make a region of {} at offset {:#x} of BAR {bar}",
+                Bytes(one.length),
+                one.offset
+            ),
+            _ => format!("make a region of {} ranges of BAR {bar}", ranges.len()),
+        })
+    }
+
+    /// Makes a region of the BAR that contains a physical address. Needs `CAP_SYS_RAWIO`.
+    pub fn create_physical(&self, address: u64, length: u64, options: Options) -> Result<Region> {
+        let argument = sys::peermem_create_physical {
+            header: ioctl::flags(options.flags),
+            address,
+            length,
+            cache: options.cache,
+            out_fd: 0,
+        };
+        self.create(argument).map(Region).during(|| {
+            format!(
+                "make a region of {} at physical address {address:#x}",
+                Bytes(length)
+            )
+        })
+    }
+
+    /// Makes a region of zeroed, physically contiguous memory.
+    pub fn create_cma(&self, length: u64, options: Options) -> Result<Region> {
+        self.create_ram(Source::Cma, length, options)
+            .during(|| format!("make a CMA region of {}", Bytes(length)))
+    }
+
+    /// Makes a region of zeroed ordinary pages.
+    pub fn create_host(&self, length: u64, options: Options) -> Result<Region> {
+        self.create_ram(Source::Host, length, options)
+            .during(|| format!("make a host region of {}", Bytes(length)))
+    }
+
+    fn create_ram(&self, source: Source, length: u64, options: Options) -> Result<Region, Failure> {
+        let header = options.without_cache()?;
+        self.create(sys::peermem_create_ram {
+            header,
+            length,
+            source: source.to_raw(),
+            out_fd: 0,
+        })
+        .map(Region)
+    }
+
+    /// Adopts whole pages of a shared mapping that a driver or sysfs made in this process.
+    pub fn adopt(&self, address: *const u8, length: usize, options: Options) -> Result<Adopted> {
+        let argument = |header| sys::peermem_adopt {
+            header,
+            address: address.addr() as u64,
+            length: length as u64,
+            ..Default::default()
+        };
+        let handle = options
+            .without_cache()
+            .and_then(|header| self.create(argument(header)));
+        handle
+            .map(|handle| Adopted::new(handle, address.cast_mut(), length))
+            .during(|| format!("adopt {} at {address:p}", Bytes(length as u64)))
+    }
+
+    fn create(&self, argument: impl ioctl::Opens) -> Result<Handle, Failure> {
+        Handle::new(ioctl::open(self, argument)?)
+    }
+
+    /// Says what is mapped at `address`, and whether it can be registered.
+    pub fn query(&self, address: *const u8, length: usize) -> Result<Query> {
+        let argument = sys::peermem_query {
+            address: address.addr() as u64,
+            length: length as u64,
+            ..Default::default()
+        };
+        ioctl::call(self, sys::PEERMEM_QUERY, argument)
+            .map(Query::from)
+            .during(|| format!("query {} at {address:p}", Bytes(length as u64)))
+    }
+
+    /// Every region and adopted range; without `CAP_SYS_ADMIN`, one's own and the published ones.
+    pub fn regions(&self) -> Result<Vec<Info>> {
+        let mut regions: Vec<Info> = Vec::new();
+        while let Some(next) = self.next_region(regions.last().map_or(0, |last| last.id))? {
+            regions.push(next);
+        }
+        Ok(regions)
+    }
+
+    /// The first of [`Self::regions`] with an id above `after_id`.
+    pub fn next_region(&self, after_id: u64) -> Result<Option<Info>> {
+        let argument = sys::peermem_info {
+            after_id,
+            ..Default::default()
+        };
+        found(ioctl::call(self, sys::PEERMEM_NEXT_REGION, argument).map(Info::from))
+            .during(|| "list the regions")
+    }
+
+    /// The first event in `log` with a sequence number above `after`.
+    pub fn next_event(&self, log: Log, after: u64) -> Result<Option<Event>> {
+        found(self.event(log, after, 0)).during(|| "read the event log")
+    }
+
+    /// Like [`Self::next_event`], but sleeps until there is one. A caught signal gives `EINTR`.
+    pub fn wait_event(&self, log: Log, after: u64) -> Result<Event> {
+        self.event(log, after, sys::PEERMEM_EVENT_WAIT)
+            .during(|| "wait for an event")
+    }
+
+    fn event(&self, log: Log, after_sequence: u64, flags: u32) -> Result<Event, Failure> {
+        let argument = sys::peermem_event {
+            header: ioctl::flags(flags),
+            after_sequence,
+            log: log as u32,
+            ..Default::default()
+        };
+        ioctl::call(self, sys::PEERMEM_NEXT_EVENT, argument).map(Event::from)
+    }
+
+    /// Revokes anyone's region or adopted range. Needs `CAP_SYS_ADMIN`.
+    pub fn revoke_id(&self, id: u64) -> Result<()> {
+        ioctl::call(
+            self,
+            sys::PEERMEM_REVOKE_ID,
+            sys::peermem_revoke {
+                id,
+                ..Default::default()
+            },
+        )
+        .map(drop)
+        .during(|| format!("revoke region {id}"))
+    }
+
+    /// Revokes a published region and removes its node. Needs `CAP_SYS_ADMIN`.
+    pub fn unpublish(&self, name: &str) -> Result<()> {
+        let argument = |name| sys::peermem_unpublish {
+            name,
+            ..Default::default()
+        };
+        name::encode(name)
+            .and_then(|name| ioctl::call(self, sys::PEERMEM_UNPUBLISH, argument(name)))
+            .map(drop)
+            .during(|| format!("remove the region {name:?}"))
+    }
+}
+
+impl AsFd for Control {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn found<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match result {
+        Err(failure) if failure.errno == libc::ENOENT => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Whether the module is loaded. This needs no access to `/dev/peermem`.
+pub fn is_loaded() -> bool {
+    Path::new("/sys/module/peermem").exists()
+}
+
+pub(crate) fn not_loaded() -> Failure {
+    Failure::new(
+        libc::ENOENT,
+        "the peermem module is not loaded; run `modprobe peermem`",
+    )
+}
+
+/// Says whom a node admits, if it has just refused us.
+pub(crate) fn explain_open(path: &Path, error: io::Error) -> Failure {
+    let (Some(libc::EACCES), Ok(node)) = (error.raw_os_error(), fs::metadata(path)) else {
+        return error.into();
+    };
+    let group = Group::from_gid(Gid::from_raw(node.gid())).ok().flatten();
+    let group = group.map_or_else(|| node.gid().to_string(), |group| group.name);
+    let (uid, mode) = (node.uid(), node.mode() & 0o777);
+    Failure::new(
+        libc::EACCES,
+        format!(
+            "permission denied: {} has owner {uid}, group {group} and mode {mode:04o}; \
+             ask an administrator for access",
+            path.display()
+        ),
+    )
+}

@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What regions and adopted ranges have in common.
+
+use std::mem::offset_of;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering, fence};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+
+use crate::error::{During, Failure};
+use crate::mmap::Mmap;
+use crate::{Cause, Info, Reason, Result, Rights, Source, State, ioctl, sys};
+
+/// The state of a region or adopted range at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// It leaves [`State::Live`] before any MR dies.
+    pub state: State,
+    /// [`Reason::None`] while it is live.
+    pub reason: Reason,
+}
+
+/// A descriptor that holds a region or an adopted range. Clones share the descriptor.
+#[derive(Clone, Debug)]
+pub struct Handle(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    status_page: Mmap,
+    fd: OwnedFd,
+    id: u64,
+    length: u64,
+    rights: Rights,
+    source: Source,
+}
+
+impl Handle {
+    /// Takes a descriptor that another process passed on.
+    pub fn from_fd(fd: OwnedFd) -> Result<Self> {
+        Self::new(fd).during(|| "use the descriptor as a handle")
+    }
+
+    pub(crate) fn new(fd: OwnedFd) -> Result<Self, Failure> {
+        let Info {
+            id,
+            length,
+            rights,
+            source,
+            ..
+        } = get_info(&fd)?;
+        let status_page = Mmap::new(
+            &fd,
+            sys::PEERMEM_STATUS_OFFSET,
+            size_of::<sys::peermem_status>(),
+            false,
+        )?;
+        Ok(Self(Arc::new(Shared {
+            status_page,
+            fd,
+            id,
+            length,
+            rights,
+            source,
+        })))
+    }
+
+    /// The id, which is never reused while the module is loaded.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// The length of the memory in bytes.
+    pub fn length(&self) -> u64 {
+        self.0.length
+    }
+
+    /// What this handle may do.
+    pub fn rights(&self) -> Rights {
+        self.0.rights
+    }
+
+    /// Where the memory comes from.
+    pub fn source(&self) -> Source {
+        self.0.source
+    }
+
+    /// Asks the module for everything that it knows.
+    pub fn info(&self) -> Result<Info> {
+        get_info(self).during(|| format!("describe region {}", self.id()))
+    }
+
+    #[inline]
+    fn status_word(&self, offset: usize) -> u32 {
+        let word = self.0.status_page.as_ptr().wrapping_add(offset).cast();
+        // SAFETY: `offset` is that of a field in the status page, which stays mapped through a
+        // revoke. The kernel writes it atomically, and a relaxed load is valid on read-only memory.
+        let value = unsafe { AtomicU32::from_ptr(word) }.load(Ordering::Relaxed);
+        fence(Ordering::Acquire);
+        value
+    }
+
+    /// Whether no revoke has begun. This makes no system call.
+    #[inline]
+    pub fn is_live(&self) -> bool {
+        self.status_word(offset_of!(sys::peermem_status, state)) == sys::PEERMEM_STATE_LIVE
+    }
+
+    /// The state and the reason. This makes no system call.
+    pub fn status(&self) -> Status {
+        let state = State::from_raw(self.status_word(offset_of!(sys::peermem_status, state)));
+        let reason = match state {
+            State::Live => Reason::None,
+            _ => Reason::from_raw(self.status_word(offset_of!(sys::peermem_status, reason))),
+        };
+        Status { state, reason }
+    }
+
+    #[inline]
+    pub(crate) fn check_live(&self) -> Result<(), Failure> {
+        if self.is_live() {
+            return Ok(());
+        }
+        Err(Failure::refused(
+            Cause::Revoked,
+            self.status().reason.to_raw().into(),
+            0,
+        ))
+    }
+
+    /// Revokes the memory, and returns once no NIC can touch it. Revoking twice succeeds.
+    pub fn revoke(&self) -> Result<()> {
+        ioctl::call(self, sys::PEERMEM_REVOKE, sys::peermem_revoke::default())
+            .map(drop)
+            .during(|| format!("revoke region {}", self.id()))
+    }
+
+    /// Sleeps until a revoke has finished and returns its reason, or `None` after `timeout`.
+    ///
+    /// To wait for other things too, poll the descriptor for reading.
+    pub fn wait(&self, timeout: Option<Duration>) -> Result<Option<Reason>> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        loop {
+            let left = deadline.map(|end| end.saturating_duration_since(Instant::now()).into());
+            match ppoll(
+                &mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)],
+                left,
+                None,
+            ) {
+                Err(Errno::EINTR) => {}
+                ready => {
+                    let reason = ready.map(|count| (count > 0).then(|| self.status().reason));
+                    return reason.during(|| format!("wait for region {}", self.id()));
+                }
+            }
+        }
+    }
+
+    /// Makes a handle with only some of this one's rights, to pass to someone else.
+    pub fn lend(&self, rights: Rights) -> Result<Handle> {
+        ioctl::open(
+            self,
+            sys::peermem_lend {
+                rights: rights.bits(),
+                ..Default::default()
+            },
+        )
+        .and_then(Self::new)
+        .during(|| format!("lend region {}", self.id()))
+    }
+}
+
+impl AsFd for Handle {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.fd.as_fd()
+    }
+}
+
+fn get_info(file: impl AsFd) -> Result<Info, Failure> {
+    ioctl::call(file, sys::PEERMEM_GET_INFO, sys::peermem_info::default()).map(Info::from)
+}

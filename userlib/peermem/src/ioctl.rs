@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The one place that calls the module.
+
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+
+use nix::errno::Errno;
+
+use crate::error::Failure;
+use crate::{Refusal, sys};
+
+/// An ioctl argument.
+pub(crate) trait Argument {
+    /// The commands that take this struct.
+    const COMMANDS: &[u32];
+    fn header(&mut self) -> &mut sys::peermem_header;
+}
+
+/// An argument in which the module returns a new descriptor.
+pub(crate) trait Opens: Argument {
+    fn out_fd(&self) -> i32;
+}
+
+macro_rules! arguments {
+    ($($type:ident: $($command:ident),+ $(=> $fd:ident)?;)*) => {$(
+        impl Argument for sys::$type {
+            const COMMANDS: &[u32] = &[$(sys::$command),+];
+            fn header(&mut self) -> &mut sys::peermem_header {
+                &mut self.header
+            }
+        }
+        $(impl Opens for sys::$type {
+            fn out_fd(&self) -> i32 {
+                self.$fd
+            }
+        })?
+    )*};
+}
+
+arguments! {
+    peermem_get_module: PEERMEM_GET_MODULE;
+    peermem_create_bar: PEERMEM_CREATE_BAR => out_fd;
+    peermem_create_physical: PEERMEM_CREATE_PHYSICAL => out_fd;
+    peermem_create_ram: PEERMEM_CREATE_RAM => out_fd;
+    peermem_adopt: PEERMEM_ADOPT => out_fd;
+    peermem_query: PEERMEM_QUERY;
+    peermem_info: PEERMEM_GET_INFO, PEERMEM_NEXT_REGION;
+    peermem_event: PEERMEM_NEXT_EVENT;
+    peermem_revoke: PEERMEM_REVOKE, PEERMEM_REVOKE_ID;
+    peermem_lend: PEERMEM_LEND => out_fd;
+    peermem_export: PEERMEM_EXPORT => out_fd;
+    peermem_publish: PEERMEM_PUBLISH;
+    peermem_unpublish: PEERMEM_UNPUBLISH;
+}
+
+/// A header with these flags; [`call`] fills in the size.
+pub(crate) fn flags(flags: u32) -> sys::peermem_header {
+    sys::peermem_header {
+        flags,
+        ..Default::default()
+    }
+}
+
+/// Runs `command` and returns the argument as the module left it.
+pub(crate) fn call<A: Argument>(
+    file: impl AsFd,
+    command: u32,
+    mut argument: A,
+) -> Result<A, Failure> {
+    assert!(A::COMMANDS.contains(&command));
+    argument.header().size = size_of::<A>() as u32;
+    // SAFETY: `A` is the struct of `command`, and the module writes at most the size in its header.
+    let status =
+        unsafe { libc::ioctl(file.as_fd().as_raw_fd(), command.into(), &raw mut argument) };
+    let Err(errno) = Errno::result(status) else {
+        return Ok(argument);
+    };
+    Err(match Refusal::from_header(argument.header()) {
+        Some(refusal) => Failure {
+            errno: errno as i32,
+            ..refusal.into()
+        },
+        None if errno == Errno::ENOTTY => Failure::new(
+            libc::ENOTTY,
+            "the file is not the right kind of peermem file, or the module is too old",
+        ),
+        None => errno.into(),
+    })
+}
+
+/// Runs the command of `A` and takes the descriptor that it made.
+pub(crate) fn open<A: Opens>(file: impl AsFd, argument: A) -> Result<OwnedFd, Failure> {
+    let fd = call(file, A::COMMANDS[0], argument)?.out_fd();
+    // SAFETY: The call succeeded, so `fd` is new and has no other owner.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Lets an RDMA NIC read and write PCIe BARs, CMA and driver buffers with no copy, and takes that
+//! access back at any moment. It needs the `peermem` kernel module.
+//!
+//! [`Control`] makes a [`Region`] or adopts someone else's mapping. A region gives a [`Mapping`],
+//! which registers as an [`Mr`] on the caller's own protection domain.
+//!
+//! ```no_run
+//! use peermem::{Access, Control, Options, Pd};
+//!
+//! fn serve(pd: &Pd) -> peermem::Result<()> {
+//!     let region = Control::open()?.create_cma(64 << 20, Options::default())?;
+//!     let mapping = region.map()?;
+//!     let mr = mapping.register(pd, Access::READ_WRITE)?;
+//!     println!("rkey {:#x} at {:#x}, {} route", mr.rkey(), mr.address(), mr.route());
+//!     region.revoke()
+//! }
+//! ```
+
+mod bytes;
+mod cache;
+mod cause;
+mod codes;
+mod control;
+mod diagnose;
+mod error;
+mod handle;
+pub mod io;
+mod ioctl;
+mod memlock;
+mod memory;
+mod mmap;
+mod name;
+mod owned;
+mod pci;
+mod refusal;
+mod region;
+mod register;
+mod report;
+pub mod sys;
+mod verbs;
+mod window;
+
+pub use bytes::Bytes;
+pub use cache::{CacheStats, CachedMr, MrCache};
+pub use cause::Cause;
+pub use codes::{CacheMode, DeviceMode, Features, MemoryKind, Reason, Rights, Source, State};
+pub use control::{Control, Options, is_loaded};
+pub use error::{Error, Result};
+pub use handle::{Handle, Status};
+pub use memlock::Memlock;
+pub use memory::{Adopted, Mapping, Memory};
+pub use name::node_path;
+pub use owned::{TakenDevice, give_back};
+pub use pci::{Bar, BarRange, PciAddress, Resource};
+pub use refusal::Refusal;
+pub use region::{Permissions, Region};
+pub use register::{Request, register_dmabuf, register_pointer};
+pub use report::{Event, Info, Log, Module, Process, Query, What};
+pub use verbs::{Access, Mr, Pd, Qp, Route};
+pub use window::{Window, WindowPool};

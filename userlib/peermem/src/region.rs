@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Regions: memory that the module provides, and that can be mapped, exported and published.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{fs::File, io, ops::Deref};
+
+use crate::control::explain_open;
+use crate::error::{During, Failure};
+use crate::{Bytes, Cause, Error, Handle, Mapping, Result, Rights, Source, ioctl, name, sys};
+
+/// Who may open the node of a published region. The default admits root alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Permissions {
+    /// The node's owner.
+    pub uid: u32,
+    /// The node's group.
+    pub gid: u32,
+    /// The node's mode, within `0o666`. Zero means `0o600`.
+    pub mode: u32,
+}
+
+/// A handle of a BAR window, CMA or host pages.
+///
+/// Dropping it revokes nothing: the region lasts while a handle, mapping, MR or name holds it.
+#[derive(Clone, Debug)]
+pub struct Region(pub(crate) Handle);
+
+impl Region {
+    /// Opens a published region, for writing if it is writable. This needs no `/dev/peermem`.
+    pub fn open(name: &str) -> Result<Self> {
+        Self::open_node(name, true)
+    }
+
+    /// Opens a published region for reading, which needs only read permission on its node.
+    pub fn open_read_only(name: &str) -> Result<Self> {
+        Self::open_node(name, false)
+    }
+
+    fn open_node(name: &str, write: bool) -> Result<Self> {
+        let path = name::node_path(name)?;
+        let explain = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => Failure::refused(Cause::NotFound, 0, 0),
+            _ => explain_open(&path, error),
+        };
+        let file = File::options().read(true).write(write).open(&path);
+        file.map_err(explain)
+            .and_then(|file| Handle::new(file.into()))
+            .map(Self)
+            .during(|| format!("open the region {name:?}"))
+    }
+
+    /// Takes a descriptor that another process passed on.
+    pub fn from_fd(fd: OwnedFd) -> Result<Self> {
+        Handle::from_fd(fd)?.try_into()
+    }
+
+    /// Maps the whole region, writable if this handle may write.
+    pub fn map(&self) -> Result<Mapping> {
+        self.map_range(0, self.length() as usize)
+    }
+
+    /// Maps `length` bytes from the page-aligned `offset`.
+    pub fn map_range(&self, offset: u64, length: usize) -> Result<Mapping> {
+        Mapping::new(&self.0, offset, length).during(|| {
+            format!(
+                "map {} at offset {offset:#x} of region {}",
+                Bytes(length as u64),
+                self.id()
+            )
+        })
+    }
+
+    /// Makes a handle with only some of this one's rights, to pass to someone else.
+    pub fn lend(&self, rights: Rights) -> Result<Region> {
+        self.0.lend(rights).map(Self)
+    }
+
+    /// Exports the region as a dma-buf, for importers that can be revoked.
+    pub fn export(&self) -> Result<OwnedFd> {
+        export(self, false).during(|| format!("export region {}", self.id()))
+    }
+
+    /// Exports a CMA or host region for any importer. It cannot be revoked while that is open.
+    pub fn export_pinned(&self) -> Result<OwnedFd> {
+        export(self, true).during(|| format!("export region {} as pinned", self.id()))
+    }
+
+    /// Publishes the region as `/dev/peermem-NAME`, where it stays until
+    /// [`Control::unpublish`](crate::Control::unpublish). Needs `CAP_SYS_ADMIN`.
+    pub fn publish(&self, name: &str, permissions: Permissions) -> Result<()> {
+        let Permissions { uid, gid, mode } = permissions;
+        let argument = |name| sys::peermem_publish {
+            name,
+            uid,
+            gid,
+            mode,
+            ..Default::default()
+        };
+        name::encode(name)
+            .and_then(|name| ioctl::call(self, sys::PEERMEM_PUBLISH, argument(name)))
+            .map(drop)
+            .during(|| format!("publish the region as {name:?}"))
+    }
+}
+
+pub(crate) fn export(handle: &Handle, pinned: bool) -> Result<OwnedFd, Failure> {
+    let header = ioctl::flags(if pinned {
+        sys::PEERMEM_EXPORT_PINNED
+    } else {
+        0
+    });
+    ioctl::open(
+        handle,
+        sys::peermem_export {
+            header,
+            ..Default::default()
+        },
+    )
+}
+
+impl TryFrom<Handle> for Region {
+    type Error = Error;
+
+    fn try_from(handle: Handle) -> Result<Self> {
+        match handle.source() {
+            Source::AdoptedBar | Source::AdoptedRam | Source::AdoptedOther => {
+                Err(Failure::refused(Cause::Adopted, 0, 0).during("use the handle as a region"))
+            }
+            _ => Ok(Self(handle)),
+        }
+    }
+}
+
+impl Deref for Region {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.0
+    }
+}
+
+impl AsFd for Region {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Picks a route to the NIC.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use crate::diagnose::{Attempts, Subject};
+use crate::error::{During, Failure};
+use crate::{Access, Bytes, Cause, Memory, Mr, Pd, Result, Route, region};
+
+/// What to register, and how. An [`Access`] alone asks for all of the memory by any route.
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    access: Access,
+    range: Option<(usize, usize)>,
+    route: Option<Route>,
+    pinned: bool,
+}
+
+impl Request {
+    /// All of the memory, by the first route that works.
+    pub fn new(access: Access) -> Self {
+        Self {
+            access,
+            range: None,
+            route: None,
+            pinned: false,
+        }
+    }
+
+    /// Only `length` bytes from `offset`, at any alignment.
+    #[must_use]
+    pub fn range(self, offset: usize, length: usize) -> Self {
+        Self {
+            range: Some((offset, length)),
+            ..self
+        }
+    }
+
+    /// Only by `route`.
+    #[must_use]
+    pub fn route(self, route: Route) -> Self {
+        Self {
+            route: Some(route),
+            ..self
+        }
+    }
+
+    /// On the dma-buf route, export as pinned, for a NIC that cannot be revoked. The region then
+    /// cannot be revoked while the MR exists.
+    #[must_use]
+    pub fn pinned(self) -> Self {
+        Self {
+            pinned: true,
+            ..self
+        }
+    }
+
+    fn allows(self, route: Route) -> bool {
+        self.route.is_none_or(|only| only == route)
+    }
+}
+
+impl From<Access> for Request {
+    fn from(access: Access) -> Self {
+        Self::new(access)
+    }
+}
+
+/// Catches what every NIC would refuse with a bare `EINVAL`.
+fn check(start: u64, length: usize, access: Access) -> Result<(), Failure> {
+    if length == 0 {
+        Err(Failure::refused(Cause::ZeroLength, 0, 0))
+    } else if start.checked_add(length as u64).is_none() {
+        Err(Failure::refused(Cause::Overflow, length as u64, start))
+    } else if access.writes_remotely() && !access.contains(Access::LOCAL_WRITE) {
+        Err(Failure::new(
+            libc::EINVAL,
+            "remote write and atomic access need local write access too",
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+pub(crate) fn register(memory: &Memory, pd: Pd, request: Request) -> Result<Mr> {
+    let (offset, length) = request.range.unwrap_or((0, memory.length()));
+    let (handle, access) = (memory.handle(), request.access);
+    let operation = || {
+        format!(
+            "{} on {}",
+            memory.describe("register", offset, length),
+            pd.device_name()
+        )
+    };
+    let start = memory
+        .part(offset, length, access.writes())
+        .during(operation)?;
+    let address = start.addr() as u64;
+    check(address, length, access).during(operation)?;
+
+    let mut attempts = Attempts::begin(&pd, Subject::Handle(handle.id()), address, length);
+    let mut mr = None;
+    if request.allows(Route::Peer) {
+        // SAFETY: The range was a region's or a driver's just now, so Rust has no reference into
+        // it. If an adopted range is replaced meanwhile, the MR is dropped before its keys get out.
+        mr = attempts.note(Route::Peer, unsafe { Mr::peer(&pd, start, length, access) });
+    }
+    if mr.is_none() && request.allows(Route::DmaBuf) {
+        match region::export(handle, request.pinned) {
+            Ok(dmabuf) => {
+                let offset = memory.offset() + offset as u64;
+                let result = Mr::dmabuf(&pd, dmabuf.as_fd(), offset, length, address, access);
+                mr = attempts.note(Route::DmaBuf, result);
+            }
+            Err(failure) => attempts.export_failed(failure),
+        }
+    }
+    // A revoke explains any failure. After a success, the MR may be on whatever took the place of
+    // an adopted range.
+    handle.check_live().during(operation)?;
+    mr.ok_or_else(|| attempts.explain(operation()))
+}
+
+/// Registers any range of this process on the peer route, as `ibv_reg_mr` does, but says why it
+/// failed. The range may mix regions, driver mappings and ordinary memory.
+///
+/// # Safety
+///
+/// While the MR exists the NIC may read the range, and write it if `access` allows. Whatever Rust
+/// keeps there must tolerate that.
+pub unsafe fn register_pointer(
+    pd: impl Into<Pd>,
+    start: *mut u8,
+    length: usize,
+    access: Access,
+) -> Result<Mr> {
+    let (pd, address) = (pd.into(), start.addr() as u64);
+    let operation = || {
+        format!(
+            "register {} at {start:p} on {}",
+            Bytes(length as u64),
+            pd.device_name()
+        )
+    };
+    check(address, length, access).during(operation)?;
+    let mut attempts = Attempts::begin(
+        &pd,
+        Subject::Pointer {
+            write: access.writes(),
+        },
+        address,
+        length,
+    );
+    // SAFETY: The caller makes the same promise.
+    let mr = attempts.note(Route::Peer, unsafe { Mr::peer(&pd, start, length, access) });
+    mr.ok_or_else(|| attempts.explain(operation()))
+}
+
+/// Registers `length` bytes from `offset` of anyone's dma-buf. Work requests name the first byte
+/// as `address`, which must have the same offset in its page. `dmabuf` may be closed afterwards.
+pub fn register_dmabuf(
+    pd: impl Into<Pd>,
+    dmabuf: BorrowedFd<'_>,
+    offset: u64,
+    length: usize,
+    address: u64,
+    access: Access,
+) -> Result<Mr> {
+    let pd = pd.into();
+    let operation = || {
+        let (length, fd) = (Bytes(length as u64), dmabuf.as_raw_fd());
+        format!(
+            "register {length} at offset {offset:#x} of dma-buf {fd} on {}",
+            pd.device_name()
+        )
+    };
+    check(offset, length, access).during(operation)?;
+    if access.writes() {
+        check_writable(dmabuf).during(operation)?;
+    }
+    let mut attempts = Attempts::begin(&pd, Subject::DmaBuf { dmabuf, offset }, address, length);
+    let mr = attempts.note(
+        Route::DmaBuf,
+        Mr::dmabuf(&pd, dmabuf, offset, length, address, access),
+    );
+    mr.ok_or_else(|| attempts.explain(operation()))
+}
+
+/// The RDMA core ignores the mode of a dma-buf's descriptor.
+fn check_writable(dmabuf: BorrowedFd<'_>) -> Result<(), Failure> {
+    if nix::fcntl::fcntl(dmabuf, nix::fcntl::FcntlArg::F_GETFL)? & libc::O_ACCMODE == libc::O_RDONLY
+    {
+        return Err(Failure::new(
+            libc::EACCES,
+            "write access was asked for, and the descriptor is read-only",
+        ));
+    }
+    Ok(())
+}
