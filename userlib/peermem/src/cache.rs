@@ -262,6 +262,23 @@ fn is_same(one: &Memory, other: &Memory) -> bool {
 }
 
 impl CachedMr {
+    /// Turns this into one pointer, such as a work request's id can carry.
+    #[inline]
+    pub fn into_raw(self) -> *const () {
+        Arc::into_raw(self.0).cast()
+    }
+
+    /// Undoes [`Self::into_raw`].
+    ///
+    /// # Safety
+    ///
+    /// `raw` must come from that call, and the result may be dropped only once for each such call.
+    #[inline]
+    pub unsafe fn from_raw(raw: *const ()) -> Self {
+        // SAFETY: The caller passes on the reference that `into_raw` gave up.
+        Self(unsafe { Arc::from_raw(raw.cast()) })
+    }
+
     /// Whether its memory is still live. This makes no system call.
     #[inline]
     pub fn is_live(&self) -> bool {

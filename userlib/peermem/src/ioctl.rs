@@ -9,8 +9,8 @@ use nix::errno::Errno;
 use crate::error::Failure;
 use crate::{Refusal, sys};
 
-/// An ioctl argument.
-pub(crate) trait Argument {
+/// An ioctl argument. It cannot be named, and so not implemented, outside this crate.
+pub trait Argument {
     /// The commands that take this struct.
     const COMMANDS: &[u32];
     fn header(&mut self) -> &mut sys::peermem_header;

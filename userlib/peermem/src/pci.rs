@@ -85,7 +85,7 @@ impl fmt::Display for PciAddress {
     }
 }
 
-/// One base address register of a device. It prints as `ADDRESS:INDEX`.
+/// One base address register of a device. It parses from and prints as `ADDRESS:INDEX`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Bar {
     /// The device.
@@ -173,6 +173,19 @@ impl Bar {
             function,
             index: self.index,
         }
+    }
+}
+
+impl FromStr for Bar {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parts = text.rsplit_once(':').filter(|parts| !parts.1.contains('.'));
+        let Some((device, Ok(index))) = parts.map(|(device, index)| (device, index.parse())) else {
+            let form = "the form is a PCI address, a colon and the BAR's number, such as 3b:00.0:2";
+            return Err(Failure::new(libc::EINVAL, form).during(format!("read {text:?} as a BAR")));
+        };
+        Ok(Self::new(device.parse()?, index))
     }
 }
 

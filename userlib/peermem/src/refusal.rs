@@ -18,7 +18,8 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn new(cause: Cause, asked: u64, limit: u64) -> Self {
+    /// A refusal with these numbers.
+    pub fn new(cause: Cause, asked: u64, limit: u64) -> Self {
         Self {
             cause,
             asked,

@@ -5,3 +5,18 @@
 #![allow(missing_docs, non_camel_case_types, clippy::undocumented_unsafe_blocks)]
 
 include!(concat!(env!("OUT_DIR"), "/sys.rs"));
+
+/// Runs `command` with its struct, and returns that as the module left it. The size in the header
+/// is filled in. A failure reads "cannot `operation`: ...".
+///
+/// # Panics
+///
+/// If `command` takes another struct.
+pub fn call<A: crate::ioctl::Argument>(
+    file: impl std::os::fd::AsFd,
+    command: u32,
+    argument: A,
+    operation: &str,
+) -> crate::Result<A> {
+    crate::ioctl::call(file, command, argument).map_err(|failure| failure.during(operation))
+}
