@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Handles of regions and adopted ranges.
+
+use std::ffi::c_int;
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
+use std::time::Duration;
+
+use peermem::{Handle, Permissions, Reason, Region, Rights, sys};
+
+use crate::boundary::{Result, check_flags, descriptor, export, export_destructor, fill, give};
+use crate::control::{give_region, is_read_only};
+use crate::error::Failure;
+
+pub(crate) fn region(handle: &Handle) -> Result<Region> {
+    Ok(handle.clone().try_into()?)
+}
+
+export_destructor!(peermem_close(Handle));
+
+export! {
+    fn peermem_open(name: &str, flags: u32) -> *mut Handle {
+        let open = if is_read_only(flags)? { Region::open_read_only } else { Region::open };
+        give_region(open(name)?)
+    }
+
+    fn peermem_from_fd(fd: c_int) -> *mut Handle {
+        // SAFETY: The descriptor is the caller's, and is borrowed for this call only.
+        let copy = unsafe { descriptor(fd) }?.try_clone_to_owned().map_err(|error| {
+            let errno = error.raw_os_error().unwrap_or(libc::EMFILE);
+            Failure::new(errno, format!("cannot duplicate descriptor {fd}: {error}"))
+        })?;
+        give(Handle::from_fd(copy)?)
+    }
+
+    fn peermem_lend_handle(handle: &Handle, rights: u32) -> *mut Handle {
+        give(handle.lend(Rights::from_bits_retain(rights))?)
+    }
+
+    fn peermem_fd(handle: &Handle) -> c_int {
+        Ok(handle.as_fd().as_raw_fd())
+    }
+
+    fn peermem_handle_info(handle: &Handle, info: *mut sys::peermem_info, size: usize) -> c_int {
+        let operation = "describe the region";
+        let answer = sys::call(handle, sys::PEERMEM_GET_INFO, Default::default(), operation)?;
+        // SAFETY: The header asks for a struct of that size.
+        unsafe { fill(info, size, answer) }
+    }
+
+    fn peermem_get_state(handle: &Handle, reason: *mut u32) -> c_int {
+        let status = handle.status();
+        // SAFETY: The header asks for NULL or a valid pointer.
+        if let Some(reason) = unsafe { reason.as_mut() } {
+            *reason = status.reason.to_raw();
+        }
+        Ok(status.state.to_raw() as c_int)
+    }
+
+    fn peermem_revoke_handle(handle: &Handle) -> c_int {
+        handle.revoke()?;
+        Ok(0)
+    }
+
+    fn peermem_wait(handle: &Handle, timeout_ms: c_int) -> c_int {
+        let timeout = u64::try_from(timeout_ms).ok().map(Duration::from_millis);
+        Ok(handle.wait(timeout)?.unwrap_or(Reason::None).to_raw() as c_int)
+    }
+
+    fn peermem_export_dmabuf(handle: &Handle, flags: u32) -> c_int {
+        check_flags(flags, sys::PEERMEM_EXPORT_PINNED)?;
+        let export = if flags == 0 { Region::export } else { Region::export_pinned };
+        Ok(export(&region(handle)?)?.into_raw_fd())
+    }
+
+    fn peermem_publish_name(handle: &Handle, name: &str, uid: u32, gid: u32, mode: u32) -> c_int {
+        region(handle)?.publish(name, Permissions { uid, gid, mode })?;
+        Ok(0)
+    }
+}

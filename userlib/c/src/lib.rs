@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `libpeermem.so`. `include/peermem.h` documents each function and what it asks of its caller.
+
+// The header is the documentation, and C sees the Rust types only as opaque structs.
+#![allow(missing_docs, clippy::missing_safety_doc, improper_ctypes)]
+
+mod boundary;
+mod cache;
+mod control;
+mod error;
+mod handle;
+mod header;
+mod machine;
+mod mapping;
+mod register;
+mod window;
+
+pub use {
+    cache::*, control::*, error::*, handle::*, machine::*, mapping::*, register::*, window::*,
+};

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Registration.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::Arc;
+
+use peermem::{Access, Memory, Mr, Pd, Request, Route};
+use rdma_sys::{ibv_mr, ibv_pd};
+
+use crate::boundary::{Result, check_flags, descriptor, export, give, non_null, take};
+use crate::error::Failure;
+use crate::header::{PEERMEM_REGISTER_PINNED, PEERMEM_ROUTE_DMABUF, PEERMEM_ROUTE_PEER};
+use crate::mapping::resolve_length;
+
+pub(crate) const ROUTES: [(u32, Route); 2] = [
+    (PEERMEM_ROUTE_PEER, Route::Peer),
+    (PEERMEM_ROUTE_DMABUF, Route::DmaBuf),
+];
+
+/// # Safety
+///
+/// `pd` must be null, or outlive what is made on it, as the header asks.
+pub(crate) unsafe fn domain(pd: *mut ibv_pd) -> Result<Pd> {
+    // SAFETY: It is not null, so it lasts long enough.
+    Ok(unsafe { Pd::from_raw(non_null(pd, "pd")?) })
+}
+
+fn with_flags(mut request: Request, flags: u32) -> Result<Request> {
+    check_flags(
+        flags,
+        PEERMEM_ROUTE_PEER | PEERMEM_ROUTE_DMABUF | PEERMEM_REGISTER_PINNED,
+    )?;
+    if let Some(only) = ROUTES
+        .iter()
+        .find(|route| route.0 == flags & !PEERMEM_REGISTER_PINNED)
+    {
+        request = request.route(only.1);
+    }
+    Ok(if flags & PEERMEM_REGISTER_PINNED != 0 {
+        request.pinned()
+    } else {
+        request
+    })
+}
+
+export! {
+    fn peermem_register(
+        mapping: &Memory, pd: *mut ibv_pd, offset: usize, length: usize, access: c_uint, flags: u32
+    ) -> *mut Arc<Mr> {
+        let length = resolve_length(length, offset as u64, mapping.length() as u64);
+        let request = Request::new(Access::from_bits_retain(access)).range(offset, length);
+        // SAFETY: The header asks that the domain outlive the MR.
+        let pd = unsafe { domain(pd) }?;
+        give(Arc::new(mapping.register(pd, with_flags(request, flags)?)?))
+    }
+
+    fn peermem_register_pointer(
+        pd: *mut ibv_pd, address: *mut c_void, length: usize, access: c_uint
+    ) -> *mut Arc<Mr> {
+        let access = Access::from_bits_retain(access);
+        // SAFETY: The header asks that the domain outlive the MR, and the memory is C's.
+        let mr = unsafe { peermem::register_pointer(domain(pd)?, address.cast(), length, access) };
+        give(Arc::new(mr?))
+    }
+
+    fn peermem_register_dmabuf(
+        pd: *mut ibv_pd, fd: c_int, offset: u64, length: usize, iova: u64, access: c_uint
+    ) -> *mut Arc<Mr> {
+        // SAFETY: The header asks that the domain outlive the MR; `fd` is borrowed for this call.
+        let (pd, fd) = unsafe { (domain(pd)?, descriptor(fd)?) };
+        let access = Access::from_bits_retain(access);
+        give(Arc::new(peermem::register_dmabuf(pd, fd, offset, length, iova, access)?))
+    }
+
+    fn peermem_deregister(mr: *mut Arc<Mr>) -> c_int {
+        // SAFETY: The header asks for NULL or an MR.
+        if unsafe { mr.as_ref() }.is_some_and(|mr| Arc::strong_count(mr) > 1) {
+            let text = "cannot deregister the MR: a window pool uses it; destroy that first";
+            return Err(Failure::new(libc::EBUSY, text));
+        }
+        // SAFETY: The header says that this call ends the object.
+        unsafe { take(mr) }.and_then(Arc::into_inner).map(Mr::deregister).transpose()?;
+        Ok(0)
+    }
+
+    fn peermem_mr_verbs(mr: &Arc<Mr>) -> *mut ibv_mr {
+        Ok(mr.as_raw())
+    }
+
+    fn peermem_mr_address(mr: &Arc<Mr>) -> u64 {
+        Ok(mr.address())
+    }
+
+    fn peermem_mr_route(mr: &Arc<Mr>) -> c_int {
+        Ok(ROUTES.iter().find(|route| route.1 == mr.route()).map_or(0, |route| route.0 as c_int))
+    }
+}
