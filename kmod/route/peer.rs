@@ -204,10 +204,16 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// The MR's access is not known yet, so the pages are pinned for all that the mapping allows.
+    /// The MR's access is not known yet, so the pages are pinned for writing where that works. It
+    /// does not for a shared mapping of a disk file, which a read-only MR may still have.
     fn add_host(&mut self, span: Extent, writable: bool) -> Outcome {
-        let pages = PinnedPages::new(span.start(), span.length(), writable)
-            .map_err(|error| refusal::PIN_FAILED.of(span.start()).unless_transient(error))?;
+        let pin = |writable| PinnedPages::new(span.start(), span.length(), writable);
+        let pages = match pin(writable) {
+            Err(EFAULT) if writable => pin(false),
+            pinned => pinned,
+        }
+        .map_err(|error| refusal::PIN_FAILED.of(span.start()).unless_transient(error))?;
+        let writable = pages.is_writable();
         let mut extents = ExtentList::default();
         for physical in pages.physical_addresses() {
             extents.push(physical, PAGE_SIZE)?;

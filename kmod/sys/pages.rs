@@ -177,6 +177,10 @@ impl PinnedPages {
         Ok(pinned)
     }
 
+    pub(crate) fn is_writable(&self) -> bool {
+        self.writable
+    }
+
     pub(crate) fn physical_addresses(&self) -> impl Iterator<Item = u64> + '_ {
         self.pages.iter().copied().map(physical)
     }
