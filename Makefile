@@ -28,6 +28,9 @@ install: programs ## Install them, and the module's source for DKMS; takes DESTD
 deb: ## Build Debian 13 packages in build/deb
 	qemu/enter sh -c 'make programs && packaging/build-debs $$CARGO_TARGET_DIR/release build/deb'
 
+demo: ## Show RDMA between two guests, into a BAR and CMA, and its revocation
+	@qemu/tool peermem-demo
+
 test: ## Run the tests on the host and on the distro and stock kernels; T='a b' picks by name
 	@qemu/tool peermem-test --host $(addprefix --kernel=,$(or $(K),distro stock)) $(test_options)
 

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `make demo`: guest B reads and writes a BAR and CMA of guest A, until A revokes them.
+
+use anyhow::{Result, ensure};
+use nix::errno::Errno;
+use peermem::Bytes;
+use peermem_demo::{LENGTH, Memory, Order, WINDOW_OFFSET, matching, pattern};
+use peermem_rig::{Build, Guest, Image, Kernel, Machine, Process, device};
+use serde::de::DeserializeOwned;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+const PATIENCE: Duration = Duration::from_secs(180);
+const SIZE: Bytes = Bytes(LENGTH as u64);
+
+/// The demo's program in one guest.
+struct Agent(Process);
+
+impl Agent {
+    fn start(guest: &Guest) -> Result<Self> {
+        guest.spawn(&["peermem-demo-guest"]).map(Self)
+    }
+
+    fn ask<T: DeserializeOwned>(&self, order: Order) -> Result<T> {
+        self.0.write_line(&serde_json::to_string(&order)?)?;
+        self.answer()
+    }
+
+    fn tell(&self, order: Order) -> Result<()> {
+        self.ask(order)
+    }
+
+    fn answer<T: DeserializeOwned>(&self) -> Result<T> {
+        Ok(serde_json::from_str(&self.0.read_line(PATIENCE)?)?)
+    }
+}
+
+/// Prints what was measured, and ends the demo unless that is what should happen.
+macro_rules! step {
+    ($expected:expr, $($line:tt)*) => {
+        println!($($line)*);
+        ensure!($expected, "that should not have happened");
+    };
+}
+
+struct Demo {
+    a: Agent,
+    b: Agent,
+    /// The host's file behind A's BAR.
+    backing: File,
+}
+
+impl Demo {
+    fn plain_registration(&self, guest_a: &Guest) -> Result<()> {
+        let register = || {
+            let errno: Option<i32> = self.a.ask(Order::RegisterSysfsMapping)?;
+            anyhow::Ok(errno.map_or("succeeds".into(), |errno| {
+                format!("fails with {:?}", Errno::from_raw(errno))
+            }))
+        };
+        let outcome = register()?;
+        step!(
+            outcome.ends_with("EFAULT"),
+            "Without peermem, ibv_reg_mr on A's mapped BAR {outcome}."
+        );
+        let loading = guest_a.run(&["modprobe", "peermem"], PATIENCE)?;
+        ensure!(loading.status == 0, "modprobe failed: {}", loading.stderr);
+        let outcome = register()?;
+        step!(
+            outcome == "succeeds",
+            "With peermem loaded, the same call {outcome}."
+        );
+        Ok(())
+    }
+
+    fn connect(&self) -> Result<()> {
+        let (a, b) = (self.a.ask(Order::Listen)?, self.b.ask(Order::Listen)?);
+        self.a.tell(Order::Connect(b))?;
+        self.b.tell(Order::Connect(a))
+    }
+
+    /// Returns the region's remote address. B's bytes, the pattern with `seed`, are left in it.
+    fn read_and_write(&self, memory: Memory, name: &str, seed: u64) -> Result<String> {
+        let remote: String = self.a.ask(Order::Offer(memory))?;
+        self.a.tell(Order::Fill(!seed))?;
+        let count: usize = self.b.ask(Order::Read(remote.clone(), !seed))?;
+        step!(
+            count == LENGTH,
+            "B read {SIZE} from A's {name}: {count} of {LENGTH} bytes are what A put there."
+        );
+        self.b.tell(Order::Write(remote.clone(), seed))?;
+        let count: usize = self.a.ask(Order::Compare(seed))?;
+        step!(
+            count == LENGTH,
+            "B wrote {SIZE} to A's {name}: A finds {count} of {LENGTH} bytes as B sent them."
+        );
+        Ok(remote)
+    }
+
+    fn window(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; LENGTH];
+        self.backing.read_exact_at(&mut bytes, WINDOW_OFFSET)?;
+        Ok(bytes)
+    }
+
+    fn bytes_changed_since(&self, earlier: &[u8]) -> Result<usize> {
+        Ok(LENGTH - matching(earlier, &self.window()?))
+    }
+
+    fn revoke_in_mid_stream(&self, remote: String) -> Result<()> {
+        self.b.tell(Order::Stream(remote))?;
+        let (before, start) = (self.window()?, Instant::now());
+        let mut changed = 0;
+        while changed == 0 && start.elapsed() < PATIENCE {
+            sleep(Duration::from_secs(1));
+            changed = self.bytes_changed_since(&before)?;
+        }
+        let seconds = start.elapsed().as_secs();
+        step!(
+            changed > 0,
+            "B streams into the window: the host sees {changed} bytes change in {seconds} s."
+        );
+
+        let reason: String = self.a.ask(Order::Revoke)?;
+        let (at_revoke, start) = (self.window()?, Instant::now());
+        step!(
+            reason == "requested",
+            "A revoked the window in mid-stream; its status page says \"{reason}\"."
+        );
+        let (writes, error): (u64, String) = self.b.answer()?;
+        step!(
+            error == "remote access error",
+            "B's stream ended after {writes} good writes, with \"{error}\"."
+        );
+        sleep(Duration::from_secs(1));
+        let (changed, seconds) = (
+            self.bytes_changed_since(&at_revoke)?,
+            start.elapsed().as_secs(),
+        );
+        step!(
+            changed == 0,
+            "In the {seconds} s since the revoke returned, the host sees {changed} bytes change."
+        );
+        Ok(())
+    }
+}
+
+fn main() -> Result<()> {
+    let image = Image::build(Kernel::Distro, Build::Dev)?;
+    let machine = Machine {
+        load_peermem: false,
+        ..Machine::default()
+    };
+    let start = Instant::now();
+    let (a, b) = Guest::boot_pair(&image, &machine)?;
+    println!(
+        "Guests A and B booted in {} s, with soft-RoCE over a UNIX socket.",
+        start.elapsed().as_secs()
+    );
+    let demo = Demo {
+        a: Agent::start(&a)?,
+        b: Agent::start(&b)?,
+        backing: File::open(a.backing_file(device::BAR))?,
+    };
+    demo.plain_registration(&a)?;
+
+    demo.connect()?;
+    demo.read_and_write(Memory::Cma, "CMA region", 1)?;
+    let window = demo.read_and_write(Memory::Bar, "BAR window", 2)?;
+    let count = matching(&demo.window()?, &pattern(2));
+    step!(
+        count == LENGTH,
+        "The host finds {count} of those {LENGTH} bytes in the file behind the BAR."
+    );
+    demo.revoke_in_mid_stream(window)?;
+
+    a.shutdown()?;
+    b.shutdown()
+}
