@@ -2,7 +2,27 @@
 
 //! The tests that run in a guest, one module for each topic. `make test` runs them.
 
+mod abi;
+mod adoption;
+mod allocation_failures;
+mod bad_input;
+mod bounds;
+mod devices;
+mod ioctls;
+mod limits;
+mod mapping_changes;
+mod mixed;
+mod query;
+mod races;
+mod regions;
+mod revocation;
 mod rig;
+mod rights;
+mod support;
+mod teardown;
+mod transfers;
+mod unloading;
+mod unmodified;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     peermem_harness::main()

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Pins the released ABI at compile time. A struct may grow at its end and an enum may gain
+//! values; nothing here may change.
+
+use peermem::sys::*;
+use std::mem::offset_of;
+
+macro_rules! layouts {
+    ($($type:ident = $size:literal { $($field:ident: $offset:literal),* })*) => {$(
+        const _: () = assert!(size_of::<$type>() == $size);
+        $(const _: () = assert!(offset_of!($type, $field) == $offset);)*
+    )*};
+}
+
+macro_rules! numbers {
+    ($($prefix:ident { $($name:ident: $value:literal),* })*) => {paste::paste! {$($(
+        const _: () = assert!([<PEERMEM_ $prefix _ $name>] == $value);
+    )*)*}};
+}
+
+layouts! {
+    peermem_header = 32 {
+        size: 0, flags: 4, out_refusal: 8, reserved: 12, out_asked: 16, out_limit: 24
+    }
+    peermem_status = 8 {
+        state: 0, reason: 4
+    }
+    peermem_bar = 8 {
+        domain: 0, bus: 4, device: 5, function: 6, index: 7
+    }
+    peermem_range = 16 {
+        offset: 0, length: 8
+    }
+    peermem_get_module = 136 {
+        header: 0, out_features: 32, out_max_regions: 40, out_cma_quota: 48, out_host_quota: 56,
+        out_regions: 64, out_mrs: 72, out_dmabufs: 80, out_mappings: 88, out_cma_bytes: 96,
+        out_host_bytes: 104, out_total_registrations: 112, out_total_revocations: 120,
+        out_total_refusals: 128
+    }
+    peermem_create_bar = 64 {
+        header: 0, bar: 32, ranges: 40, range_count: 48, cache: 52, out_fd: 56, reserved: 60
+    }
+    peermem_create_physical = 56 {
+        header: 0, address: 32, length: 40, cache: 48, out_fd: 52
+    }
+    peermem_create_ram = 48 {
+        header: 0, length: 32, source: 40, out_fd: 44
+    }
+    peermem_adopt = 56 {
+        header: 0, address: 32, length: 40, out_fd: 48, reserved: 52
+    }
+    peermem_query = 88 {
+        header: 0, address: 32, length: 40, out_length: 48, out_id: 56, out_bar: 64, out_memory: 72,
+        out_rights: 76, out_device_mode: 80, out_cache: 84
+    }
+    peermem_process = 24 {
+        uid: 0, pid: 4, comm: 8
+    }
+    peermem_info = 208 {
+        header: 0, after_id: 32, out_id: 40, out_length: 48, out_start: 56, out_physical: 64,
+        out_bar: 72, out_source: 80, out_state: 84, out_reason: 88, out_rights: 92, out_cache: 96,
+        out_device_mode: 100, out_extents: 104, out_mrs: 108, out_dmabufs: 112, out_pinned: 116,
+        out_creator: 120, out_name: 144
+    }
+    peermem_event = 200 {
+        header: 0, after_sequence: 32, log: 40, out_cause: 44, out_sequence: 48, out_lost: 56,
+        out_time_ns: 64, out_id: 72, out_address: 80, out_length: 88, out_asked: 96, out_limit: 104,
+        out_process: 112, out_name: 136
+    }
+    peermem_revoke = 40 {
+        header: 0, id: 32
+    }
+    peermem_lend = 40 {
+        header: 0, rights: 32, out_fd: 36
+    }
+    peermem_export = 40 {
+        header: 0, out_fd: 32, reserved: 36
+    }
+    peermem_publish = 112 {
+        header: 0, name: 32, uid: 96, gid: 100, mode: 104, reserved: 108
+    }
+    peermem_unpublish = 96 {
+        header: 0, name: 32
+    }
+}
+
+numbers! {
+    REFUSAL {
+        NONE: 0, STRUCT_TOO_SHORT: 1, STRUCT_TOO_LONG: 2, UNKNOWN_FLAGS: 3, UNKNOWN_VALUE: 4,
+        BAD_POINTER: 5, ZERO_LENGTH: 6, OVERFLOW: 7, UNALIGNED: 8, NO_CAPABILITY: 9, LOCKDOWN: 10,
+        NO_DEVICE: 11, NO_BAR: 12, IO_BAR: 13, UNMAPPABLE_BAR: 14, PAST_BAR: 15, MSIX: 16,
+        BAR_CLAIMED: 17, BAR_EXCLUSIVE: 18, DEVICE_OFF: 19, BAR_MOVED: 20, NOT_PREFETCHABLE: 21,
+        CACHE_CONFLICT: 22, ADDRESS_IS_RAM: 23, ADDRESS_UNOWNED: 24, NO_CMA: 25, CMA_EXHAUSTED: 26,
+        CMA_QUOTA: 27, HOST_QUOTA: 28, HOST_EXHAUSTED: 29, TOO_MANY_REGIONS: 30,
+        TOO_MANY_RANGES: 31, TOO_MANY_EXTENTS: 32, NO_RIGHT: 33, REVOKED: 34, PINNED: 35,
+        EXPORT_READ_ONLY: 36, ADOPTED: 37, PINNED_BAR: 38, UNMAPPED: 39, HOST_MEMORY: 40,
+        OWN_MAPPING: 41, PRIVATE_MAPPING: 42, UNREADABLE: 43, READ_ONLY: 44, SPECIAL_MAPPING: 45,
+        NO_PAGE: 46, MIXED_MEMORY: 47, ADOPT_BARS_OFF: 48, ADOPT_RAM_OFF: 49, ALREADY_ADOPTED: 50,
+        MAPPING_CHANGED: 51, PIN_FAILED: 52, TOPOLOGY: 53, DMA_MASK: 54, NO_IOVA: 55, DMA_MAP: 56,
+        IMPORTER_NOT_REVOCABLE: 57, IMPORTER_NO_P2P: 58, BAD_NAME: 59, NAME_TAKEN: 60,
+        ALREADY_PUBLISHED: 61, NOT_FOUND: 62, ORPHAN_MAPPING: 63
+    }
+    RIGHT {
+        READ: 1, WRITE: 2, REVOKE: 4
+    }
+    SOURCE {
+        BAR: 1, CMA: 2, HOST: 3, ADOPTED_BAR: 4, ADOPTED_RAM: 5, ADOPTED_OTHER: 6
+    }
+    CACHE {
+        DEFAULT: 0, UNCACHED: 1, WRITE_COMBINED: 2, WRITE_BACK: 3
+    }
+    DEVICE {
+        NONE: 0, BORROWED: 1, OWNED: 2
+    }
+    STATE {
+        LIVE: 0, REVOKING: 1, REVOKED: 2
+    }
+    REASON {
+        NONE: 0, REQUESTED: 1, UNPUBLISHED: 2, DRIVER_BOUND: 3, DRIVER_UNBOUND: 4,
+        DEVICE_REMOVED: 5, DEVICE_RESET: 6, DEVICE_ERROR: 7, UNMAPPED: 8, PROTECTION_CHANGED: 9,
+        ZAPPED: 10, PROCESS_EXITED: 11
+    }
+    CMD {
+        GET_MODULE: 0xA0, CREATE_BAR: 0xA1, CREATE_PHYSICAL: 0xA2, CREATE_RAM: 0xA3, ADOPT: 0xA4,
+        QUERY: 0xA5, NEXT_REGION: 0xA6, NEXT_EVENT: 0xA7, REVOKE_ID: 0xA8, UNPUBLISH: 0xA9,
+        GET_INFO: 0xC0, REVOKE: 0xC1, LEND: 0xC2, EXPORT: 0xC3, PUBLISH: 0xC4
+    }
+    FEATURE {
+        PEER_ROUTE: 1, DMABUF_ROUTE: 2, CMA: 4, ADOPT_BARS: 8, ADOPT_RAM: 16, CLAIMED_BARS: 32
+    }
+    CREATE {
+        READ_ONLY: 1
+    }
+    MEMORY {
+        UNMAPPED: 0, HOST: 1, BAR: 2, REGION: 3, DRIVER: 4
+    }
+    LOG {
+        REVOCATIONS: 1, REFUSALS: 2
+    }
+    EVENT {
+        WAIT: 1
+    }
+    EXPORT {
+        PINNED: 1
+    }
+    IOCTL { TYPE: 0xB9 }
+    STATUS { OFFSET: 0x1000_0000_0000_0000 }
+    GET { MODULE: 0xB9A0 }
+}

@@ -1,0 +1,250 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Taking on other drivers' mappings: when it happens, and what is refused.
+
+use crate::support::*;
+use anyhow::Result;
+use nix::errno::Errno;
+use peermem::{Adopted, Cause, Control, DeviceMode, Options, Reason, Source};
+use peermem_harness::device::{self, SPARE};
+use peermem_harness::guest_test;
+use peermem_verbs::Access;
+use std::os::fd::AsRawFd;
+
+const LENGTH: usize = 4 * PAGE;
+
+fn adopt(map: &Mmap, offset: usize, length: usize) -> peermem::Result<Adopted> {
+    Control::open()?.adopt(
+        map.as_ptr().wrapping_add(offset),
+        length,
+        Options::default(),
+    )
+}
+
+fn parameter_or_ioctl_admits_it(kind: Kind) -> Result<()> {
+    let (parameter, cause, source) = match kind.is_bar() {
+        true => ("adopt_bars", Cause::AdoptBarsOff, Source::AdoptedBar),
+        false => ("adopt_ram", Cause::AdoptRamOff, Source::AdoptedRam),
+    };
+    let (nic, memory) = (Nic::open()?, Memory::new(kind, LENGTH)?);
+    let _off = Parameter::set(parameter, "N")?;
+    assert_eq!(nic.refusal(&memory.map, Access::READ_WRITE)?.cause, cause);
+
+    let adopted = memory.adopt()?;
+    let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+    nic.assert_reaches(mr.remote(0), &memory)?;
+    let info = adopted.info()?;
+    assert_eq!((info.source, info.mrs), (source, 1));
+    assert_eq!(
+        (info.start, info.length),
+        (memory.map.address(0), LENGTH as u64)
+    );
+    assert_eq!(info.device_mode == DeviceMode::Borrowed, kind.is_bar());
+
+    // It admits one process, and only while the handle is open.
+    in_child(|| {
+        assert_eq!(
+            Nic::open()?.refusal(&memory.map, Access::READ_WRITE)?.cause,
+            cause
+        );
+        Ok(())
+    })?;
+    drop(adopted);
+    assert_eq!(nic.refusal(&memory.map, Access::READ_WRITE)?.cause, cause);
+    nic.assert_reaches(mr.remote(0), &memory)
+}
+for_kinds!(parameter_or_ioctl_admits_it: Sysfs, CmaHeap);
+
+#[guest_test]
+fn bars_are_adopted_by_default_and_ram_is_not() -> Result<()> {
+    assert_eq!(read_text("/sys/module/peermem/parameters/adopt_bars")?, "Y");
+    assert_eq!(read_text("/sys/module/peermem/parameters/adopt_ram")?, "N");
+    let (bar, buffer) = (
+        Memory::new(Kind::Sysfs, LENGTH)?,
+        Memory::new(Kind::CmaHeap, LENGTH)?,
+    );
+    let _default = Parameter::set("adopt_ram", "N")?;
+    as_user(OUTSIDER, || {
+        let nic = Nic::open()?;
+        let (mr, bytes) = (
+            nic.register(&bar.map, Access::READ_WRITE)?,
+            pattern(1, LENGTH),
+        );
+        assert!(nic.register(&buffer.map, Access::READ_WRITE).is_err());
+        Ok(nic.write(mr.remote(0), &bytes)?)
+    })?;
+    assert_bytes(&bar.contents()?, &pattern(1, LENGTH));
+    as_user(MEMBER, || {
+        let (nic, _adopted) = (Nic::open()?, buffer.adopt()?);
+        let mr = nic.register(&buffer.map, Access::READ_WRITE)?;
+        nic.assert_reaches(mr.remote(0), &buffer)
+    })
+}
+
+#[guest_test]
+fn handle_revokes_its_mrs_and_leaves_the_mapping() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Sysfs, LENGTH)?);
+    let adopted = adopt(&memory.map, PAGE, 2 * PAGE)?;
+    let register = |at, length| nic.register_range(&memory.map, at, length, Access::READ_WRITE);
+    let (inside, around, beside) = (
+        register(PAGE + 1, 100)?,
+        register(0, LENGTH)?,
+        register(0, PAGE)?,
+    );
+    let traffic = Traffic::start(&nic, inside.remote(0), 100)?;
+    adopted.revoke()?;
+    assert_revoked(&adopted, Reason::Requested)?;
+    let canary = memory.fill(0)?;
+    traffic.assert_cut_off()?;
+    nic.assert_dead(around.remote(PAGE));
+    assert_bytes(&memory.map.read(0, LENGTH), &canary);
+    assert_bytes(&nic.read(beside.remote(0), PAGE)?, &canary[..PAGE]);
+
+    assert_live(&*adopt(&memory.map, PAGE, 2 * PAGE)?)?;
+    assert!(Mmap::shared(&*adopted, 0, PAGE).is_err());
+    Ok(())
+}
+
+#[guest_test]
+fn ioctl_refuses_by_name() -> Result<()> {
+    let check =
+        |result, errno, cause, asked| assert_eq!(refused(result, errno, cause).asked, asked);
+    let (bar, region) = (
+        Memory::new(Kind::Sysfs, LENGTH)?,
+        Memory::new(Kind::Cma, PAGE)?,
+    );
+    let (map, ordinary) = (&bar.map, Mmap::anonymous(PAGE)?);
+    check(adopt(map, 0, 0), Errno::EINVAL, Cause::ZeroLength, 0);
+    check(
+        adopt(map, 1, PAGE),
+        Errno::EINVAL,
+        Cause::Unaligned,
+        map.address(1),
+    );
+    check(adopt(map, 0, 100), Errno::EINVAL, Cause::Unaligned, 100);
+    let most = PAGE.wrapping_neg();
+    check(
+        adopt(map, 0, most),
+        Errno::EOVERFLOW,
+        Cause::Overflow,
+        most as u64,
+    );
+    check(
+        adopt(map, 0, LENGTH + PAGE),
+        Errno::EFAULT,
+        Cause::Unmapped,
+        map.address(LENGTH),
+    );
+    check(
+        adopt(&ordinary, 0, PAGE),
+        Errno::EMEDIUMTYPE,
+        Cause::HostMemory,
+        ordinary.address(0),
+    );
+    check(
+        region.adopt(),
+        Errno::EMEDIUMTYPE,
+        Cause::OwnMapping,
+        region.map.address(0),
+    );
+
+    let first = adopt(map, 0, 2 * PAGE)?;
+    check(
+        adopt(map, PAGE, 2 * PAGE),
+        Errno::EEXIST,
+        Cause::AlreadyAdopted,
+        first.id(),
+    );
+    map.overlay(3 * PAGE, pci::open(SPARE, "resource2")?, 0, PAGE)?;
+    let two_devices = adopt(map, 2 * PAGE, 2 * PAGE);
+    check(
+        two_devices,
+        Errno::EMEDIUMTYPE,
+        Cause::MixedMemory,
+        map.address(3 * PAGE),
+    );
+    assert_live(&first)
+}
+
+#[guest_test]
+fn range_with_a_hole_is_refused() -> Result<()> {
+    let nic = Nic::open()?;
+    for kind in [Kind::Sysfs, Kind::Cma] {
+        let memory = Memory::new(kind, LENGTH)?;
+        memory.map.unmap(2 * PAGE, PAGE)?;
+        let refusal = nic.refusal(&memory.map, Access::REMOTE_READ)?;
+        assert_eq!(
+            (refusal.cause, refusal.asked),
+            (Cause::Unmapped, memory.map.address(2 * PAGE))
+        );
+        assert_eq!(Control::open()?.module()?.mrs, 0);
+    }
+    Ok(())
+}
+
+#[guest_test]
+fn driver_that_supplies_no_page() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::VendorBuffer, LENGTH)?);
+    // After this the driver answers faults on the buffer with SIGBUS.
+    write_text("/dev/vendor", "zap")?;
+    assert_eq!(
+        nic.refusal(&memory.map, Access::READ_WRITE)?.cause,
+        Cause::NoPage
+    );
+    refused(memory.adopt(), Errno::EFAULT, Cause::NoPage);
+    Ok(())
+}
+
+/// Unmapping and closing gives the pages back to CMA while the MR is still registered.
+fn freed_buffer_is_never_written(kind: Kind) -> Result<()> {
+    let (nic, before) = (Nic::open()?, free_cma()?);
+    let memory = Memory::new(kind, 64 * KIB)?;
+    let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+    let traffic = Traffic::start(&nic, mr.remote(0), 64 * KIB)?;
+    drop(memory);
+    wait_until("the CMA is free", || Ok(free_cma()? == before))?;
+
+    let heir = Memory::new(Kind::Cma, 4 * MIB)?;
+    let canary = heir.fill(0)?;
+    traffic.assert_cut_off()?;
+    nic.assert_dead(mr.remote(0));
+    assert_bytes(&heir.contents()?, &canary);
+    Ok(())
+}
+for_kinds!(freed_buffer_is_never_written: CmaHeap, VendorBuffer);
+
+/// DRM_IOCTL_MODE_CREATE_DUMB, DRM_IOCTL_MODE_MAP_DUMB and mmap.
+fn map_dumb_buffer(length: usize) -> Result<Mmap> {
+    let card = std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/dri/card0")?;
+    let (rows, width, depth) = ((length / PAGE) as u32, PAGE as u32 / 4, 32);
+    let mut create = [rows, width, depth, 0, 0, 0, 0, 0];
+    // SAFETY: the array has the size and layout that the command reads and writes.
+    Errno::result(unsafe { libc::ioctl(card.as_raw_fd(), 0xc020_64b2, &mut create) })?;
+    let mut map = [u64::from(create[4]), 0];
+    // SAFETY: as above.
+    Errno::result(unsafe { libc::ioctl(card.as_raw_fd(), 0xc010_64b3, &mut map) })?;
+    Ok(Mmap::shared(&card, map[1], length)?)
+}
+
+#[guest_test(debug_on_demand)]
+fn drm_dumb_buffer() -> Result<()> {
+    let _binding = pci::Binding::new(device::DISPLAY, "bochs-drm")?;
+    let (nic, map) = (Nic::open()?, map_dumb_buffer(LENGTH)?);
+    assert_eq!(
+        nic.refusal(&map, Access::READ_WRITE)?.cause,
+        Cause::AdoptRamOff
+    );
+
+    let adopted = adopt(&map, 0, LENGTH)?;
+    let (mr, bytes) = (nic.register(&map, Access::READ_WRITE)?, pattern(0, LENGTH));
+    nic.write(mr.remote(0), &bytes)?;
+    assert_bytes(&map.read(0, LENGTH), &bytes);
+    // The mapping is the last thing that holds the buffer.
+    drop(map);
+    assert_revoked(&adopted, Reason::Unmapped)?;
+    nic.assert_dead(mr.remote(0));
+    Ok(())
+}

@@ -1,0 +1,420 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Each bad request gets its own errno, and a sentence with the cause and the numbers.
+
+use crate::support::*;
+use anyhow::Result;
+use nix::errno::Errno::{self, *};
+use peermem::{Bar, BarRange, Bytes, CacheMode, Cause, Control, Features, Options, Region};
+use peermem_harness::device::{BAR, E1000E, NVME, SPARE};
+use peermem_harness::guest_test;
+use peermem_verbs::Access;
+
+const ONE_PAGE: u64 = PAGE as u64;
+const ONE_MIB: u64 = MIB as u64;
+
+/// Checks the refusal, that its sentence holds each of `words`, and that it made no region.
+#[track_caller]
+fn explained(
+    attempt: impl FnOnce(&Control) -> peermem::Result<Region>,
+    errno: Errno,
+    cause: Cause,
+    words: &[&str],
+) -> Result<()> {
+    let control = Control::open()?;
+    let before = control.module()?;
+    let result = attempt(&control);
+    let sentence = result
+        .as_ref()
+        .err()
+        .map(ToString::to_string)
+        .unwrap_or_default();
+    refused(result, errno, cause);
+    for word in words {
+        assert!(sentence.contains(word), "{word:?} is not in {sentence:?}");
+    }
+    wait_until("nothing is left of it", || {
+        Ok(control.module()?.regions <= before.regions)
+    })
+}
+
+fn window(bar: Bar, offset: u64, length: u64) -> impl Fn(&Control) -> peermem::Result<Region> {
+    move |control| control.create_bar(bar, &[BarRange::new(offset, length)], Options::default())
+}
+
+fn first_page(bar: Bar) -> impl Fn(&Control) -> peermem::Result<Region> {
+    window(bar, 0, ONE_PAGE)
+}
+
+fn physical(address: u64, length: u64) -> impl Fn(&Control) -> peermem::Result<Region> {
+    move |control| control.create_physical(address, length, Options::default())
+}
+
+fn cma(length: u64) -> impl Fn(&Control) -> peermem::Result<Region> {
+    move |control| control.create_cma(length, Options::default())
+}
+
+fn host(length: u64) -> impl Fn(&Control) -> peermem::Result<Region> {
+    move |control| control.create_host(length, Options::default())
+}
+
+#[guest_test]
+fn no_such_device() -> Result<()> {
+    for address in [
+        "0000:00:0f.0",
+        "0000:00:03.1",
+        "0000:ff:00.0",
+        "0001:00:03.0",
+    ] {
+        let attempt = first_page(Bar::new(address.parse()?, 2));
+        explained(
+            attempt,
+            ENODEV,
+            Cause::NoDevice,
+            &[address, "no such PCI device"],
+        )?;
+    }
+    Ok(())
+}
+
+#[guest_test]
+fn unusable_bars() -> Result<()> {
+    // BAR 3 is the upper half of BAR 2, and 6 would be the ROM.
+    for index in [1, 3, 5, 6, 255] {
+        let words = format!("no BAR {index}");
+        explained(
+            first_page(pci::bar_at(BAR, index)),
+            ENXIO,
+            Cause::NoBar,
+            &[&words],
+        )?;
+    }
+    let ports = first_page(pci::bar_at(E1000E, 2));
+    explained(ports, EMEDIUMTYPE, Cause::IoBar, &["BAR 2", "I/O ports"])?;
+    let registers = first_page(pci::bar_at(BAR, 0));
+    explained(
+        registers,
+        EMEDIUMTYPE,
+        Cause::UnmappableBar,
+        &["256 bytes", "4 KiB"],
+    )?;
+
+    let options = Options::default().cache(CacheMode::WriteCombined);
+    let combined = |control: &Control| {
+        control.create_bar(
+            pci::bar_at(E1000E, 0),
+            &[BarRange::new(0, ONE_PAGE)],
+            options,
+        )
+    };
+    explained(
+        combined,
+        EOPNOTSUPP,
+        Cause::NotPrefetchable,
+        &["BAR 0", "not prefetchable"],
+    )
+}
+
+#[guest_test]
+fn range_past_the_bar() -> Result<()> {
+    let (bar, size) = (pci::bar(BAR), BAR.size());
+    for (offset, length) in [
+        (0, size + ONE_PAGE),
+        (size, ONE_PAGE),
+        (1 << 32, ONE_PAGE),
+        (0, 1 << 63),
+    ] {
+        let end = Bytes(offset + length).to_string();
+        explained(
+            window(bar, offset, length),
+            ERANGE,
+            Cause::PastBar,
+            &[&end, "256 MiB"],
+        )?;
+    }
+    let ranges = [BarRange::new(0, ONE_PAGE), BarRange::new(size, ONE_MIB)];
+    let second = |control: &Control| control.create_bar(bar, &ranges, Options::default());
+    explained(second, ERANGE, Cause::PastBar, &["257 MiB", "256 MiB"])?;
+    let last_page = pci::resource(BAR, pci::MEMORY_BAR)?.end - ONE_PAGE;
+    let attempt = physical(last_page, ONE_PAGE + ONE_MIB);
+    explained(attempt, ERANGE, Cause::PastBar, &["257 MiB", "256 MiB"])
+}
+
+#[guest_test]
+fn zero_and_overflowing_lengths() -> Result<()> {
+    let (bar, start) = (pci::bar(BAR), pci::resource(BAR, pci::MEMORY_BAR)?.start);
+    let no_ranges = |control: &Control| control.create_bar(bar, &[], Options::default());
+    let empty: [&dyn Fn(&Control) -> _; 5] = [
+        &window(bar, 0, 0),
+        &no_ranges,
+        &physical(start, 0),
+        &cma(0),
+        &host(0),
+    ];
+    for attempt in empty {
+        explained(attempt, EINVAL, Cause::ZeroLength, &["length is zero"])?;
+    }
+    let (most, words) = (ONE_PAGE.wrapping_neg(), ["0xfffffffffffff000", "wrap"]);
+    explained(
+        window(bar, 2 * ONE_PAGE, most),
+        EOVERFLOW,
+        Cause::Overflow,
+        &words,
+    )?;
+    explained(
+        window(bar, most, 2 * ONE_PAGE),
+        EOVERFLOW,
+        Cause::Overflow,
+        &words,
+    )?;
+    explained(physical(start, most), EOVERFLOW, Cause::Overflow, &words)?;
+    explained(cma(most), EDQUOT, Cause::CmaQuota, &["1 GiB"])?;
+    explained(host(most), EDQUOT, Cause::HostQuota, &["4 GiB"])
+}
+
+#[guest_test]
+fn part_of_a_page_is_never_widened() -> Result<()> {
+    let (bar, start) = (pci::bar(BAR), pci::resource(BAR, pci::MEMORY_BAR)?.start);
+    let halves: [&dyn Fn(&Control) -> _; 5] = [
+        &window(bar, 2048, ONE_PAGE),
+        &window(bar, 0, 2048),
+        &physical(start, 2048),
+        &cma(2048),
+        &host(2048),
+    ];
+    for attempt in halves {
+        explained(
+            attempt,
+            EINVAL,
+            Cause::Unaligned,
+            &["2048", "page size, 4096"],
+        )?;
+    }
+    let address = format!("{:#x}", start + 1);
+    explained(
+        physical(start + 1, ONE_PAGE),
+        EINVAL,
+        Cause::Unaligned,
+        &[&address],
+    )
+}
+
+#[guest_test]
+fn msix_pages() -> Result<()> {
+    // The e1000e has its table in the first page of BAR 3, and its pending bits in the third.
+    let bar = pci::bar_at(E1000E, 3);
+    explained(
+        first_page(bar),
+        EACCES,
+        Cause::Msix,
+        &["MSI-X", "0x0 to 0x1000"],
+    )?;
+    let pending = window(bar, ONE_PAGE, 2 * ONE_PAGE);
+    explained(pending, EACCES, Cause::Msix, &["0x2000 to 0x3000"])?;
+    window(bar, ONE_PAGE, ONE_PAGE)(&Control::open()?)?;
+
+    // The NVMe controller has them behind two pages of registers.
+    let table = pci::resource(NVME, 0)?.start + 2 * ONE_PAGE;
+    explained(physical(table, ONE_PAGE), EACCES, Cause::Msix, &["0x2000"])?;
+    window(pci::bar_at(NVME, 0), 0, 2 * ONE_PAGE)(&Control::open()?)?;
+
+    // sysfs maps the table for the CPU, but no NIC may have it.
+    let map = Mmap::shared(pci::open(E1000E, "resource3")?, 0, PAGE)?;
+    assert_eq!(
+        Nic::open()?.refusal(&map, Access::READ_WRITE)?.cause,
+        Cause::Msix
+    );
+    let adopted = Control::open()?.adopt(map.as_ptr(), PAGE, Options::default());
+    refused(adopted, EACCES, Cause::Msix);
+    Ok(())
+}
+
+#[guest_test]
+fn claimed_bar_needs_the_parameter() -> Result<()> {
+    let _binding = pci::Binding::new(SPARE, "vendor_driver")?;
+    let words = ["claimed BAR 2", "CONFIG_IO_STRICT_DEVMEM", "claimed_bars"];
+    explained(
+        first_page(pci::bar(SPARE)),
+        EBUSY,
+        Cause::BarClaimed,
+        &words,
+    )?;
+    let start = pci::resource(SPARE, pci::MEMORY_BAR)?.start;
+    explained(physical(start, ONE_PAGE), EBUSY, Cause::BarClaimed, &words)?;
+
+    let _claimed_bars = Parameter::set("claimed_bars", "Y")?;
+    let (nic, memory) = (Nic::open()?, Memory::on(Kind::Bar, SPARE, 0, PAGE)?);
+    let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+    nic.assert_reaches(mr.remote(0), &memory)
+}
+
+/// The debug kernel has no driver that claims exclusively.
+#[guest_test(kernels = [Distro])]
+fn exclusive_bar_is_refused_even_with_the_parameter() -> Result<()> {
+    let _claimed_bars = Parameter::set("claimed_bars", "Y")?;
+    let _binding = pci::Binding::new(E1000E, "e1000e")?;
+    let attempt = first_page(pci::bar_at(E1000E, 0));
+    explained(attempt, EBUSY, Cause::BarExclusive, &["BAR 0 exclusively"])?;
+    run(&["modprobe", "--remove", "e1000e"]).map(drop)
+}
+
+#[guest_test]
+fn device_that_does_not_decode() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::on(Kind::Bar, SPARE, 0, PAGE)?);
+    let _off = pci::DecodingOff::new(SPARE)?;
+    assert_eq!(
+        nic.refusal(&memory.map, Access::READ_WRITE)?.cause,
+        Cause::DeviceOff
+    );
+    explained(
+        first_page(pci::bar(SPARE)),
+        EHOSTDOWN,
+        Cause::DeviceOff,
+        &["decoding off"],
+    )
+}
+
+#[guest_test]
+fn physical_address_outside_any_bar() -> Result<()> {
+    let region = Memory::create(Kind::Cma, PAGE, Options::default())?;
+    let in_cma = region.info()?.physical.expect("root sees it");
+    for ram in [16 * ONE_MIB, in_cma] {
+        let words = format!("{ram:#x} is RAM");
+        explained(
+            physical(ram, ONE_PAGE),
+            EMEDIUMTYPE,
+            Cause::AddressIsRam,
+            &[&words],
+        )?;
+    }
+    // The local APIC, and a hole.
+    for unowned in [0xfee0_0000, 1 << 50] {
+        let words = format!("no BAR contains physical address {unowned:#x}");
+        explained(
+            physical(unowned, ONE_PAGE),
+            ENXIO,
+            Cause::AddressUnowned,
+            &[&words],
+        )?;
+    }
+    Ok(())
+}
+
+#[guest_test]
+fn no_privilege() -> Result<()> {
+    let start = pci::resource(BAR, pci::MEMORY_BAR)?.start;
+    let only_ram_is_given = || {
+        let words = ["CAP_SYS_RAWIO"];
+        explained(
+            first_page(pci::bar(BAR)),
+            EPERM,
+            Cause::NoCapability,
+            &words,
+        )?;
+        explained(
+            physical(start, ONE_PAGE),
+            EPERM,
+            Cause::NoCapability,
+            &words,
+        )?;
+        let (nic, memory) = (Nic::open()?, Memory::new(Kind::Cma, PAGE)?);
+        let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+        nic.assert_reaches(mr.remote(0), &memory)
+    };
+    without_capability(CAP_SYS_RAWIO, only_ram_is_given)?;
+    as_user(MEMBER, only_ram_is_given)?;
+    as_user(OUTSIDER, || {
+        let error = Control::open().expect_err("an outsider opened it");
+        assert_eq!(error.errno(), libc::EACCES);
+        assert!(error.to_string().contains("group rdma"), "{error}");
+        Ok(())
+    })?;
+
+    // Root of a user namespace has every capability, but over nothing real.
+    in_child(|| {
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWUSER)?;
+        explained(
+            first_page(pci::bar(BAR)),
+            EPERM,
+            Cause::NoCapability,
+            &["CAP_SYS_RAWIO"],
+        )
+    })
+}
+
+#[guest_test(machines = [NoCma], kernels = [Distro])]
+fn no_cma_area() -> Result<()> {
+    assert!(!Control::open()?.module()?.features.contains(Features::CMA));
+    explained(
+        cma(ONE_PAGE),
+        ENOMEDIUM,
+        Cause::NoCma,
+        &["no CMA area", "cma="],
+    )?;
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, 16 * PAGE)?);
+    let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+    nic.assert_reaches(mr.remote(0), &memory)
+}
+
+/// Lockdown lasts until reboot. This machine has few tests, so none is needed.
+#[guest_test(machines = [NoCma], kernels = [Distro], spoils_machine)]
+fn lockdown_leaves_only_the_drivers_own_mapping() -> Result<()> {
+    let (nic, vendors) = (Nic::open()?, Memory::new(Kind::VendorBar, PAGE)?);
+    write_text("/sys/kernel/security/lockdown", "integrity")?;
+    let start = pci::resource(BAR, pci::MEMORY_BAR)?.start;
+    explained(
+        first_page(pci::bar(BAR)),
+        EPERM,
+        Cause::Lockdown,
+        &["lockdown"],
+    )?;
+    explained(
+        physical(start, ONE_PAGE),
+        EPERM,
+        Cause::Lockdown,
+        &["lockdown"],
+    )?;
+    let mr = nic.register(&vendors.map, Access::READ_WRITE)?;
+    nic.assert_reaches(mr.remote(0), &vendors)
+}
+
+#[guest_test]
+fn cma_exhausted() -> Result<()> {
+    let _held = Memory::create(Kind::Cma, MIB, Options::default())?;
+    let free = free_cma()?;
+    for length in [free + ONE_PAGE, 1000 * ONE_MIB] {
+        let words = [
+            Bytes(length).to_string(),
+            format!("{} is free", Bytes(free)),
+        ];
+        explained(
+            cma(length),
+            ENOSPC,
+            Cause::CmaExhausted,
+            &[&words[0], &words[1]],
+        )?;
+    }
+    Ok(())
+}
+
+#[guest_test]
+fn quotas_are_for_each_user() -> Result<()> {
+    for (kind, parameter, cause) in [
+        (Kind::Cma, "cma_quota_mib", Cause::CmaQuota),
+        (Kind::Host, "host_quota_mib", Cause::HostQuota),
+    ] {
+        let _quota = Parameter::set(parameter, "3")?;
+        let create = |length| Memory::create(kind, length, Options::default());
+        let first = create(2 * MIB)?;
+        let attempt = |control: &Control| match kind {
+            Kind::Cma => cma(2 * ONE_MIB)(control),
+            _ => host(2 * ONE_MIB)(control),
+        };
+        explained(attempt, EDQUOT, cause, &["2 MiB", "1 MiB left", parameter])?;
+        let _rest = create(MIB)?;
+        as_user(MEMBER, || create(3 * MIB).map(drop))?;
+        first.revoke()?;
+        wait_until("the quota is given back", || Ok(create(2 * MIB).is_ok()))?;
+    }
+    Ok(())
+}

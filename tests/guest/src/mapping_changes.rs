@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! An adopted range follows its mapping: what revokes it, and what must not.
+
+use crate::support::*;
+use anyhow::Result;
+use nix::sys::mman::ProtFlags;
+use peermem::{Handle, Reason};
+use peermem_harness::guest_test;
+use peermem_verbs::{Access, Remote};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+const LENGTH: usize = 8 * PAGE;
+
+/// Under traffic, and for both ways of adopting, `change` must revoke before it returns.
+fn assert_revokes<T>(
+    kind: Kind,
+    reason: Reason,
+    change: impl Fn(&Memory) -> Result<T>,
+) -> Result<()> {
+    let nic = Nic::open()?;
+    for adoption in Adoption::BOTH {
+        println!("{kind:?}, {adoption:?}");
+        let memory = Memory::new(kind, LENGTH)?;
+        let in_use = InUse::start(&nic, &memory, adoption)?;
+        let _result = change(&memory)?;
+        in_use.assert_revoked(reason)?;
+    }
+    Ok(())
+}
+
+fn munmap(kind: Kind) -> Result<()> {
+    assert_revokes(kind, Reason::Unmapped, |memory| {
+        Ok(memory.map.unmap(0, LENGTH)?)
+    })
+}
+for_kinds!(munmap: Sysfs, VendorBar, CmaHeap, Vfio, Uio);
+
+#[guest_test]
+fn munmap_of_one_page() -> Result<()> {
+    assert_revokes(Kind::Sysfs, Reason::Unmapped, |memory| {
+        Ok(memory.map.unmap(5 * PAGE, PAGE)?)
+    })
+}
+
+#[guest_test]
+fn mremap() -> Result<()> {
+    assert_revokes(Kind::Sysfs, Reason::Unmapped, |memory| {
+        Ok(memory.map.relocate(LENGTH)?)
+    })
+}
+
+#[guest_test]
+fn mprotect() -> Result<()> {
+    for protection in [ProtFlags::PROT_READ, ProtFlags::PROT_NONE] {
+        assert_revokes(Kind::Sysfs, Reason::ProtectionChanged, |memory| {
+            Ok(memory.map.protect(PAGE, PAGE, protection)?)
+        })?;
+    }
+    Ok(())
+}
+
+#[guest_test]
+fn map_fixed() -> Result<()> {
+    assert_revokes(Kind::Sysfs, Reason::Unmapped, |memory| {
+        Ok(memory.map.overlay_anonymous(LENGTH - PAGE, PAGE)?)
+    })
+}
+
+fn drivers_zap(kind: Kind) -> Result<()> {
+    assert_revokes(kind, Reason::Zapped, |_| write_text("/dev/vendor", "zap"))
+}
+for_kinds!(drivers_zap: VendorBar, VendorBuffer);
+
+#[guest_test]
+fn registers_again_once_the_driver_supplies_pages() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::VendorBar, LENGTH)?);
+    let old = nic.register(&memory.map, Access::READ_WRITE)?;
+    write_text("/dev/vendor", "zap")?;
+    let new = nic.register(&memory.map, Access::READ_WRITE)?;
+    nic.assert_reaches(new.remote(0), &memory)?;
+    nic.assert_dead(old.remote(0));
+    Ok(())
+}
+
+/// The child registers in its parent's verbs context, so that the MR outlives it.
+#[guest_test]
+fn exit_and_exec() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Sysfs, LENGTH)?);
+    for exec in [false, true] {
+        let child = Child::spawn(|parent| {
+            let adopted = memory.adopt()?;
+            let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+            parent.send(mr.remote(0))?;
+            parent.send_fd(&*adopted)?;
+            std::mem::forget(mr);
+            parent.wait()?;
+            match exec {
+                true => Err(Command::new("true").exec().into()),
+                false => Ok(()),
+            }
+        })?;
+        let start: Remote = child.channel.receive()?;
+        let handle = Handle::from_fd(child.channel.receive_fd()?)?;
+        let traffic = Traffic::start(&nic, start, LENGTH)?;
+        child.channel.notify()?;
+        child.join()?;
+
+        assert_revoked(&handle, Reason::ProcessExited)?;
+        let canary = memory.fill(0)?;
+        traffic.assert_cut_off()?;
+        assert_bytes(&memory.contents()?, &canary);
+    }
+    Ok(())
+}
+
+#[guest_test]
+fn harmless_events_leave_it_alone() -> Result<()> {
+    let nic = Nic::open()?;
+    for adoption in Adoption::BOTH {
+        let memory = Memory::new(Kind::Sysfs, LENGTH)?;
+        let mut in_use = InUse::start(&nic, &memory, adoption)?;
+        let twin = || Mmap::shared(&memory.file, memory.file_offset, LENGTH);
+        let events: [(_, &dyn Fn() -> Result<()>); 5] = [
+            ("a child's exit", &|| in_child(|| Ok(()))),
+            ("munmap of other memory", &|| {
+                Ok(Mmap::anonymous(PAGE).map(drop)?)
+            }),
+            ("munmap of the same bytes elsewhere", &|| {
+                Ok(twin().map(drop)?)
+            }),
+            ("clearing soft-dirty bits", &|| {
+                write_text("/proc/self/clear_refs", "4")
+            }),
+            ("splitting the VMA", &|| {
+                Ok(memory.map.advise(PAGE, PAGE, libc::MADV_DONTFORK)?)
+            }),
+        ];
+        for (name, event) in events {
+            println!("{name}, {adoption:?}");
+            event()?;
+            in_use.assert_undisturbed()?;
+        }
+    }
+    Ok(())
+}
+
+#[guest_test]
+fn neighbouring_pages_of_the_same_mapping_are_not_watched() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Sysfs, 3 * PAGE)?);
+    let mr = nic.register_range(&memory.map, PAGE, PAGE, Access::READ_WRITE)?;
+    memory.map.unmap(0, PAGE)?;
+    memory.map.protect(2 * PAGE, PAGE, ProtFlags::PROT_NONE)?;
+    let bytes = pattern(0, PAGE);
+    nic.write(mr.remote(0), &bytes)?;
+    assert_bytes(&memory.read(PAGE, PAGE)?, &bytes);
+    Ok(())
+}
+
+#[guest_test]
+fn mr_on_a_region_does_not_depend_on_the_mapping() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Bar, LENGTH)?);
+    let mut in_use = InUse::start(&nic, &memory, Adoption::ByRegistration)?;
+    memory.map.protect(0, LENGTH, ProtFlags::PROT_NONE)?;
+    in_use.assert_undisturbed()?;
+    drop(memory.map.relocate(LENGTH)?);
+    in_use.assert_undisturbed()
+}

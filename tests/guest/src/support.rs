@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Fixtures that the guest tests share. Whatever changes the machine undoes it on drop.
+
+mod child;
+mod foreign;
+mod in_use;
+mod kernel_log;
+mod leaks;
+mod memory;
+mod mmap;
+mod nic;
+mod pattern;
+pub mod pci;
+mod privilege;
+mod probe;
+pub mod raw;
+mod system;
+mod traffic;
+mod verdict;
+
+pub use child::{Channel, Child, in_child};
+pub use foreign::reset_vfio;
+pub use in_use::{Adoption, InUse};
+pub use kernel_log::KernelLog;
+pub use leaks::{free_cma, wait_until_idle};
+pub(crate) use memory::for_kinds;
+pub use memory::{Kind, Memory};
+pub use mmap::Mmap;
+pub use nic::{Nic, assert_status};
+pub use pattern::{assert_bytes, pattern};
+pub use privilege::{CAP_SYS_ADMIN, CAP_SYS_RAWIO, MEMBER, OUTSIDER, as_user, without_capability};
+pub use probe::{load_signal, store_signal};
+pub use system::{Parameter, read_text, run, wait_until, write_text};
+pub use traffic::Traffic;
+pub use verdict::{assert_live, assert_revoked, latest_refusal, refused};
+
+use std::time::Duration;
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+pub const PAGE: usize = 4 * KIB;
+
+/// How long to wait for something that should happen at once, on a slow emulated CPU.
+pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What the kernel logs while a test runs. The host looks only for splats.
+
+use anyhow::Result;
+use std::fs::File;
+use std::io::{ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
+
+pub struct KernelLog(File);
+
+impl KernelLog {
+    pub fn follow() -> Result<Self> {
+        let mut options = File::options();
+        let mut file = options
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open("/dev/kmsg")?;
+        file.seek(SeekFrom::End(0))?;
+        Ok(Self(file))
+    }
+
+    /// Checks that neither the module nor the peer-memory core has logged since [`Self::follow`].
+    #[track_caller]
+    pub fn assert_silent(mut self) -> Result<()> {
+        let mut record = [0; 8192];
+        loop {
+            let length = match self.0.read(&mut record) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                length => length?,
+            };
+            let text = String::from_utf8_lossy(&record[..length]);
+            assert!(!text.contains("peer"), "the kernel logged: {text}");
+        }
+    }
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Soft-RoCE in loopback: the test is both the application and its peer.
+
+use super::{KIB, Memory, Mmap, PATIENCE, assert_bytes, latest_refusal, pattern};
+use nix::libc::EFAULT;
+use peermem::Refusal;
+use peermem_verbs::{
+    Access, Buffer, Device, Local, Loopback, MemoryRegion, Port, ProtectionDomain, Remote, Request,
+    Result, Status,
+};
+use std::cell::Cell;
+
+/// Checks that a request completed with the error `status`.
+#[track_caller]
+pub fn assert_status<T>(result: Result<T>, status: Status) {
+    match result {
+        Ok(_) => panic!("the request succeeded; expected: {status}"),
+        Err(error) => assert_eq!(error.status(), Some(status), "{error}"),
+    }
+}
+
+/// Open it after any fork or change of credentials: rxe's doorbell checks them.
+pub struct Nic {
+    /// Made on demand, because a failed request stops a pair for good.
+    pair: Cell<Option<Loopback>>,
+    scratch: Cell<Option<Buffer>>,
+    pub domain: ProtectionDomain,
+    pub port: Port,
+}
+
+impl Nic {
+    pub fn open() -> Result<Self> {
+        Self::open_named("rxe0")
+    }
+
+    pub fn open_named(name: &str) -> Result<Self> {
+        let device = Device::open(name)?;
+        Ok(Self {
+            pair: Cell::new(None),
+            scratch: Cell::new(None),
+            domain: ProtectionDomain::new(&device)?,
+            port: device.port(None, None)?,
+        })
+    }
+
+    /// Plain `ibv_reg_mr` of the whole mapping.
+    pub fn register(&self, map: &Mmap, access: Access) -> Result<MemoryRegion> {
+        self.register_range(map, 0, map.length(), access)
+    }
+
+    pub fn register_range(
+        &self,
+        map: &Mmap,
+        offset: usize,
+        length: usize,
+        access: Access,
+    ) -> Result<MemoryRegion> {
+        let start = map.as_ptr().wrapping_add(offset);
+        // SAFETY: no reference points into an `Mmap` or past it, and its addresses are never reused.
+        unsafe { MemoryRegion::register(&self.domain, start, length, access) }
+    }
+
+    /// Checks that registration fails with EFAULT, and returns the cause that the module logged.
+    #[track_caller]
+    pub fn refusal(&self, map: &Mmap, access: Access) -> anyhow::Result<Refusal> {
+        let before = peermem::Control::open()?.module()?.total_refusals;
+        let error = self.register(map, access).err();
+        assert_eq!(error.expect("it was registered").errno(), Some(EFAULT));
+        let after = peermem::Control::open()?.module()?.total_refusals;
+        assert_eq!(after, before + 1, "the log gains one refusal");
+        latest_refusal()
+    }
+
+    /// The peer WRITEs `bytes`.
+    pub fn write(&self, to: Remote, bytes: &[u8]) -> Result<()> {
+        self.transfer(bytes, |pair, from| {
+            pair.initiator.run(Request::Write { from, to }, PATIENCE)
+        })
+        .map(drop)
+    }
+
+    /// The peer READs `length` bytes.
+    pub fn read(&self, from: Remote, length: usize) -> Result<Vec<u8>> {
+        self.transfer(&vec![0; length], |pair, to| {
+            pair.initiator.run(Request::Read { from, to }, PATIENCE)
+        })
+    }
+
+    /// SENDs `from`, and returns what the peer received.
+    pub fn send(&self, from: Local) -> Result<Vec<u8>> {
+        self.transfer(&vec![0; from.length as usize], |pair, into| {
+            exchange(pair, from, into)
+        })
+    }
+
+    /// Receives `bytes` from the peer. An error is the one that the peer saw.
+    pub fn receive(&self, into: Local, bytes: &[u8]) -> Result<()> {
+        self.transfer(bytes, |pair, from| exchange(pair, from, into))
+            .map(drop)
+    }
+
+    /// Returns the old value.
+    pub fn fetch_add(&self, at: Remote, add: u64) -> Result<u64> {
+        self.atomic(|old| Request::FetchAdd { at, add, old })
+    }
+
+    /// Returns the old value.
+    pub fn compare_swap(&self, at: Remote, expect: u64, swap: u64) -> Result<u64> {
+        self.atomic(|old| Request::CompareSwap {
+            at,
+            expect,
+            swap,
+            old,
+        })
+    }
+
+    /// Runs a request between two MRs of the test's own.
+    pub fn run(&self, request: Request) -> Result<()> {
+        self.transfer(&[], |pair, _| pair.initiator.run(request, PATIENCE))
+            .map(drop)
+    }
+
+    /// Checks that `start` names all of `memory`, by a WRITE and a READ of other bytes.
+    #[track_caller]
+    pub fn assert_reaches(&self, start: Remote, memory: &Memory) -> anyhow::Result<()> {
+        let written = pattern(fastrand::u64(..), memory.map.length());
+        self.write(start, &written)?;
+        assert_bytes(&memory.contents()?, &written);
+        let filled = memory.fill(fastrand::u64(..))?;
+        assert_bytes(&self.read(start, filled.len())?, &filled);
+        Ok(())
+    }
+
+    /// Checks that the peer can neither WRITE nor READ at `place`.
+    #[track_caller]
+    pub fn assert_dead(&self, place: Remote) {
+        assert_status(self.write(place, &[0xdd]), Status::REMOTE_ACCESS);
+        assert_status(self.read(place, 1), Status::REMOTE_ACCESS);
+    }
+
+    fn atomic(&self, request: impl FnOnce(Local) -> Request) -> Result<u64> {
+        let old = self.transfer(&[0; 8], |pair, old| {
+            pair.initiator.run(request(old), PATIENCE)
+        })?;
+        Ok(u64::from_ne_bytes(old.try_into().expect("8 bytes")))
+    }
+
+    /// Runs `work` on a working pair, with `bytes` in the peer's memory. Returns what is there after.
+    fn transfer<T>(
+        &self,
+        bytes: &[u8],
+        work: impl FnOnce(&Loopback, Local) -> Result<T>,
+    ) -> Result<Vec<u8>> {
+        let scratch = match self.scratch.take() {
+            Some(scratch) if scratch.len() >= bytes.len() => scratch,
+            _ => Buffer::new(&self.domain, bytes.len().max(64 * KIB))?,
+        };
+        let pair = match self.pair.take() {
+            Some(pair) => pair,
+            None => Loopback::new(&self.domain, &self.port, 4)?,
+        };
+        scratch.write(0, bytes);
+        let result = work(&pair, scratch.local(0, bytes.len()));
+        let result = result.map(|_| scratch.read(0, bytes.len()));
+        self.pair.set(result.is_ok().then_some(pair));
+        self.scratch.set(Some(scratch));
+        result
+    }
+}
+
+fn exchange(pair: &Loopback, from: Local, into: Local) -> Result<()> {
+    pair.target.post_receive(0, into)?;
+    pair.initiator.run(Request::Send { from }, PATIENCE)?;
+    let received = pair.target.receives().wait(PATIENCE)?.ok()?;
+    assert_eq!(received.length, from.length);
+    Ok(())
+}

@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A valid call of every ioctl, as bytes that a test can spoil.
+
+use super::{Kind, Memory, PAGE, pci};
+use anyhow::Result;
+use nix::errno::Errno;
+use peermem::sys::*;
+use peermem::{Cause, Control, Options, Permissions, Refusal, Region};
+use peermem_harness::device::BAR;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+pub const HEADER: usize = size_of::<peermem_header>();
+pub const FLAGS: usize = offset_of!(peermem_header, flags);
+
+/// One command with its argument.
+#[derive(Clone)]
+pub struct Call<'a> {
+    pub name: &'static str,
+    pub request: u32,
+    pub file: BorrowedFd<'a>,
+    pub bytes: Vec<u8>,
+    /// The offset of `out_fd`, if the command makes a descriptor.
+    pub out_fd: Option<usize>,
+    /// The offsets of the fields that must be zero.
+    pub reserved: Vec<usize>,
+}
+
+impl Call<'_> {
+    pub fn get(&self, offset: usize) -> u32 {
+        u32::from_ne_bytes(self.bytes[offset..][..4].try_into().expect("4 bytes"))
+    }
+
+    pub fn set(&mut self, offset: usize, value: u32) {
+        self.bytes[offset..][..4].copy_from_slice(&value.to_ne_bytes());
+    }
+
+    /// Cuts the argument short or pads it with zeroes, and says so in its header.
+    pub fn resize(&mut self, size: usize) {
+        self.bytes.resize(size.max(HEADER), 0);
+        self.set(0, size as u32);
+    }
+
+    /// Makes the call, and closes the descriptor that it makes.
+    pub fn run(&mut self) -> nix::Result<()> {
+        let argument = self.bytes.as_mut_ptr();
+        // SAFETY: the module writes only within the struct that it knows, and only as much of it as
+        // the header claims. `resize` keeps that much room.
+        unsafe { self.run_at(argument) }?;
+        if let Some(offset) = self.out_fd {
+            // SAFETY: the call has just made the descriptor.
+            drop(unsafe { OwnedFd::from_raw_fd(self.get(offset) as _) });
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The module may write the argument at `pointer`, which may also be a bad one.
+    pub unsafe fn run_at(&self, pointer: *mut u8) -> nix::Result<()> {
+        // SAFETY: the caller answers for the pointer.
+        let result = unsafe { libc::ioctl(self.file.as_raw_fd(), self.request.into(), pointer) };
+        Errno::result(result).map(drop)
+    }
+
+    /// What the module wrote in the header.
+    pub fn refusal(&self) -> Option<Refusal> {
+        // SAFETY: the bytes start with a header, which holds only integers.
+        let header = unsafe {
+            self.bytes
+                .as_ptr()
+                .cast::<peermem_header>()
+                .read_unaligned()
+        };
+        (header.out_refusal != PEERMEM_REFUSAL_NONE).then(|| Refusal {
+            cause: Cause::from_raw(header.out_refusal),
+            asked: header.out_asked,
+            limit: header.out_limit,
+        })
+    }
+}
+
+/// What the calls work on. Making one of them does not make another invalid.
+pub struct Stage {
+    pub control: Control,
+    pub region: Region,
+    doomed: Region,
+    unnamed: Region,
+    foreign: Memory,
+    ranges: Box<[peermem_range; 2]>,
+    physical: u64,
+}
+
+const OLD_NAME: &str = "stage-old";
+const NEW_NAME: &str = "stage-new";
+
+fn name_field(name: &str) -> [u8; PEERMEM_NAME_SIZE as usize] {
+    std::array::from_fn(|at| name.as_bytes().get(at).copied().unwrap_or(0))
+}
+
+impl Stage {
+    pub fn new() -> Result<Self> {
+        let region = || Memory::create(Kind::Host, PAGE, Options::default());
+        let range = |page: usize| peermem_range {
+            offset: (page * PAGE) as u64,
+            length: PAGE as u64,
+        };
+        // So that the log has an event.
+        region()?.revoke()?;
+        let permissions = Permissions {
+            uid: 0,
+            gid: 0,
+            mode: 0o600,
+        };
+        region()?.publish(OLD_NAME, permissions)?;
+        Ok(Self {
+            control: Control::open()?,
+            region: region()?,
+            doomed: region()?,
+            unnamed: region()?,
+            foreign: Memory::new(Kind::Sysfs, 2 * PAGE)?,
+            ranges: Box::new([range(3), range(1)]),
+            physical: pci::resource(BAR, pci::MEMORY_BAR)?.start,
+        })
+    }
+
+    pub fn calls(&self) -> Vec<Call<'_>> {
+        macro_rules! call {
+            ($file:expr, $command:ident, $type:ident { $($field:ident: $value:expr),* }
+             $(, $out_fd:ident)? $(; $reserved:ident)?) => {{
+                let argument = $type { $($field: $value,)* ..Default::default() };
+                // SAFETY: the ABI's structs hold only integers, with no padding.
+                let bytes: [u8; size_of::<$type>()] = unsafe { std::mem::transmute(argument) };
+                let mut call = Call {
+                    name: stringify!($command),
+                    request: $command,
+                    file: $file.as_fd(),
+                    bytes: bytes.into(),
+                    out_fd: None $(.or(Some(offset_of!($type, $out_fd))))?,
+                    reserved: vec![
+                        offset_of!(peermem_header, reserved) $(, offset_of!($type, $reserved))?
+                    ],
+                };
+                call.resize(bytes.len());
+                call
+            }};
+        }
+        let (control, page, address) = (&self.control, PAGE as u64, self.foreign.map.address(0));
+        let bar = peermem_bar {
+            device: 3,
+            index: pci::MEMORY_BAR,
+            ..Default::default()
+        };
+        let ranges = self.ranges.as_ptr() as u64;
+        let ram = |source| {
+            call!(
+                control,
+                PEERMEM_CREATE_RAM,
+                peermem_create_ram {
+                    length: 4 * page,
+                    source: source
+                },
+                out_fd
+            )
+        };
+        vec![
+            call!(control, PEERMEM_GET_MODULE, peermem_get_module {}),
+            call!(control, PEERMEM_CREATE_BAR,
+                peermem_create_bar { bar: bar, ranges: ranges, range_count: 2 }, out_fd; reserved),
+            call!(
+                control,
+                PEERMEM_CREATE_PHYSICAL,
+                peermem_create_physical {
+                    address: self.physical,
+                    length: page
+                },
+                out_fd
+            ),
+            ram(PEERMEM_SOURCE_CMA),
+            ram(PEERMEM_SOURCE_HOST),
+            call!(control, PEERMEM_ADOPT,
+                peermem_adopt { address: address, length: 2 * page }, out_fd; reserved),
+            call!(
+                control,
+                PEERMEM_QUERY,
+                peermem_query {
+                    address: address,
+                    length: page
+                }
+            ),
+            call!(control, PEERMEM_NEXT_REGION, peermem_info {}),
+            call!(
+                control,
+                PEERMEM_NEXT_EVENT,
+                peermem_event {
+                    log: PEERMEM_LOG_REVOCATIONS
+                }
+            ),
+            call!(
+                control,
+                PEERMEM_REVOKE_ID,
+                peermem_revoke {
+                    id: self.doomed.id()
+                }
+            ),
+            call!(
+                control,
+                PEERMEM_UNPUBLISH,
+                peermem_unpublish {
+                    name: name_field(OLD_NAME)
+                }
+            ),
+            call!(self.region, PEERMEM_GET_INFO, peermem_info {}),
+            call!(self.doomed, PEERMEM_REVOKE, peermem_revoke {}),
+            call!(
+                self.region,
+                PEERMEM_LEND,
+                peermem_lend {
+                    rights: PEERMEM_RIGHT_READ
+                },
+                out_fd
+            ),
+            call!(self.region, PEERMEM_EXPORT, peermem_export {}, out_fd; reserved),
+            call!(self.unnamed, PEERMEM_PUBLISH,
+                peermem_publish { name: name_field(NEW_NAME) }; reserved),
+        ]
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        // The check after each test reports a failure.
+        for region in self.control.regions().unwrap_or_default() {
+            let _ = region.name.map(|name| self.control.unpublish(&name));
+        }
+    }
+}
+
+/// The number of descriptors that this process has open.
+pub fn open_descriptors() -> Result<usize> {
+    Ok(std::fs::read_dir("/proc/self/fd")?.count())
+}

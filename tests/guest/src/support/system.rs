@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Commands, sysfs files and waiting.
+
+use super::PATIENCE;
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+pub(super) const PARAMETERS: &str = "/sys/module/peermem/parameters";
+
+/// Runs a command that must succeed, and returns its output.
+pub fn run(command: &[&str]) -> Result<String> {
+    let output = Command::new(command[0]).args(&command[1..]).output();
+    let output = output.with_context(|| format!("starting {command:?}"))?;
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    ensure!(
+        output.status.success(),
+        "{command:?} failed with {}:\n{stdout}{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(stdout.into_owned())
+}
+
+/// The text of a file, without the final newline.
+pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
+    let path = path.as_ref();
+    let text = fs::read_to_string(path).with_context(|| format!("reading {}", path.display()))?;
+    Ok(text.trim_end().to_owned())
+}
+
+pub fn write_text(path: impl AsRef<Path>, text: &str) -> Result<()> {
+    let path = path.as_ref();
+    fs::write(path, text).with_context(|| format!("writing {text:?} to {}", path.display()))
+}
+
+/// Waits for something that gives no notice.
+pub fn wait_until(what: &str, mut happened: impl FnMut() -> Result<bool>) -> Result<()> {
+    let start = Instant::now();
+    while !happened()? {
+        ensure!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(2).max(start.elapsed() / 8));
+    }
+    Ok(())
+}
+
+/// A module parameter that has another value until drop.
+#[must_use]
+pub struct Parameter {
+    path: PathBuf,
+    before: String,
+}
+
+impl Parameter {
+    pub fn set(name: &str, value: &str) -> Result<Self> {
+        let path = Path::new(PARAMETERS).join(name);
+        let before = read_text(&path)?;
+        write_text(&path, value)?;
+        Ok(Self { path, before })
+    }
+}
+
+impl Drop for Parameter {
+    fn drop(&mut self) {
+        // The check after each test reports a failure.
+        let _ = write_text(&self.path, &self.before);
+    }
+}

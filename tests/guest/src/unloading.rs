@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Unloading the module, and taking the NIC away.
+
+use crate::support::*;
+use anyhow::Result;
+use nix::errno::Errno;
+use nix::kmod::{DeleteModuleFlags, ModuleInitFlags, delete_module, finit_module};
+use peermem::{Control, Options};
+use peermem_harness::{device, guest_test};
+use peermem_verbs::Access;
+use std::fs::File;
+use std::path::Path;
+
+fn unload() -> nix::Result<()> {
+    delete_module(c"peermem", DeleteModuleFlags::O_NONBLOCK)
+}
+
+/// The module is loaded again on drop, even if the test has failed.
+struct Reload;
+
+impl Drop for Reload {
+    fn drop(&mut self) {
+        // The check after each test reports a failure.
+        let _ = run(&["modprobe", "peermem"]);
+    }
+}
+
+fn assert_works(nic: &Nic, kind: Kind) -> Result<()> {
+    let memory = Memory::new(kind, PAGE)?;
+    let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+    nic.assert_reaches(mr.remote(0), &memory)
+}
+
+#[guest_test]
+fn efault_without_the_module_and_success_with_it() -> Result<()> {
+    let (nic, bar) = (Nic::open()?, Memory::new(Kind::Sysfs, PAGE)?);
+    let reload = Reload;
+    unload()?;
+    assert!(!Path::new("/dev/peermem").exists());
+    let error = nic.register(&bar.map, Access::READ_WRITE).err();
+    assert_eq!(error.and_then(|error| error.errno()), Some(libc::EFAULT));
+    nic.register(&Mmap::anonymous(PAGE)?, Access::READ_WRITE)?;
+
+    drop(reload);
+    let mr = nic.register(&bar.map, Access::READ_WRITE)?;
+    nic.assert_reaches(mr.remote(0), &bar)
+}
+
+/// `holder` is all that is left of what a process made.
+fn assert_in_use<T>(what: &str, holder: T) -> Result<()> {
+    assert_eq!(unload(), Err(Errno::EWOULDBLOCK), "held by {what}");
+    drop(holder);
+    wait_until_idle()
+}
+
+#[guest_test]
+fn refused_while_in_use_and_clean_afterwards() -> Result<()> {
+    let (nic, _reload) = (Nic::open()?, Reload);
+    let region = || Memory::create(Kind::Cma, PAGE, Options::default());
+    let register = |map: &Mmap| nic.register(map, Access::READ_WRITE);
+    let bar = Memory::new(Kind::Sysfs, PAGE)?;
+
+    assert_in_use("the control device", Control::open()?)?;
+    assert_in_use("a handle", region()?)?;
+    let holder = Mmap::shared(region()?, 0, PAGE)?;
+    assert_in_use("a mapping", holder)?;
+    let holder = region()?.export()?;
+    assert_in_use("a dma-buf", holder)?;
+    let holder = register(&Memory::new(Kind::Cma, PAGE)?.map)?;
+    assert_in_use("an MR", holder)?;
+    assert_in_use("an adopted range", bar.adopt()?)?;
+    assert_in_use("an MR on an adopted range", register(&bar.map)?)?;
+    let holder = register(&bar.map)?;
+    drop(bar);
+    assert_in_use("a revoked MR", holder)?;
+    Ok(unload()?)
+}
+
+#[guest_test]
+fn gives_back_a_device_that_it_drives() -> Result<()> {
+    let (_binding, _reload) = (pci::Binding::new(device::SPARE, "peermem")?, Reload);
+    unload()?;
+    assert_eq!(pci::driver(device::SPARE), None);
+    Ok(())
+}
+
+/// Each unload comes right behind the last release, while teardown may still be queued.
+fn reload(rounds: usize) -> Result<()> {
+    let (nic, _reload) = (Nic::open()?, Reload);
+    let image = File::open(run(&["modinfo", "--filename", "peermem"])?.trim_end())?;
+    for round in 0..rounds {
+        assert_works(&nic, [Kind::Cma, Kind::Sysfs, Kind::Bar][round % 3])?;
+        wait_until("the module unloads", || Ok(unload().is_ok()))?;
+        if round + 1 < rounds {
+            finit_module(&image, c"", ModuleInitFlags::empty())?;
+        }
+    }
+    Ok(())
+}
+
+#[guest_test(kernels = [Distro], seconds = 300)]
+fn hundred_reloads() -> Result<()> {
+    reload(100)
+}
+
+#[guest_test(kernels = [Debug])]
+fn six_reloads() -> Result<()> {
+    reload(6)
+}
+
+#[guest_test]
+fn nic_is_deleted_under_traffic() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Cma, 4 * PAGE)?);
+    let bar = Memory::new(Kind::Sysfs, PAGE)?;
+    let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+    let adopted = nic.register(&bar.map, Access::READ_WRITE)?;
+    let traffic = Traffic::start(&nic, mr.remote(0), 4 * PAGE)?;
+
+    run(&["rdma", "link", "delete", "rxe0"])?;
+    assert_eq!(Control::open()?.module()?.mrs, 0);
+    assert_live(memory.region())?;
+    drop((traffic, mr, adopted, nic));
+
+    run(&[
+        "rdma", "link", "add", "rxe0", "type", "rxe", "netdev", "eth0",
+    ])?;
+    wait_until("the port is up", || {
+        Ok(read_text("/sys/class/infiniband/rxe0/ports/1/gids/1")?.ends_with("0a00:0001"))
+    })?;
+    let nic = Nic::open()?;
+    for memory in [&memory, &bar] {
+        let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+        nic.assert_reaches(mr.remote(0), memory)?;
+    }
+    Ok(())
+}
