@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use peermem::PciAddress;
+
+use crate::{doctor, output::Format, selftest, spec::Spec, values, watch};
+
+/// Give RDMA NICs revocable access to PCIe BARs, CMA and driver buffers
+#[derive(Parser)]
+#[command(name = "peermem", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make a region and publish it as /dev/peermem-NAME
+    Create(Spec),
+    /// Make the regions of a TOML file, all or none
+    Apply {
+        /// The region file
+        file: PathBuf,
+        /// Only read the file, and show what it asks for
+        #[arg(long)]
+        check: bool,
+    },
+    /// Cut off every NIC and mapping from a region, and keep its name
+    #[group(required = true, multiple = false)]
+    Revoke {
+        /// A published region
+        #[arg(value_parser = values::name)]
+        name: Option<String>,
+        /// Any region or adopted range, by its id in `peermem list`
+        #[arg(long)]
+        id: Option<u64>,
+    },
+    /// Revoke a region and remove its name
+    Remove {
+        /// A published region
+        #[arg(value_parser = values::name)]
+        name: String,
+    },
+    /// Return a device that --take-device took to its usual driver
+    GiveBack {
+        /// The device's PCI address
+        device: PciAddress,
+    },
+    /// Show the regions and adopted ranges, and the module's counters
+    List,
+    /// Show the memory BARs, and whether each can be used
+    Devices,
+    /// Print revocations as they happen
+    Watch(watch::Options),
+    /// Check this machine and say what to do; changes nothing
+    Doctor(doctor::Options),
+    /// Move checked data in each direction through a NIC in loopback, then revoke
+    Selftest(selftest::Options),
+    /// Print shell completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_manuals_name_every_command_and_option() {
+        let command = super::Arguments::command();
+        command.clone().debug_assert();
+        let man_page = include_str!("../peermem.8").replace("\\-", "-");
+        for manual in [&man_page, include_str!("../../../docs/command.md")] {
+            for subcommand in command.get_subcommands() {
+                assert!(manual.contains(subcommand.get_name()), "{subcommand}");
+                for option in subcommand
+                    .get_arguments()
+                    .filter_map(|option| option.get_long())
+                {
+                    assert!(
+                        manual.contains(&format!("--{option}")),
+                        "{subcommand} --{option}"
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `doctor`: what on this machine would get in the way, and what to do about it.
+
+mod machine;
+mod module;
+mod nics;
+mod path;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use peermem::{Control, PciAddress, State};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::output::Format;
+use crate::system;
+
+#[derive(clap::Args)]
+#[group(id = "doctor")]
+pub struct Options {
+    /// Show the PCIe path to this device [default: each device that has a live region]
+    #[arg(long, value_name = "BDF")]
+    device: Vec<PciAddress>,
+    /// Show the path from this PCI device [default: each RDMA NIC]
+    #[arg(long, value_name = "BDF")]
+    from: Vec<PciAddress>,
+    /// Read the paths from a saved copy of sysfs
+    #[arg(long, value_name = "DIR", default_value = "/sys")]
+    sysfs: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// Some uses will fail or be slow.
+    Warning,
+    /// Nothing will work.
+    Problem,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    topic: &'static str,
+    status: Status,
+    summary: String,
+    advice: Option<String>,
+}
+
+impl Finding {
+    fn ok(topic: &'static str, summary: impl Into<String>) -> Self {
+        Self {
+            topic,
+            status: Status::Ok,
+            summary: summary.into(),
+            advice: None,
+        }
+    }
+
+    fn warning(topic: &'static str, summary: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self {
+            status: Status::Warning,
+            ..Self::ok(topic, summary).advise(advice)
+        }
+    }
+
+    fn problem(topic: &'static str, summary: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self {
+            status: Status::Problem,
+            ..Self::ok(topic, summary).advise(advice)
+        }
+    }
+
+    fn advise(self, advice: impl Into<String>) -> Self {
+        Self {
+            advice: Some(advice.into()),
+            ..self
+        }
+    }
+
+    fn lines(&self) -> impl Iterator<Item = String> {
+        let status = match self.status {
+            Status::Ok => "ok",
+            Status::Warning => "WARNING",
+            Status::Problem => "PROBLEM",
+        };
+        let advice = self
+            .advice
+            .as_ref()
+            .map(|advice| format!("{:17}-> {advice}", ""));
+        [format!("{status:8}{:9}{}", self.topic, self.summary)]
+            .into_iter()
+            .chain(advice)
+    }
+}
+
+pub fn run(options: &Options, format: Format) -> Result<bool> {
+    let opened = Control::open();
+    let control = opened.as_ref().ok();
+    let mut findings = module::state(&opened)?;
+    findings.extend(nics::routes(control));
+    findings.extend([
+        machine::cma(),
+        machine::memlock(),
+        machine::lockdown(),
+        machine::claims(),
+        machine::iommu(),
+    ]);
+    findings.extend(paths(options, control)?);
+    findings.extend(
+        control
+            .map(module::refusals)
+            .transpose()?
+            .into_iter()
+            .flatten(),
+    );
+
+    let healthy = findings
+        .iter()
+        .all(|finding| finding.status != Status::Problem);
+    format.print(&json!({ "healthy": healthy, "findings": findings }), || {
+        findings.iter().flat_map(Finding::lines).collect()
+    })?;
+    Ok(healthy)
+}
+
+fn paths(options: &Options, control: Option<&Control>) -> Result<Vec<Finding>> {
+    let tree = options
+        .sysfs
+        .join(system::PCI_DEVICES.trim_start_matches("/sys/"));
+    for device in options.device.iter().chain(&options.from) {
+        ensure!(
+            tree.join(device.to_string()).exists(),
+            "there is no PCI device {device} in {}",
+            tree.display()
+        );
+    }
+    let mut devices = options.device.clone();
+    if let Some(control) = control.filter(|_| devices.is_empty()) {
+        let live = control
+            .regions()?
+            .into_iter()
+            .filter(|info| info.state == State::Live);
+        devices = live.filter_map(|info| Some(info.bar?.device)).collect();
+        devices.sort();
+        devices.dedup();
+    }
+    let nics = if options.from.is_empty() {
+        nics::on_pci(&options.sysfs)
+    } else {
+        options.from.clone()
+    };
+    Ok(if nics.is_empty() {
+        vec![Finding::ok(
+            "path",
+            "no RDMA NIC is a PCI device, so no PCIe path matters",
+        )]
+    } else if devices.is_empty() {
+        vec![
+            Finding::ok("path", "no BAR is in use")
+                .advise("name a device with --device to see its PCIe path"),
+        ]
+    } else {
+        let pairs = nics
+            .iter()
+            .flat_map(|&nic| devices.iter().map(move |&device| (nic, device)));
+        pairs
+            .map(|(nic, device)| path::between(&tree, nic, device))
+            .collect()
+    })
+}

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Limits and policies of the kernel and of this process.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use peermem::{Bytes, Memlock};
+
+use super::Finding;
+use crate::system;
+
+pub fn cma() -> Finding {
+    let meminfo = system::read("/proc/meminfo").unwrap_or_default();
+    let field = |name| {
+        let value = meminfo.lines().find_map(|line| line.strip_prefix(name));
+        value
+            .and_then(|value| value.split_whitespace().next()?.parse::<u64>().ok())
+            .unwrap_or(0)
+            << 10
+    };
+    match (field("CmaTotal:"), field("CmaFree:")) {
+        (0, _) => Finding::warning(
+            "cma",
+            "the kernel has no CMA area",
+            "boot with cma=SIZE, or use --host instead of --cma",
+        ),
+        (total, free) => Finding::ok(
+            "cma",
+            format!("{} of {} is free", Bytes(free), Bytes(total)),
+        ),
+    }
+}
+
+pub fn memlock() -> Finding {
+    let memlock = Memlock::current();
+    let Some(limit) = memlock.limit.map(Bytes) else {
+        return Finding::ok("memlock", "this process has no limit");
+    };
+    if memlock.exempt {
+        let summary = format!("the limit is {limit}, but CAP_IPC_LOCK lifts it for this process");
+        return Finding::ok("memlock", summary)
+            .advise("run this as the job's user, where the job runs, to see its limit");
+    }
+    let summary =
+        format!("this process may register only {limit} on the peer route, BARs and CMA included");
+    Finding::warning("memlock", summary, Memlock::REMEDY)
+}
+
+pub fn lockdown() -> Finding {
+    match system::lockdown() {
+        None => Finding::ok("lockdown", "the kernel is not locked down"),
+        Some(level) => Finding::warning(
+            "lockdown",
+            format!("kernel lockdown ({level}) forbids BAR regions and mapping BARs through sysfs"),
+            "register the mapping that the device's own driver offers; CMA and host regions still work",
+        ),
+    }
+}
+
+pub fn claims() -> Finding {
+    if !system::claimed_bars_are_refused() {
+        return Finding::ok(
+            "claims",
+            "a BAR can be a region even if a driver has claimed it",
+        );
+    }
+    Finding::ok("claims", "under CONFIG_IO_STRICT_DEVMEM, a BAR that a driver has claimed cannot be a region")
+        .advise("register that driver's own mapping, use --take-device, or set the module parameter claimed_bars")
+}
+
+/// How the IOMMU treats a group, given that group's directory.
+pub fn iommu_mode(group: &Path) -> &'static str {
+    match system::read(group.join("type")).as_deref() {
+        None => "off",
+        Some("identity") => "passthrough",
+        Some("DMA") => "translating (strict)",
+        Some("DMA-FQ") => "translating (lazy)",
+        Some(_) => "managed by a driver",
+    }
+}
+
+pub fn iommu() -> Finding {
+    let groups = Path::new("/sys/kernel/iommu_groups");
+    let modes: BTreeSet<_> = system::entries(groups)
+        .iter()
+        .map(|group| iommu_mode(&groups.join(group)))
+        .collect();
+    let modes = if modes.is_empty() {
+        "off".into()
+    } else {
+        Vec::from_iter(modes).join(", ")
+    };
+    let finding = Finding::ok("iommu", format!("the IOMMU is {modes}"));
+    if modes.contains("translating") {
+        return finding;
+    }
+    finding.advise("only the NIC's driver enforces a revoke; boot with the IOMMU translating to have it enforced twice")
+}

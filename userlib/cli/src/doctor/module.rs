@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The module, who holds it, and what it has refused.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use peermem::{Control, Features, Log, What};
+
+use super::Finding;
+use crate::{list, system, watch};
+
+const REFUSALS_SHOWN: usize = 5;
+const HOLDERS_SHOWN: usize = 10;
+
+pub fn state(opened: &peermem::Result<Control>) -> Result<Vec<Finding>> {
+    let control = match opened {
+        Ok(control) => control,
+        Err(error) if peermem::is_loaded() => {
+            let advice = "published regions work without it; run this as root to see the rest";
+            return Ok(vec![Finding::warning("module", error.to_string(), advice)]);
+        }
+        Err(_) => {
+            let advice = "run `modprobe peermem`; if that fails, see `dkms status` and `dmesg`";
+            return Ok(vec![Finding::problem(
+                "module",
+                "peermem is not loaded",
+                advice,
+            )]);
+        }
+    };
+    let module = control.module()?;
+    let switch = |feature| {
+        if module.features.contains(feature) {
+            "on"
+        } else {
+            "off"
+        }
+    };
+    let (bars, ram) = (switch(Features::ADOPT_BARS), switch(Features::ADOPT_RAM));
+    let mut findings = vec![
+        Finding::ok(
+            "module",
+            format!("loaded, with adopt_bars {bars} and adopt_ram {ram}"),
+        ),
+        Finding::ok("module", list::counters(&module)),
+    ];
+    let regions = control.regions()?;
+    if !regions.is_empty() {
+        let holder = |info| format!("{} of {}", list::label(info), list::process(&info.creator));
+        let holders: Vec<_> = regions.iter().take(HOLDERS_SHOWN).map(holder).collect();
+        let more = if regions.len() > HOLDERS_SHOWN {
+            " and more"
+        } else {
+            ""
+        };
+        let summary = format!("held by {}{more}", holders.join(", "));
+        findings.push(
+            Finding::ok("module", summary)
+                .advise("to unload it, remove or close what `peermem list` shows"),
+        );
+    }
+    Ok(findings)
+}
+
+/// Why the module has no peer route, or would have none.
+pub fn peer_route_obstacle(control: Option<&Control>) -> Option<&'static str> {
+    let has_route = control
+        .and_then(|control| control.module().ok())
+        .map(|module| module.features.contains(Features::PEER_ROUTE));
+    if has_route == Some(true) {
+        return None;
+    }
+    let symbols = system::read("/proc/kallsyms").unwrap_or_default();
+    if !symbols.contains(" ib_register_peer_memory_client") {
+        Some(
+            "this kernel's RDMA core has no peer-memory ABI; install OFED, or for soft-RoCE the patched ib_core and rdma_rxe",
+        )
+    } else {
+        has_route.map(|_| "peermem was loaded before the RDMA core; run `rmmod peermem`, then `modprobe peermem`")
+    }
+}
+
+pub fn refusals(control: &Control) -> Result<Vec<Finding>> {
+    let end = control.module()?.total_refusals;
+    let (mut latest, mut after) = (VecDeque::new(), 0);
+    while let Some(event) = control
+        .next_event(Log::Refusals, after)?
+        .filter(|event| event.sequence <= end)
+    {
+        after = event.sequence;
+        if latest.len() == REFUSALS_SHOWN {
+            latest.pop_front();
+        }
+        latest.push_back(event);
+    }
+    if latest.is_empty() {
+        return Ok(vec![Finding::ok(
+            "refusal",
+            "no refused registration is on record",
+        )]);
+    }
+    let finding = |event: &peermem::Event| {
+        let remedy = match event.what {
+            What::Refused(refusal) => refusal.remedy(),
+            _ => None,
+        };
+        Finding::warning(
+            "refusal",
+            watch::describe(event),
+            remedy.unwrap_or("check the range that the program registers"),
+        )
+    };
+    Ok(latest.iter().map(finding).collect())
+}

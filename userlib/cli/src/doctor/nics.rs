@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The routes that work on each NIC.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use anyhow::Result;
+use nix::libc::{EOPNOTSUPP, EPROTONOSUPPORT};
+use peermem::{Access, Control, Options, PciAddress, Request, Route};
+use peermem_verbs::{Device, ProtectionDomain};
+
+use super::{Finding, module};
+use crate::system;
+
+/// Whole pages at any page size.
+const SCRATCH: u64 = 64 << 10;
+/// The drivers of Linux 7.3 that give an imported dma-buf back when asked.
+const REVOCABLE_IMPORTERS: [&str; 3] = ["mlx5", "irdma", "ice"];
+
+enum Verdict {
+    Works,
+    /// It could not be tried in full.
+    Unproven(String),
+    Fails(String),
+}
+
+pub fn on_pci(sysfs: &Path) -> Vec<PciAddress> {
+    let class = sysfs.join("class/infiniband");
+    let address = |name: &String| {
+        let device = fs::canonicalize(class.join(name).join("device")).ok()?;
+        device
+            .iter()
+            .rev()
+            .find_map(|part| part.to_str()?.parse().ok())
+    };
+    system::entries(&class).iter().filter_map(address).collect()
+}
+
+pub fn routes(control: Option<&Control>) -> Vec<Finding> {
+    let names = system::entries("/sys/class/infiniband");
+    if names.is_empty() {
+        let advice = "load the NIC's RDMA driver, or add soft-RoCE with `rdma link add rxe0 type rxe netdev INTERFACE`";
+        return vec![Finding::problem("nic", "there is no RDMA device", advice)];
+    }
+    let obstacle = module::peer_route_obstacle(control);
+    let mut usable = false;
+    let mut findings = Vec::new();
+    for name in names {
+        let domain = match Device::open(&name).and_then(|device| ProtectionDomain::new(&device)) {
+            Ok(domain) => domain,
+            Err(error) => {
+                let advice =
+                    "install its libibverbs provider, and check the permissions in /dev/infiniband";
+                findings.push(Finding::warning("nic", format!("{name}: {error}"), advice));
+                continue;
+            }
+        };
+        let peer = obstacle.map_or_else(
+            || peer_route(&domain, control),
+            |why| Verdict::Fails(why.into()),
+        );
+        let verdicts = [(Route::Peer, peer), (Route::DmaBuf, dmabuf_route(&domain))];
+        let has_route = verdicts
+            .iter()
+            .any(|(_, verdict)| !matches!(verdict, Verdict::Fails(_)));
+        usable |= has_route;
+        findings.extend(verdicts.map(|(route, verdict)| {
+            let summary = |state| format!("{name}: the {route} route {state}");
+            match verdict {
+                Verdict::Works => Finding::ok("nic", summary("works")),
+                Verdict::Unproven(advice) => {
+                    Finding::ok("nic", summary("is present")).advise(advice)
+                }
+                Verdict::Fails(why) if has_route => {
+                    Finding::ok("nic", summary("does not work")).advise(why)
+                }
+                Verdict::Fails(why) => Finding::warning("nic", summary("does not work"), why),
+            }
+        }));
+    }
+    if !usable {
+        findings.push(Finding::problem(
+            "nic",
+            "no NIC has a route",
+            "follow the advice for one of the routes above",
+        ));
+    }
+    findings
+}
+
+/// Only a registration shows whether a driver asks the peer-memory clients.
+fn peer_route(domain: &ProtectionDomain, control: Option<&Control>) -> Verdict {
+    let Some(control) = control else {
+        return Verdict::Unproven(
+            "whether this driver uses it can be tried only with /dev/peermem".into(),
+        );
+    };
+    let register = || -> Result<()> {
+        let scratch = control.create_host(SCRATCH, Options::default())?.map()?;
+        scratch.register(domain, Request::new(Access::REMOTE_READ).route(Route::Peer))?;
+        Ok(())
+    };
+    register().map_or_else(
+        |error| Verdict::Fails(error.to_string()),
+        |()| Verdict::Works,
+    )
+}
+
+/// A driver that imports dma-bufs objects to the file; any other objects to the call.
+fn dmabuf_route(domain: &ProtectionDomain) -> Verdict {
+    let errno = File::open("/dev/null").ok().and_then(|file| {
+        let attempt = peermem::register_dmabuf(
+            domain,
+            file.as_fd(),
+            0,
+            SCRATCH as usize,
+            0,
+            Access::REMOTE_READ,
+        );
+        attempt.err()?.route_errno(Route::DmaBuf)
+    });
+    if matches!(errno, Some(EOPNOTSUPP | EPROTONOSUPPORT)) {
+        return Verdict::Fails("its driver cannot import a dma-buf; that route needs one that can, such as mlx5 or irdma".into());
+    }
+    let driver = fs::read_link(format!(
+        "/sys/class/infiniband/{}/device/driver",
+        domain.device().name()
+    ));
+    let driver = driver
+        .ok()
+        .and_then(|link| Some(link.file_name()?.to_str()?.to_owned()))
+        .unwrap_or_default();
+    Verdict::Unproven(
+        if REVOCABLE_IMPORTERS
+            .iter()
+            .any(|known| driver.starts_with(known))
+        {
+            "`peermem selftest --route dma-buf` tries it".into()
+        } else {
+            "its driver may take only CMA and host regions exported as pinned; `peermem selftest --route dma-buf` tells".into()
+        },
+    )
+}

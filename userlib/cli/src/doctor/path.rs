@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The PCIe path between a NIC and a device, and what ACS does to it.
+
+use std::{fs, path::Path};
+
+use peermem::PciAddress;
+
+use super::{Finding, machine::iommu_mode};
+use crate::config_space::ConfigSpace;
+
+/// The device and the bridges above it, nearest first.
+fn upstream(tree: &Path, device: PciAddress) -> Vec<PciAddress> {
+    let directory = fs::canonicalize(tree.join(device.to_string())).unwrap_or_default();
+    directory
+        .iter()
+        .rev()
+        .map_while(|part| part.to_str()?.parse().ok())
+        .collect()
+}
+
+fn join(devices: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    devices
+        .into_iter()
+        .map(|device| device.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
+}
+
+pub fn between(tree: &Path, nic: PciAddress, device: PciAddress) -> Finding {
+    let (up, down) = (upstream(tree, nic), upstream(tree, device));
+    let directory = |device: PciAddress| tree.join(device.to_string());
+    let iommu = format!(
+        "the NIC's IOMMU is {}",
+        iommu_mode(&directory(nic).join("iommu_group"))
+    );
+    let Some(turn) = up.iter().position(|bridge| down.contains(bridge)) else {
+        let (up, down) = (join(&up, " > "), join(down.iter().rev(), " > "));
+        return Finding::warning(
+            "path",
+            format!("{up} > root complex > {down}; {iommu}"),
+            "the kernel allows this only on CPUs that it knows, and some pass writes but not reads; \
+             try `peermem selftest --bar`, or put both under one PCIe switch",
+        );
+    };
+    let below = down
+        .iter()
+        .rev()
+        .skip_while(|&&bridge| bridge != up[turn])
+        .skip(1);
+    let hops: Vec<_> = up[..=turn].iter().chain(below).copied().collect();
+    let path = join(&hops, " > ");
+
+    let redirects =
+        |&hop: &PciAddress| Some((hop, ConfigSpace::read(&directory(hop)).redirects()?));
+    let Some(settings) = hops.iter().map(redirects).collect::<Option<Vec<_>>>() else {
+        return Finding::warning(
+            "path",
+            format!("{path}; {iommu}; ACS cannot be read"),
+            "run this as root",
+        );
+    };
+    let redirecting: Vec<_> = settings
+        .iter()
+        .filter(|hop| hop.1)
+        .map(|hop| hop.0)
+        .collect();
+    if redirecting.is_empty() {
+        return Finding::ok("path", format!("{path}; no ACS redirect; {iommu}"));
+    }
+    Finding::warning(
+        "path",
+        format!(
+            "{path}; ACS on {} redirects peer traffic to the root complex; {iommu}",
+            join(&redirecting, ", ")
+        ),
+        format!(
+            "redirection lets the IOMMU isolate these devices from each other, but is slower and fails on some \
+             CPUs; if `peermem selftest --bar` fails and you trust both devices, boot with \
+             'pci=disable_acs_redir={}', which gives that isolation up",
+            join(&redirecting, ";")
+        ),
+    )
+}

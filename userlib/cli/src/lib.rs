@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The `peermem` command. This is a library only so that tests can reach into the self-test.
+
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod config_space;
+mod devices;
+mod doctor;
+mod list;
+mod output;
+mod publish;
+mod region_file;
+pub mod selftest;
+mod spec;
+mod system;
+mod values;
+mod watch;
+mod withdraw;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::{CommandFactory, Parser};
+
+use arguments::{Arguments, Command};
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    match refuse_control_characters().and_then(|()| run(Arguments::parse())) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("peermem: {}", output::printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// The parser's messages would repeat them to the terminal.
+fn refuse_control_characters() -> Result<()> {
+    match std::env::args_os()
+        .skip(1)
+        .find(|word| word.to_string_lossy().contains(char::is_control))
+    {
+        Some(word) => bail!("the argument {word:?} has a control character"),
+        None => Ok(()),
+    }
+}
+
+/// Returns whether the verdict is good, for the commands that give one.
+fn run(Arguments { command, format }: Arguments) -> Result<bool> {
+    match command {
+        Command::Doctor(options) => return doctor::run(&options, format),
+        Command::Selftest(options) => return selftest::run(&options, format),
+        Command::Create(spec) => publish::create(&spec, format)?,
+        Command::Apply { file, check: true } => region_file::check(&file, format)?,
+        Command::Apply { file, check: false } => {
+            publish::apply(&region_file::read(&file)?, format)?
+        }
+        Command::Revoke { name, id } => withdraw::revoke(name.as_deref(), id, format)?,
+        Command::Remove { name } => withdraw::remove(&name, format)?,
+        Command::GiveBack { device } => withdraw::give_back(device, format)?,
+        Command::List => list::run(format)?,
+        Command::Devices => devices::run(format)?,
+        Command::Watch(options) => watch::run(&options, format)?,
+        Command::Completions { shell } => {
+            clap_complete::generate(
+                shell,
+                &mut Arguments::command(),
+                "peermem",
+                &mut std::io::stdout(),
+            );
+        }
+    }
+    Ok(true)
+}

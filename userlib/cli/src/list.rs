@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `list`, and how every command shows a region.
+
+use anyhow::Result;
+use peermem::{Bytes, Control, Info, Module, Process, Source, State};
+use serde_json::{Value, json};
+
+use crate::output::{Format, hex, or_dash, table};
+use crate::system;
+
+pub fn run(format: Format) -> Result<()> {
+    let control = Control::open()?;
+    let (regions, module) = (control.regions()?, control.module()?);
+    let report = json!({
+        "regions": regions.iter().map(region_json).collect::<Vec<_>>(),
+        "counters": counters_json(&module),
+    });
+    format.print(&report, || {
+        let headings = [
+            "ID", "NAME", "SOURCE", "SIZE", "RIGHTS", "STATE", "MRS", "DMA-BUFS", "CREATOR",
+            "LOCATION",
+        ];
+        let mut lines = table(headings, regions.iter().map(row));
+        lines.extend([String::new(), counters(&module)]);
+        lines
+    })
+}
+
+fn row(info: &Info) -> [String; 10] {
+    let state = match info.state {
+        State::Live => info.state.to_string(),
+        state => format!("{state} ({})", info.reason),
+    };
+    [
+        info.id.to_string(),
+        or_dash(info.name.as_ref()),
+        info.source.to_string(),
+        Bytes(info.length).to_string(),
+        if info.rights.contains(peermem::Rights::WRITE) {
+            "rw"
+        } else {
+            "ro"
+        }
+        .into(),
+        state,
+        info.mrs.to_string(),
+        info.dmabufs.to_string(),
+        process(&info.creator),
+        location(info),
+    ]
+}
+
+pub fn named<'a>(regions: &'a [Info], name: &str) -> Option<&'a Info> {
+    regions
+        .iter()
+        .find(|info| info.name.as_deref() == Some(name))
+}
+
+pub fn label(info: &Info) -> String {
+    info.name
+        .clone()
+        .unwrap_or_else(|| format!("region {}", info.id))
+}
+
+pub fn location(info: &Info) -> String {
+    match (info.bar, info.source) {
+        (Some(bar), Source::Bar) => format!(
+            "{bar}+{}, {}, {}",
+            hex(info.start),
+            info.device_mode,
+            info.cache
+        ),
+        (Some(bar), _) => format!("{bar}, {}, mapped at {}", info.device_mode, hex(info.start)),
+        (None, Source::Cma) => or_dash(info.physical.map(hex)),
+        (None, Source::Host) => "-".into(),
+        (None, _) => format!("mapped at {}", hex(info.start)),
+    }
+}
+
+pub fn process(process: &Process) -> String {
+    format!(
+        "{}[{}] {}",
+        process.comm,
+        process.pid,
+        system::user_name(process.uid)
+    )
+}
+
+pub fn process_json(process: &Process) -> Value {
+    json!({ "uid": process.uid, "pid": process.pid, "comm": process.comm })
+}
+
+pub fn region_json(info: &Info) -> Value {
+    let rights: Vec<_> = info
+        .rights
+        .iter_names()
+        .map(|(name, _)| name.to_lowercase())
+        .collect();
+    json!({
+        "id": info.id,
+        "name": info.name,
+        "source": info.source.name(),
+        "length": info.length,
+        "start": hex(info.start),
+        "physical": info.physical.map(hex),
+        "device": info.bar.map(|bar| bar.device.to_string()),
+        "bar": info.bar.map(|bar| bar.index),
+        "device_mode": info.bar.map(|_| info.device_mode.name()),
+        "cache": info.cache.name(),
+        "rights": rights,
+        "state": info.state.name(),
+        "reason": (info.state != State::Live).then(|| info.reason.name()),
+        "extents": info.extents,
+        "mrs": info.mrs,
+        "dmabufs": info.dmabufs,
+        "pinned": info.pinned,
+        "creator": process_json(&info.creator),
+    })
+}
+
+pub fn counters(module: &Module) -> String {
+    format!(
+        "in use: {} of CMA, {} of host memory; since loading: {} registered, {} refused, {} revoked",
+        Bytes(module.cma_bytes),
+        Bytes(module.host_bytes),
+        module.total_registrations,
+        module.total_refusals,
+        module.total_revocations
+    )
+}
+
+fn counters_json(module: &Module) -> Value {
+    json!({
+        "regions": module.regions,
+        "mrs": module.mrs,
+        "dmabufs": module.dmabufs,
+        "mappings": module.mappings,
+        "cma_bytes": module.cma_bytes,
+        "host_bytes": module.host_bytes,
+        "total_registrations": module.total_registrations,
+        "total_revocations": module.total_revocations,
+        "total_refusals": module.total_refusals,
+    })
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Facts about this machine, from sysfs and procfs.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::unistd::{Group, User};
+use peermem::{Bar, PciAddress, Resource};
+
+pub const PCI_DEVICES: &str = "/sys/bus/pci/devices";
+
+/// A small text file without its newline, if it can be read.
+pub fn read(path: impl AsRef<Path>) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim_end().into())
+}
+
+/// The sorted names in a directory; none if it is missing.
+pub fn entries(directory: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
+    names.sort();
+    names
+}
+
+pub fn memory_bars() -> Result<Vec<(Bar, Resource)>> {
+    let mut bars = Vec::new();
+    for name in entries(PCI_DEVICES) {
+        let device: PciAddress = name.parse().context(PCI_DEVICES)?;
+        let present = (0..Bar::COUNT).map(|index| Bar::new(device, index));
+        bars.extend(
+            present.filter_map(|bar| {
+                Some((bar, bar.resource().ok().filter(|found| found.is_memory)?))
+            }),
+        );
+    }
+    Ok(bars)
+}
+
+/// The lockdown level, if the kernel is locked down.
+pub fn lockdown() -> Option<String> {
+    let levels = read("/sys/kernel/security/lockdown")?;
+    let current = levels.split(['[', ']']).nth(1)?;
+    (current != "none").then(|| current.into())
+}
+
+/// Whether the module would refuse a BAR that a driver has claimed. A kernel whose configuration
+/// cannot be read is taken to be strict, as the distributions' are.
+pub fn claimed_bars_are_refused() -> bool {
+    let config = read("/proc/sys/kernel/osrelease")
+        .and_then(|release| read(format!("/boot/config-{release}")));
+    config.is_none_or(|config| config.contains("\nCONFIG_IO_STRICT_DEVMEM=y"))
+        && read("/sys/module/peermem/parameters/claimed_bars").as_deref() != Some("Y")
+}
+
+pub fn user_name(uid: u32) -> String {
+    User::from_uid(uid.into())
+        .ok()
+        .flatten()
+        .map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+pub fn group_name(gid: u32) -> String {
+    Group::from_gid(gid.into())
+        .ok()
+        .flatten()
+        .map_or_else(|| gid.to_string(), |group| group.name)
+}
