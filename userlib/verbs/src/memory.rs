@@ -3,8 +3,9 @@
 //! Memory regions made by plain `ibv_reg_mr`.
 
 use crate::{Error, Local, ProtectionDomain, Remote, Result, error::check, owned::Owned};
-use rdma_sys::{ibv_access_flags as Flags, ibv_mr, ibv_rereg_mr_flags};
-use std::{ops::BitOr, ptr};
+use nix::libc::{self, c_int, c_void};
+use rdma_sys::{ibv_access_flags as Flags, ibv_mr, ibv_pd, ibv_rereg_mr_flags};
+use std::{mem, ops::BitOr, ptr};
 
 /// What may be done to a memory region. Local reads are always allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,11 @@ impl Access {
         Self(Self::LOCAL_WRITE.0 | Self::REMOTE_WRITE.0 | Self::REMOTE_READ.0);
     /// [`Self::READ_WRITE`] and atomics.
     pub const ALL: Self = Self(Self::READ_WRITE.0 | Self::REMOTE_ATOMIC.0);
+
+    /// Any mask of `IBV_ACCESS_*`.
+    pub const fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
 
     /// The `IBV_ACCESS_*` mask.
     pub fn bits(self) -> u32 {
@@ -86,10 +92,9 @@ impl MemoryRegion {
     pub fn change_access(&mut self, access: Access) -> Result<()> {
         let change = ibv_rereg_mr_flags::IBV_REREG_MR_CHANGE_ACCESS.0 as _;
         let (domain, address) = (ptr::null_mut(), ptr::null_mut());
+        let reregister = find_rereg_mr()?;
         // SAFETY: the MR is live and borrowed exclusively, and it keeps its domain and range.
-        let code = unsafe {
-            rdma_sys::ibv_rereg_mr(self.as_raw(), change, domain, address, 0, access.0 as _)
-        };
+        let code = unsafe { reregister(self.as_raw(), change, domain, address, 0, access.0 as _) };
         match code {
             0 => Ok(()),
             _ => Err(Error::last("ibv_rereg_mr")),
@@ -129,4 +134,22 @@ impl MemoryRegion {
         // SAFETY: the MR is live, and only `change_access`, which takes `&mut self`, writes to it.
         unsafe { &*self.as_raw() }
     }
+}
+
+type Reregister =
+    unsafe extern "C" fn(*mut ibv_mr, c_int, *mut ibv_pd, *mut c_void, usize, c_int) -> c_int;
+
+/// rdma-sys declares `ibv_rereg_mr`, but leaves it out of what it loads from libibverbs.
+fn find_rereg_mr() -> Result<Reregister> {
+    let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
+    // SAFETY: nothing new is loaded, the handle is never closed, and the type is the function's.
+    let function = unsafe {
+        let library = libc::dlopen(c"libibverbs.so.1".as_ptr(), flags);
+        let symbol = libc::dlsym(library, c"ibv_rereg_mr".as_ptr());
+        mem::transmute::<*mut c_void, Option<Reregister>>(symbol)
+    };
+    function.ok_or_else(|| Error::Call {
+        verb: "ibv_rereg_mr",
+        cause: std::io::ErrorKind::Unsupported.into(),
+    })
 }
