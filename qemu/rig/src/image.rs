@@ -88,13 +88,12 @@ impl Image {
 
         let stage = scratch.path().join("stage");
         modules::install(kernel, &base, &stage)?;
-        if Path::new("userlib/cli").exists() {
-            step::capture(
-                command!("packaging/install", &programs, "userspace")
-                    .env("DESTDIR", &stage)
-                    .envs([("PREFIX", "/usr"), ("LIBDIR", "/usr/lib/x86_64-linux-gnu")]),
-            )?;
-        }
+
+        step::capture(
+            command!("packaging/install", &programs, "userspace")
+                .env("DESTDIR", &stage)
+                .envs([("PREFIX", "/usr"), ("LIBDIR", "/usr/lib/x86_64-linux-gnu")]),
+        )?;
         fs::create_dir_all(stage.join("etc/modprobe.d"))?;
         fs::write(stage.join("etc/modprobe.d/rig.conf"), MODPROBE_RULES)?;
 

@@ -2,11 +2,13 @@
 
 //! Runs the guest's tests: one boot for each machine, and another only when a test has damaged it.
 
+use crate::Options;
 use crate::report::Report;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use peermem_protocol::test::{Description, PASSED};
 use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, command, step};
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 const PROGRAM: &str = "peermem-guest-tests";
@@ -24,8 +26,28 @@ pub fn list() -> Result<Vec<Description>> {
     Ok(tests)
 }
 
+/// Keeps what a test prints, and shows it at once if it is `live`.
+struct Transcript {
+    bytes: Vec<u8>,
+    live: bool,
+}
+
+impl Write for Transcript {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.live {
+            io::stdout().write_all(bytes)?;
+        }
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
+}
+
 /// The guests of one boot.
-struct Boot {
+struct Boot<'a> {
+    options: &'a Options,
     guest: Guest,
     peer: Option<Guest>,
     kernel: Kernel,
@@ -36,14 +58,20 @@ struct Boot {
     broken: bool,
 }
 
-impl Boot {
-    fn start(image: &Image, kernel: Kernel, profile: Profile) -> Result<Self> {
+impl<'a> Boot<'a> {
+    fn start(
+        image: &Image,
+        kernel: Kernel,
+        profile: Profile,
+        options: &'a Options,
+    ) -> Result<Self> {
         let (start, machine) = (Instant::now(), Machine::from(profile));
         let (guest, peer) = match profile {
             Profile::Pair => Guest::boot_pair(image, &machine).map(|(a, b)| (a, Some(b)))?,
             _ => (Guest::boot(image, &machine)?, None),
         };
         let mut boot = Self {
+            options,
             guest,
             peer,
             kernel,
@@ -73,12 +101,15 @@ impl Boot {
             "{machine} exec {PROGRAM} {} </dev/null 2>&1",
             arguments.join(" ")
         );
-        let mut printed = Vec::new();
+        let mut printed = Transcript {
+            bytes: Vec::new(),
+            live: self.options.live,
+        };
         let status = self
             .guest
             .spawn(&["sh", "-c", &line])
-            .and_then(|process| process.relay(patience, &mut printed, &mut std::io::sink()));
-        output.push_str(&String::from_utf8_lossy(&printed));
+            .and_then(|process| process.relay(patience, &mut printed, &mut io::sink()));
+        output.push_str(&String::from_utf8_lossy(&printed.bytes));
         self.broken |= status.is_err();
         match status? {
             status if status == i32::from(PASSED) => Ok(()),
@@ -102,7 +133,7 @@ impl Boot {
         } else {
             1
         };
-        let patience = Duration::from_secs(test.seconds * slowdown);
+        let patience = Duration::from_secs(self.options.seconds.unwrap_or(test.seconds * slowdown));
         let logged_before = self.guest.log().len();
         self.guest.forget_events();
 
@@ -114,7 +145,7 @@ impl Boot {
                 &["sh", "-c", "echo w >/proc/sysrq-trigger"],
                 Duration::from_secs(20),
             );
-        } else if !self.damaged {
+        } else if !self.damaged && self.check_logs().is_ok() {
             let tidy = self.execute(&["after-each"], HOOK_PATIENCE, output);
             self.damaged = tidy.is_err();
             verdict = verdict.and(tidy.context("the check after the test"));
@@ -172,13 +203,14 @@ fn run_on_machine(
     kernel: Kernel,
     profile: Profile,
     tests: &[&Description],
+    options: &Options,
     report: &mut Report,
 ) {
     let mut current: Option<Boot> = None;
     for (position, test) in tests.iter().enumerate() {
         let mut boot = match current
             .take()
-            .map_or_else(|| Boot::start(image, kernel, profile), Ok)
+            .map_or_else(|| Boot::start(image, kernel, profile, options), Ok)
         {
             Ok(boot) => boot,
             Err(error) => {
@@ -219,9 +251,10 @@ fn label(test: &Description, kernel: Kernel, profile: Profile) -> String {
 pub fn run(
     kernel: Kernel,
     tests: &[Description],
-    on_demand_too: bool,
+    options: &Options,
     report: &mut Report,
 ) -> Result<()> {
+    let on_demand_too = options.all || !options.names.is_empty();
     let mut by_machine: BTreeMap<Profile, Vec<&Description>> = BTreeMap::new();
     for test in tests.iter().filter(|test| test.kernels.contains(&kernel)) {
         for &profile in &test.machines {
@@ -233,9 +266,10 @@ pub fn run(
         }
     }
     if !by_machine.is_empty() {
-        let image = Image::build(kernel, Build::Dev)?;
+        let mut image = Image::build(kernel, Build::Dev)?;
+        image.environment.extend(options.env.iter().cloned());
         for (profile, tests) in by_machine {
-            run_on_machine(&image, kernel, profile, &tests, report);
+            run_on_machine(&image, kernel, profile, &tests, options, report);
         }
     }
     Ok(())

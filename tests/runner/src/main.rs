@@ -6,7 +6,7 @@ mod guest;
 mod host;
 mod report;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Parser;
 use peermem_rig::Kernel;
 use report::Report;
@@ -27,11 +27,25 @@ struct Options {
     /// Show the output of tests that pass
     #[arg(long)]
     verbose: bool,
+    /// Show the output of guest tests as it comes
+    #[arg(long)]
+    live: bool,
+    /// Set a variable for the guest tests
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    env: Vec<(String, String)>,
+    /// Give each guest test this deadline instead of its own
+    #[arg(long)]
+    seconds: Option<u64>,
     /// Name the tests without running them
     #[arg(long)]
     list: bool,
     /// Run only the tests whose names contain one of these
     names: Vec<String>,
+}
+
+fn assignment(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.split_once('=').context("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
 }
 
 impl Options {
@@ -80,9 +94,8 @@ fn run(options: &Options) -> Result<bool> {
     for test in &mut host_tests {
         test.run(&mut report);
     }
-    let on_demand_too = options.all || !options.names.is_empty();
     for &kernel in &options.kernels {
-        guest::run(kernel, &guest_tests, on_demand_too, &mut report)?;
+        guest::run(kernel, &guest_tests, options, &mut report)?;
     }
     Ok(report.conclude())
 }
