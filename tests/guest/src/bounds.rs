@@ -43,7 +43,7 @@ fn one_byte_too_far(kind: Kind) -> Result<()> {
         nic.assert_dead(just_before(mr.remote(0)));
         let last = mr.remote(length - 1);
         assert_status(nic.write(last, &[1, 2]), Status::REMOTE_ACCESS);
-        assert_status(nic.send(mr.local(length - 1, 2)), Status::LOCAL_PROTECTION);
+        nic.assert_cannot_send(mr.local(length - 1, 2));
         assert_eq!(nic.read(last, 1)?, [before[start + length - 1]]);
     }
     assert_bytes(&memory.contents()?, &before);

@@ -34,7 +34,7 @@ fn under_traffic(kind: Kind) -> Result<()> {
     nic.assert_dead(mr.remote(0));
     nic.assert_dead(idle.remote(0));
     assert_status(nic.fetch_add(mr.remote(0), 1), Status::REMOTE_ACCESS);
-    assert_status(nic.send(mr.local(0, PAGE)), Status::LOCAL_PROTECTION);
+    nic.assert_cannot_send(mr.local(0, PAGE));
     assert!(nic.receive(mr.local(0, PAGE), b"late").is_err());
     assert_eq!(
         nic.refusal(&memory.map, Access::NONE)?.cause,

@@ -2,7 +2,7 @@
 
 //! Files through which other drivers let a process map their memory.
 
-use super::{PAGE, pci, run};
+use super::{pci, run};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::libc::{self, Ioctl};
@@ -54,11 +54,11 @@ pub(super) fn vendor_buffer() -> Result<Source> {
     vendor_bar(VENDOR_BUFFER_OFFSET)
 }
 
-/// uio counts the BARs that are present, and maps each from its start. ivshmem has two.
+/// uio can map a BAR only from its start.
 pub(super) fn uio(device: Device) -> Result<Source> {
     let entry = fs::read_dir(device.sysfs().join("uio"))?.next();
     let name = entry.context("no uio device")??.file_name();
-    Ok((open(Path::new("/dev").join(name))?, PAGE as u64))
+    Ok((open(Path::new("/dev").join(name))?, 0))
 }
 
 pub(super) fn vfio(device: Device, offset: u64) -> Result<Source> {

@@ -29,7 +29,7 @@ pub enum Kind {
     CmaHeap,
     /// A BAR, mapped by vfio-pci.
     Vfio,
-    /// A BAR, mapped by uio_pci_generic.
+    /// A BAR, mapped by uio.
     Uio,
 }
 
@@ -45,7 +45,7 @@ impl Kind {
         match self {
             Self::VendorBar | Self::VendorBuffer => Some("vendor_driver"),
             Self::Vfio => Some("vfio-pci"),
-            Self::Uio => Some("uio_pci_generic"),
+            Self::Uio => Some("uio_card"),
             _ => None,
         }
     }

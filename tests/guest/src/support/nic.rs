@@ -139,6 +139,13 @@ impl Nic {
         assert_status(self.read(place, 1), Status::REMOTE_ACCESS);
     }
 
+    /// Checks that the key of `from` does not allow a SEND. rxe reports that as a flush, for
+    /// ordinary memory too, where a NIC gives a local protection error.
+    #[track_caller]
+    pub fn assert_cannot_send(&self, from: Local) {
+        assert_status(self.send(from), Status::FLUSHED);
+    }
+
     fn atomic(&self, request: impl FnOnce(Local) -> Request) -> Result<u64> {
         let old = self.transfer(&[0; 8], |pair, old| {
             pair.initiator.run(request(old), PATIENCE)
