@@ -7,14 +7,21 @@ mod adoption;
 mod allocation_failures;
 mod bad_input;
 mod bounds;
+mod cache;
+mod command;
 mod devices;
 mod dma;
 mod dmabuf;
 mod edu;
+mod doctor;
+mod examples;
 mod ioctls;
+mod library;
 mod limits;
 mod mapping_changes;
 mod mixed;
+mod observability;
+mod published;
 mod query;
 mod races;
 mod regions;
@@ -27,6 +34,7 @@ mod teardown;
 mod transfers;
 mod unloading;
 mod unmodified;
+mod windows;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     peermem_harness::main()

@@ -3,6 +3,7 @@
 //! Fixtures that the guest tests share. Whatever changes the machine undoes it on drop.
 
 mod child;
+pub mod cli;
 mod foreign;
 mod in_use;
 mod kernel_log;
@@ -16,6 +17,7 @@ mod privilege;
 mod probe;
 pub mod raw;
 mod system;
+mod trace;
 mod traffic;
 mod verdict;
 
@@ -27,11 +29,12 @@ pub use leaks::{free_cma, wait_until_idle};
 pub(crate) use memory::for_kinds;
 pub use memory::{Kind, Memory};
 pub use mmap::Mmap;
-pub use nic::{Nic, assert_status};
+pub use nic::{Nic, assert_status, remote};
 pub use pattern::{assert_bytes, pattern};
 pub use privilege::{CAP_SYS_ADMIN, CAP_SYS_RAWIO, MEMBER, OUTSIDER, as_user, without_capability};
 pub use probe::{load_signal, store_signal};
 pub use system::{Parameter, read_text, run, wait_until, write_text};
+pub use trace::{Trace, system_calls};
 pub use traffic::Traffic;
 pub use verdict::{assert_live, assert_revoked, latest_refusal, refused};
 

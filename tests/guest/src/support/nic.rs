@@ -183,3 +183,11 @@ fn exchange(pair: &Loopback, from: Local, into: Local) -> Result<()> {
     assert_eq!(received.length, from.length);
     Ok(())
 }
+
+/// How a peer names the first byte of one of the library's MRs.
+pub fn remote(mr: &peermem::Mr) -> Remote {
+    Remote {
+        address: mr.address(),
+        key: mr.rkey(),
+    }
+}

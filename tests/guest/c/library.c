@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/* Calls every function of libpeermem. The argument is an unbound ivshmem device. */
+#include <errno.h>
+#include <fcntl.h>
+#include <peermem.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "loopback.h"
+
+#define PAGE 4096
+#define WRITABLE (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
+
+static void check(int holds, const char *text, int line)
+{
+	if (!holds)
+		err(1, "line %d: %s (%s)", line, text, peermem_error_string());
+}
+
+#define CHECK(condition) check(!!(condition), #condition, __LINE__)
+#define SAYS(phrase) strstr(peermem_error_string(), phrase)
+
+static struct peermem_control *control;
+static struct loopback peer;
+
+static void check_write(const char *text, const void *address, uint32_t rkey)
+{
+	char found[32];
+
+	CHECK(loopback_write(&peer, text, (uintptr_t)address, rkey) == IBV_WC_SUCCESS);
+	peermem_copy_from_device(found, address, strlen(text) + 1);
+	CHECK(!strcmp(found, text));
+}
+
+static void errors(void)
+{
+	uint64_t asked, limit;
+	char text[16];
+
+	CHECK(!peermem_cma_region(control, 100, 0) && errno == EINVAL && SAYS("page size"));
+	CHECK(peermem_error_refusal(&asked, &limit) == PEERMEM_REFUSAL_UNALIGNED);
+	CHECK(asked == 100 && limit == PAGE);
+	CHECK(!peermem_host_region(NULL, PAGE, 0) && errno == EINVAL && SAYS("`control` is NULL"));
+	CHECK(peermem_error_refusal(NULL, NULL) == PEERMEM_REFUSAL_NONE);
+	CHECK(!peermem_host_region(control, PAGE, 1 << 9) && errno == EOPNOTSUPP);
+	CHECK(!peermem_physical_region(control, 1 << 20, PAGE, 0, 0) && SAYS("is RAM"));
+	CHECK(!peermem_open("../null", 0) && errno == EINVAL);
+	CHECK(!peermem_from_fd(-1) && errno == EBADF);
+	CHECK(peermem_describe_reason(PEERMEM_REASON_DEVICE_RESET, text, sizeof(text)) == 20);
+	CHECK(!strcmp(text, "its device was "));
+	CHECK(peermem_describe_refusal(PEERMEM_REFUSAL_ZERO_LENGTH, 0, 0, NULL, 0) == 18);
+	peermem_close(NULL);
+}
+
+static void handles(void)
+{
+	struct peermem_handle *region, *lent, *passed, *opened;
+	struct peermem_info info[2];
+	struct peermem_get_module module;
+	struct peermem_event event;
+	uint32_t reason;
+
+	CHECK(region = peermem_cma_region(control, PAGE, 0));
+	CHECK(lent = peermem_lend_handle(region, PEERMEM_RIGHT_READ));
+	CHECK(passed = peermem_from_fd(peermem_fd(lent)));
+	peermem_close(lent);
+	CHECK(peermem_revoke_handle(passed) == -1 && errno == EACCES);
+	CHECK(!peermem_publish_name(region, "from-c", 0, 0, 0600));
+	CHECK(opened = peermem_open("from-c", PEERMEM_CREATE_READ_ONLY));
+
+	/* As callers built with a longer and a shorter struct would. */
+	memset(info, 0xff, sizeof(info));
+	CHECK(!peermem_handle_info(opened, info, sizeof(info)));
+	CHECK(info[0].out_rights == PEERMEM_RIGHT_READ && !info[1].out_id);
+	info[1].out_length = 1;
+	CHECK(!peermem_next_region(control, 0, &info[1], offsetof(struct peermem_info, out_length)));
+	CHECK(info[1].out_id == info[0].out_id && info[1].out_length == 1);
+	CHECK(peermem_next_region(control, info[0].out_id, info, sizeof(*info)) && errno == ENOENT);
+
+	CHECK(peermem_get_state(passed, NULL) == PEERMEM_STATE_LIVE && !peermem_wait(passed, 0));
+	CHECK(!peermem_module_info(control, &module, sizeof(module)) && module.out_regions == 1);
+	CHECK(!peermem_revoke_id(control, info[0].out_id));
+	CHECK(peermem_wait(passed, -1) == PEERMEM_REASON_REQUESTED);
+	CHECK(peermem_get_state(opened, &reason) == PEERMEM_STATE_REVOKED);
+	CHECK(!peermem_next_event(control, PEERMEM_LOG_REVOCATIONS, module.out_total_revocations,
+				  PEERMEM_EVENT_WAIT, &event, sizeof(event)));
+	CHECK(event.out_cause == reason && !strcmp((char *)event.out_name, "from-c"));
+	CHECK(!peermem_unpublish_name(control, "from-c"));
+	peermem_close(region);
+	peermem_close(passed);
+	peermem_close(opened);
+}
+
+static void cache(struct peermem_mapping *mapping)
+{
+	char *start = peermem_mapping_address(mapping);
+	struct peermem_mr_cache_stats stats;
+	struct peermem_cached_mr *miss, *hit;
+	struct peermem_mr_cache *mrs;
+
+	CHECK(mrs = peermem_mr_cache_create(peer.pd, 4));
+	CHECK(!peermem_mr_cache_get(mrs, start, 32, WRITABLE) && errno == ENOENT);
+	CHECK(!peermem_mr_cache_add(mrs, mapping));
+	CHECK(miss = peermem_mr_cache_get(mrs, start, 32, WRITABLE));
+	CHECK(hit = peermem_mr_cache_get(mrs, start, 32, WRITABLE));
+	peermem_cached_mr_put(miss);
+	CHECK(!peermem_mr_cache_get_stats(mrs, &stats, sizeof(stats)) && stats.misses == 1);
+	CHECK(!peermem_mr_cache_remove(mrs, mapping));
+	peermem_mr_cache_destroy(mrs);
+	check_write("cached", start, peermem_cached_mr_verbs(hit)->rkey);
+	CHECK(peermem_cached_mr_is_live(hit) == 1);
+	CHECK(!peermem_revoke_handle(peermem_mapping_handle(mapping)));
+	CHECK(peermem_cached_mr_is_live(hit) == 0);
+	peermem_cached_mr_put(hit);
+}
+
+static void windows(struct peermem_mr *mr, char *start)
+{
+	struct ibv_send_wr behind = {
+		.wr_id = 2,
+		.opcode = IBV_WR_RDMA_WRITE,
+		.send_flags = IBV_SEND_SIGNALED,
+	};
+	struct peermem_window_pool *pool;
+	struct ibv_wc completion;
+	uint64_t wr_id = 1;
+	uint32_t rkey;
+
+	CHECK(pool = peermem_window_pool_create(peer.qp, mr, 2));
+	CHECK(peermem_deregister(mr) == -1 && errno == EBUSY);
+	CHECK(!peermem_window_bind(pool, 64, 32, IBV_ACCESS_REMOTE_WRITE, &rkey));
+	CHECK(peermem_window_available(pool) == 1);
+	CHECK(!peermem_window_post(pool, NULL, NULL));
+	check_write("window", start + 64, rkey);
+	CHECK(!peermem_window_invalidate(pool, rkey));
+	CHECK(!peermem_window_post(pool, &wr_id, &behind));
+	for (; wr_id <= behind.wr_id; wr_id++) {
+		while (!ibv_poll_cq(peer.cq, 1, &completion))
+			usleep(1000);
+		CHECK(completion.status == IBV_WC_SUCCESS && completion.wr_id == wr_id);
+	}
+	CHECK(peermem_window_release(pool, rkey) == -1 && errno == ENOENT);
+	peermem_window_pool_destroy(pool);
+}
+
+static void registration(void)
+{
+	struct peermem_mapping *mapping;
+	struct peermem_handle *region;
+	struct peermem_mr *mr;
+	char *start;
+	int dmabuf;
+
+	CHECK(region = peermem_host_region(control, 3 * PAGE, 0));
+	CHECK(mapping = peermem_map(region, PAGE, PEERMEM_TO_END));
+	CHECK((dmabuf = peermem_export_dmabuf(region, 0)) >= 0);
+	peermem_close(region);
+	CHECK(peermem_mapping_length(mapping) == 2 * PAGE);
+	start = peermem_mapping_address(mapping);
+	peermem_fill_device(start + 1, 'x', 3);
+	peermem_copy_to_device(start + 2, "y", 1);
+	peermem_flush(start);
+	CHECK(!memcmp(start, "\0xyx", 5));
+
+	CHECK(!peermem_register_dmabuf(peer.pd, dmabuf, 0, PAGE, 0, WRITABLE) && SAYS("rxe0"));
+	close(dmabuf);
+	CHECK(!peermem_register(mapping, peer.pd, 0, PAGE, WRITABLE, PEERMEM_ROUTE_DMABUF));
+	CHECK(peermem_error_route_errno(PEERMEM_ROUTE_DMABUF) == EOPNOTSUPP);
+	CHECK(peermem_error_route_errno(PEERMEM_ROUTE_PEER) == 0);
+	CHECK(mr = peermem_register_pointer(peer.pd, start, PAGE, WRITABLE));
+	check_write("pointer", start, peermem_mr_verbs(mr)->rkey);
+	CHECK(!peermem_deregister(mr));
+
+	CHECK(mr = peermem_register(mapping, peer.pd, 0, PAGE, WRITABLE | IBV_ACCESS_MW_BIND, 0));
+	CHECK(peermem_mr_route(mr) == PEERMEM_ROUTE_PEER);
+	CHECK(peermem_mr_address(mr) == (uintptr_t)start);
+	windows(mr, start);
+	CHECK(!peermem_deregister(mr));
+	peermem_unmap(mapping);
+}
+
+static void device(const char *address)
+{
+	struct peermem_range range = { 0, PAGE };
+	struct peermem_taken_device *taken;
+	struct peermem_mapping *adopted;
+	struct peermem_handle *region;
+	struct peermem_query query;
+	struct peermem_bar bar;
+	char text[128];
+	uint64_t size;
+	void *start;
+
+	snprintf(text, sizeof(text), "%s:2", address);
+	CHECK(!peermem_parse_bar(text, &bar) && !peermem_bar_size(&bar, &size) && size == 16 << 20);
+	CHECK(taken = peermem_take_device(address));
+	CHECK(region = peermem_bar_region(control, &bar, &range, 1, 0, PEERMEM_CACHE_UNCACHED));
+	CHECK(!peermem_give_back(taken));
+	CHECK(peermem_wait(region, 0) == PEERMEM_REASON_DRIVER_UNBOUND);
+	peermem_close(region);
+	peermem_keep_device(peermem_take_device(address));
+	CHECK(!peermem_give_back_address(address));
+
+	snprintf(text, sizeof(text), "/sys/bus/pci/devices/%s/resource2", address);
+	start = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, open(text, O_RDWR), 0);
+	CHECK(!peermem_query_range(control, start, PAGE, &query, sizeof(query)));
+	CHECK(query.out_memory == PEERMEM_MEMORY_BAR && query.out_bar.index == 2);
+	CHECK(adopted = peermem_adopt_range(control, start, PAGE, 0));
+	cache(adopted);
+	peermem_unmap(adopted);
+}
+
+int main(int argc, char **argv)
+{
+	CHECK(argc == 2 && peermem_is_loaded() == 1 && peermem_memlock_left() == UINT64_MAX);
+	CHECK(control = peermem_control_open());
+	loopback_open(&peer);
+	errors();
+	handles();
+	registration();
+	device(argv[1]);
+	peermem_control_close(control);
+	return 0;
+}

@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `peermem doctor` and `peermem selftest`.
+
+use crate::support::cli::{self, assert_says};
+use crate::support::*;
+use anyhow::Result;
+use nix::sys::resource::{Resource, setrlimit};
+use peermem::Access;
+use peermem_harness::device::{BAR, EDU, HOTPLUG, SWITCH_BAR, SWITCH_EDU};
+use peermem_harness::{guest_test, host};
+use serde_json::Value;
+use std::fs;
+use std::os::unix::fs::symlink;
+
+/// The findings on one topic, as "status: summary -> advice".
+#[track_caller]
+fn findings(report: &Value, topic: &str) -> String {
+    let all = report["findings"].as_array().expect("a list");
+    let line = |finding: &Value| {
+        assert!(
+            finding["status"] == "ok" || finding["advice"].is_string(),
+            "{finding}"
+        );
+        let field = |key| finding[key].as_str().unwrap_or("");
+        format!(
+            "{}: {} -> {}\n",
+            field("status"),
+            field("summary"),
+            field("advice")
+        )
+    };
+    all.iter()
+        .filter(|finding| finding["topic"] == topic)
+        .map(line)
+        .collect()
+}
+
+#[guest_test(kernels = [Distro])]
+fn describes_a_working_machine_and_its_refusals() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Sysfs, PAGE)?);
+    let _off = Parameter::set("adopt_bars", "N")?;
+    nic.refusal(&memory.map, peermem_verbs::Access::READ_WRITE)?;
+    let holder = Memory::new(Kind::Host, PAGE)?;
+
+    let report = cli::json("doctor")?;
+    assert_eq!(report["healthy"], true);
+    let held = format!("held by region {}", holder.region().id());
+    assert_says(findings(&report, "module"), &["adopt_bars off", &held]);
+    assert_says(
+        findings(&report, "nic"),
+        &["rxe0: the peer route works", "dma-buf route does not work"],
+    );
+    assert_says(findings(&report, "cma"), &["of 512 MiB is free"]);
+    assert_says(findings(&report, "iommu"), &["translating (strict)"]);
+    assert_says(findings(&report, "lockdown"), &["not locked down"]);
+    let refusal = format!(
+        "{:#x} maps a BAR, and adopt_bars is off -> adopt",
+        memory.map.address(0)
+    );
+    assert_says(findings(&report, "refusal"), &[&refusal]);
+
+    setrlimit(Resource::RLIMIT_MEMLOCK, MIB as u64, MIB as u64)?;
+    as_user(OUTSIDER, || {
+        assert_says(
+            cli::text("doctor")?,
+            &["group rdma", "only 1 MiB", "ulimit -l"],
+        );
+        Ok(())
+    })
+}
+
+#[guest_test(kernels = [Distro])]
+fn runs_without_the_module() -> Result<()> {
+    run(&["rmmod", "peermem"])?;
+    let (report, list) = (
+        cli::json("doctor"),
+        cli::fails("list", &["not loaded", "modprobe peermem"]),
+    );
+    let still_unloaded = !peermem::is_loaded();
+    run(&["modprobe", "peermem"])?;
+    let report = report?;
+    assert!(still_unloaded);
+    assert_says(
+        findings(&report, "module"),
+        &["problem: peermem is not loaded", "modprobe"],
+    );
+    assert_says(findings(&report, "nic"), &["the peer route is present"]);
+    list
+}
+
+#[guest_test(kernels = [Stock])]
+fn says_what_an_unpatched_kernel_lacks() -> Result<()> {
+    let lacks = ["no peer-memory ABI", "cannot import a dma-buf"];
+    let report = cli::json("doctor")?;
+    assert_eq!(report["healthy"], false);
+    assert_says(findings(&report, "nic"), &lacks);
+    let report = cli::json("selftest")?;
+    assert_eq!(report["passed"], false);
+    assert_says(&report["verdicts"][0]["detail"], &lacks);
+    Ok(())
+}
+
+/// Lockdown lasts until reboot.
+#[guest_test(machines = [NoCma], kernels = [Distro], spoils_machine)]
+fn names_lockdown_and_missing_cma() -> Result<()> {
+    write_text("/sys/kernel/security/lockdown", "integrity")?;
+    let report = cli::json("doctor")?;
+    assert_says(
+        findings(&report, "lockdown"),
+        &["warning: kernel lockdown (integrity)"],
+    );
+    assert_says(findings(&report, "cma"), &["warning", "cma=SIZE"]);
+    cli::fails(
+        &format!("create cam --bar {}:2", BAR.bdf),
+        &["lockdown", "own driver"],
+    )
+}
+
+#[guest_test(kernels = [Distro])]
+fn names_the_path_and_the_bridge_that_redirects() -> Result<()> {
+    let path = |device: &str, more: &str| {
+        let report = cli::json(&format!(
+            "doctor --from {} --device {device}{more}",
+            SWITCH_EDU.bdf
+        ))?;
+        anyhow::Ok(findings(&report, "path"))
+    };
+    let hops = "0000:06:00.0 > 0000:05:00.0 > 0000:04:00.0 > 0000:05:01.0 > 0000:07:00.0";
+    assert_says(
+        path(SWITCH_BAR.bdf, "")?,
+        &[hops, "ok: ", "no ACS redirect", "translating (strict)"],
+    );
+    assert_says(
+        path(HOTPLUG.bdf, "")?,
+        &["warning", "> root complex >", HOTPLUG.bdf],
+    );
+
+    // QEMU's switch has no ACS, so give a saved copy of one port the capability, with redirects on.
+    fs::create_dir_all("/tmp/saved/bus/pci/devices")?;
+    for hop in hops.split(" > ") {
+        let real = fs::canonicalize(format!("/sys/bus/pci/devices/{hop}"))?;
+        let saved = std::path::Path::new("/tmp/saved").join(real.strip_prefix("/sys")?);
+        let mut config = fs::read(real.join("config"))?;
+        if hop == "0000:05:01.0" {
+            config[0x100..0x108].copy_from_slice(&[0x0d, 0, 1, 0, 0x1f, 0, 0x1d, 0]);
+        }
+        fs::create_dir_all(&saved)?;
+        fs::write(saved.join("config"), config)?;
+        symlink(saved, format!("/tmp/saved/bus/pci/devices/{hop}"))?;
+    }
+    let redirected = path(SWITCH_BAR.bdf, " --sysfs /tmp/saved")?;
+    assert_says(
+        redirected,
+        &[
+            hops,
+            "ACS on 0000:05:01.0 redirects",
+            "isolat",
+            "disable_acs_redir=0000:05:01.0",
+        ],
+    );
+    Ok(())
+}
+
+/// The checks that passed, and those that failed.
+fn verdicts(report: &Value) -> (Vec<String>, Vec<String>) {
+    let all = report["verdicts"].as_array().expect("a list");
+    let checks = |passed: bool| {
+        let chosen = all.iter().filter(|verdict| verdict["passed"] == passed);
+        chosen
+            .map(|verdict| verdict["check"].as_str().unwrap_or("").to_owned())
+            .collect()
+    };
+    (checks(true), checks(false))
+}
+
+const CHECKS: [&str; 6] = ["register", "write", "read", "receive", "send", "revoke"];
+
+#[guest_test]
+fn selftest_passes_on_scratch_memory_for_a_member() -> Result<()> {
+    as_user(MEMBER, || {
+        let (passed, failed) = verdicts(&cli::json("selftest")?);
+        assert_eq!(passed, [CHECKS, CHECKS].concat(), "{failed:?}");
+        Ok(())
+    })
+}
+
+#[guest_test(kernels = [Distro])]
+fn selftest_writes_to_a_bar_only_when_told_and_restores_it() -> Result<()> {
+    let bytes = pattern(fastrand::u64(..), 256 * KIB);
+    host::write(BAR, 0, &bytes)?;
+    let line = format!("selftest --bar {}:2:64K:1M", BAR.bdf);
+    cli::fails(&line, &["--overwrite"])?;
+    assert_eq!(
+        verdicts(&cli::json(&format!("{line} --overwrite"))?).0,
+        CHECKS
+    );
+    assert_bytes(&host::read(BAR, 0, bytes.len())?, &bytes);
+    Ok(())
+}
+
+/// Past its registers, edu's BAR drops writes and reads as all ones.
+#[guest_test(kernels = [Distro])]
+fn selftest_fails_memory_that_reads_as_all_ones() -> Result<()> {
+    let report = cli::json(&format!("selftest --overwrite --bar {}:0:4K:4K", EDU.bdf))?;
+    assert_eq!(verdicts(&report).1, ["write", "read", "receive", "send"]);
+    assert_says(
+        &report["verdicts"][2]["detail"],
+        &["every byte reads as 0xff"],
+    );
+    Ok(())
+}
+
+#[guest_test(kernels = [Distro])]
+fn selftest_judges_each_direction_by_itself() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Bar, PAGE)?);
+    let mapping = memory.region().map()?;
+    let unreadable = mapping.register(&nic.domain, Access::LOCAL_WRITE | Access::REMOTE_WRITE)?;
+    let transfers =
+        peermem_cli::selftest::Transfers::new(&nic.domain, nic.port, &mapping, &unreadable)?;
+    let passed = transfers
+        .each_direction()
+        .map(|(check, outcome)| (check, outcome.is_ok()));
+    assert_eq!(
+        passed,
+        [
+            ("write", true),
+            ("read", false),
+            ("receive", true),
+            ("send", true)
+        ]
+    );
+    Ok(())
+}

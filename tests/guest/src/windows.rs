@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The pool of memory windows.
+
+use crate::support::*;
+use anyhow::Result;
+use peermem::{Access, Window, WindowPool};
+use peermem_harness::guest_test;
+use peermem_verbs::{Buffer, Loopback, Remote, Request, Status};
+use std::sync::Arc;
+
+const DEPTH: u32 = 32;
+
+struct Served {
+    pool: WindowPool,
+    pair: Loopback,
+    scratch: Buffer,
+    memory: Memory,
+}
+
+impl Served {
+    fn new(kind: Kind, windows: usize) -> Result<Self> {
+        let (nic, memory) = (Nic::open()?, Memory::new(kind, 4 * PAGE)?);
+        let pair = Loopback::new(&nic.domain, &nic.port, DEPTH)?;
+        let mr = memory
+            .region()
+            .map()?
+            .register(&nic.domain, Access::LOCAL_WRITE | Access::MW_BIND)?;
+        let pool = WindowPool::new(&pair.target, Arc::new(mr), windows)?;
+        Ok(Self {
+            pool,
+            pair,
+            scratch: Buffer::new(&nic.domain, PAGE)?,
+            memory,
+        })
+    }
+
+    fn post_and_wait(&mut self) -> Result<()> {
+        self.pool.post(Some(7))?;
+        assert_eq!(self.pair.target.sends().wait(PATIENCE)?.ok()?.id, 7);
+        Ok(())
+    }
+
+    fn write(&self, window: Window, bytes: &[u8]) -> peermem_verbs::Result<()> {
+        self.scratch.write(0, bytes);
+        let to = Remote {
+            address: window.address,
+            key: window.rkey,
+        };
+        let write = Request::Write {
+            from: self.scratch.local(0, bytes.len()),
+            to,
+        };
+        self.pair.initiator.run(write, PATIENCE).map(drop)
+    }
+}
+
+#[track_caller]
+fn assert_errno<T: std::fmt::Debug>(result: peermem::Result<T>, errno: i32) {
+    assert_eq!(result.unwrap_err().errno(), errno);
+}
+
+for_kinds!(key_sent_behind_the_bind_works_until_the_peer_ends_it: Bar, Cma);
+fn key_sent_behind_the_bind_works_until_the_peer_ends_it(kind: Kind) -> Result<()> {
+    let mut served = Served::new(kind, 1)?;
+    let (server, client) = (served.pair.target.clone(), served.pair.initiator.clone());
+    let mut expected = served.memory.fill(1)?;
+    let (outbox, inbox) = (served.scratch.local(0, 4), served.scratch.local(4, 4));
+    client.post_receive(0, inbox)?;
+    server.post_receive(0, inbox)?;
+
+    let window = served.pool.bind(PAGE - 3, 100, Access::REMOTE_WRITE)?;
+    served.scratch.write(0, &window.rkey.to_ne_bytes());
+    served.pool.post(None)?;
+    server.post(0, Request::Send { from: outbox })?;
+    client.receives().wait(PATIENCE)?.ok()?;
+    assert_eq!(served.scratch.read(4, 4), window.rkey.to_ne_bytes());
+    let bytes = pattern(2, 100);
+    served.write(window, &bytes)?;
+    expected[PAGE - 3..][..100].copy_from_slice(&bytes);
+
+    client.run(
+        Request::SendWithInvalidate {
+            from: outbox,
+            key: window.rkey,
+        },
+        PATIENCE,
+    )?;
+    assert_eq!(
+        server.receives().wait(PATIENCE)?.ok()?.invalidated_key,
+        Some(window.rkey)
+    );
+    served.pool.release(window.rkey)?;
+    assert_errno(served.pool.invalidate(window.rkey), libc::ENOENT);
+    assert_eq!(served.pool.available(), 1);
+    assert_status(served.write(window, &[0; 100]), Status::REMOTE_ACCESS);
+    assert_bytes(&served.memory.contents()?, &expected);
+    Ok(())
+}
+
+/// The rounds take each window's key past the point where it wraps.
+#[guest_test]
+fn batches_reuse_windows_under_new_keys() -> Result<()> {
+    let mut served = Served::new(Kind::Bar, 16)?;
+    let bind_all = |pool: &mut WindowPool| {
+        (0..16)
+            .map(|slot| pool.bind(slot * 64, 64, Access::REMOTE_WRITE))
+            .collect::<Result<Vec<_>, _>>()
+    };
+    let mut old = Vec::new();
+    for _ in 0..260 {
+        old = bind_all(&mut served.pool)?;
+        old.iter()
+            .try_for_each(|window| served.pool.invalidate(window.rkey))?;
+        served.post_and_wait()?;
+    }
+    let new = bind_all(&mut served.pool)?;
+    served.post_and_wait()?;
+    let bytes = pattern(fastrand::u64(..), 16 * 64);
+    new.iter()
+        .zip(bytes.chunks(64))
+        .try_for_each(|(&window, bytes)| served.write(window, bytes))?;
+    assert_status(served.write(old[0], &[0; 64]), Status::REMOTE_ACCESS);
+    assert_bytes(&served.memory.read(0, bytes.len())?, &bytes);
+    Ok(())
+}
+
+#[guest_test]
+fn locally_invalidated_window_takes_no_write() -> Result<()> {
+    let mut served = Served::new(Kind::Cma, 2)?;
+    let window = served.pool.bind(0, 4, Access::REMOTE_WRITE)?;
+    served.post_and_wait()?;
+    served.write(window, b"good")?;
+    served.pool.invalidate(window.rkey)?;
+    served.post_and_wait()?;
+    assert_status(served.write(window, b"late"), Status::REMOTE_ACCESS);
+    assert_eq!(served.memory.read(0, 4)?, b"good");
+    Ok(())
+}
+
+#[guest_test]
+fn mistakes_and_a_full_queue_leave_the_connection_working() -> Result<()> {
+    const WINDOWS: usize = 3 * DEPTH as usize;
+    let mut served = Served::new(Kind::Cma, WINDOWS)?;
+    let pool = &mut served.pool;
+    assert_errno(pool.bind(4 * PAGE, 1, Access::REMOTE_READ), libc::ERANGE);
+    assert_errno(pool.bind(0, 0, Access::REMOTE_READ), libc::EINVAL);
+    assert_errno(pool.bind(0, 1, Access::READ_WRITE), libc::EINVAL);
+    assert_errno(pool.release(0x1234), libc::ENOENT);
+    let windows = (0..WINDOWS).map(|slot| pool.bind(slot, 1, Access::REMOTE_WRITE));
+    let windows = windows.collect::<Result<Vec<_>, _>>()?;
+    assert_errno(pool.bind(0, 1, Access::REMOTE_READ), libc::EAGAIN);
+
+    // Soft-RoCE frees a slot of the send queue as soon as its request is done.
+    assert_errno(pool.post(Some(0)), libc::ENOMEM);
+    wait_until("the rest is posted", || Ok(pool.post(Some(0)).is_ok()))?;
+    served.pair.target.sends().wait(PATIENCE)?.ok()?;
+    for (slot, &window) in windows.iter().enumerate() {
+        served.write(window, &[slot as u8 + 1])?;
+    }
+    assert_bytes(
+        &served.memory.read(0, WINDOWS)?,
+        &Vec::from_iter(1..=WINDOWS as u8),
+    );
+    Ok(())
+}
