@@ -10,7 +10,7 @@ CARGO_TARGET_DIR ?= build/native
 programs := $(CARGO_TARGET_DIR)/release
 test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(T)
 
-.PHONY: module programs install deb demo test test-debug test-install test-rdma-core lint clean help
+.PHONY: module programs install deb demo test test-debug test-install test-rdma-core bench lint clean help
 
 module: ## Build build/module/peermem.ko for the kernel in KDIR (the default task)
 	+@packaging/build-module "$(KDIR)" build/module
@@ -42,6 +42,9 @@ test-install: ## Build the packages from a clone, install them in a clean tree a
 
 test-rdma-core: ## Check that the kernel patches break none of rdma-core's own tests
 	@qemu/tool peermem-rdma-core
+
+bench: ## Count instructions in QEMU, beside the baselines; T='a b' picks rows, PROFILE=1 profiles
+	@tests/bench/run $(if $(PROFILE),--profile) $(T)
 
 lint: ## Run rustfmt, clippy, shellcheck, checkpatch and mandoc
 	@qemu/lint

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Names what can be measured.
+
+use std::fmt;
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+pub const GIB: usize = 1 << 30;
+pub const PAGE: usize = 4 * KIB;
+pub const HUGE_PAGE: usize = 2 * MIB;
+
+/// A kind of memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Anonymous memory in 4 KiB pages.
+    Host,
+    /// Anonymous memory in transparent huge pages.
+    Huge,
+    Cma,
+    Bar,
+    /// A BAR that sysfs has mapped, and that each registration adopts.
+    Adopted,
+}
+
+/// What happens to the memory under test. The other side is always a host MR.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    Write,
+    Read,
+    Send,
+    Receive,
+}
+
+/// Something whose cost must grow no faster than its amount.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    /// Making regions, and then releasing them all.
+    Regions,
+    /// Making and releasing a region of scattered ranges of a BAR.
+    Ranges,
+    /// Registering and deregistering scattered extents as one MR.
+    Extents,
+    /// Revoking a region with many MRs.
+    RevokedMrs,
+    /// Registering and deregistering MiB of a BAR that sysfs has mapped.
+    AdoptedMib,
+    /// Making and releasing a region of MiB of host pages.
+    HostMib,
+}
+
+/// One measurement. A `usize` is a size in bytes unless it has a name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Case {
+    Register(Kind, usize),
+    /// Host memory, on a kernel without the patches and the module.
+    RegisterOnStock(usize),
+    RegisterByLibrary(usize),
+    RegisterAdoptedOnce(usize),
+    RegisterAmong {
+        regions: usize,
+    },
+    Create(Kind, usize),
+    CacheHit,
+    LibfabricHit,
+    Window,
+    Transfer(Verb, Kind),
+    /// A transfer on a host MR, and a copy between that and the memory.
+    TransferAndCopy(Verb, Kind),
+    Revoke(Kind, usize),
+    /// The cost for each unit of this amount.
+    Scale(Work, usize),
+    TouchCma(usize),
+    TouchHeap(usize),
+    KernelMemory(usize),
+    Misplaced,
+    /// Not measured: a limit in bytes.
+    Limit(usize),
+    /// Not measured: how many mappings [`Case::Misplaced`] tries.
+    Placements,
+}
+
+/// Prints as `4K` or `256M`.
+pub struct Size(pub usize);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            size @ GIB.. => write!(f, "{}G", size / GIB),
+            size @ MIB.. => write!(f, "{}M", size / MIB),
+            size => write!(f, "{}K", size / KIB),
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Host => "host",
+            Self::Huge => "huge",
+            Self::Cma => "cma",
+            Self::Bar => "bar",
+            Self::Adopted => "adopted",
+        })
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Write => "write",
+            Self::Read => "read",
+            Self::Send => "send",
+            Self::Receive => "receive",
+        })
+    }
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Regions => "regions",
+            Self::Ranges => "ranges",
+            Self::Extents => "extents",
+            Self::RevokedMrs => "revoked-mrs",
+            Self::AdoptedMib => "adopted-mib",
+            Self::HostMib => "host-mib",
+        })
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Register(kind, size) => write!(f, "register-{kind}-{}", Size(size)),
+            Self::RegisterOnStock(size) => write!(f, "stock-host-{}", Size(size)),
+            Self::RegisterByLibrary(size) => write!(f, "register-library-{}", Size(size)),
+            Self::RegisterAdoptedOnce(size) => write!(f, "register-adopted-once-{}", Size(size)),
+            Self::RegisterAmong { regions } => write!(f, "register-among-{regions}"),
+            Self::Create(kind, size) => write!(f, "create-{kind}-{}", Size(size)),
+            Self::CacheHit => write!(f, "cache-hit"),
+            Self::LibfabricHit => write!(f, "libfabric-hit"),
+            Self::Window => write!(f, "window"),
+            Self::Transfer(verb, kind) => write!(f, "{verb}-{kind}"),
+            Self::TransferAndCopy(verb, kind) => write!(f, "{verb}-host-copy-{kind}"),
+            Self::Revoke(kind, size) => write!(f, "revoke-{kind}-{}", Size(size)),
+            Self::Scale(work, amount) => write!(f, "scale-{work}-{amount}"),
+            Self::TouchCma(size) => write!(f, "touch-cma-{}", Size(size)),
+            Self::TouchHeap(size) => write!(f, "touch-heap-{}", Size(size)),
+            Self::KernelMemory(size) => write!(f, "mr-bytes-{}", Size(size)),
+            Self::Misplaced => write!(f, "misplaced-mappings"),
+            Self::Limit(size) => write!(f, "limit-{}", Size(size)),
+            Self::Placements => write!(f, "all-mappings"),
+        }
+    }
+}

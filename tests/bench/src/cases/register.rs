@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Registering and deregistering.
+
+use crate::bench::Bench;
+use crate::case::{Kind, PAGE};
+use crate::memory::Mmap;
+use crate::meter::Figure;
+use anyhow::{Context, Result};
+use peermem::{Access, Control, Options, Pd};
+
+/// The cost of one pair of calls, divided by `units`.
+pub fn measure(bench: &Bench, memory: &Mmap, units: usize) -> Result<Figure> {
+    let pair = || Ok(bench.register(memory)?.deregister()?);
+    bench.meter.repeat(units, pair)
+}
+
+pub fn plain(bench: &Bench, kind: Kind, size: usize) -> Result<Figure> {
+    measure(bench, &bench.map(kind, size)?, 1)
+}
+
+/// Through the crate, which checks the request and picks the route.
+pub fn by_library(bench: &Bench, size: usize) -> Result<Figure> {
+    let mapping = bench.region(Kind::Cma, size)?.map()?;
+    let domain = Pd::from(&bench.domain);
+    let pair = || {
+        Ok(mapping
+            .register(&domain, Access::READ_WRITE)?
+            .deregister()?)
+    };
+    bench.meter.repeat(1, pair)
+}
+
+/// A range that was adopted by ioctl beforehand.
+pub fn adopted_once(bench: &Bench, size: usize) -> Result<Figure> {
+    let memory = bench.map(Kind::Adopted, size)?;
+    let _adopted = Control::open()?.adopt(memory.as_ptr(), size, Options::default())?;
+    measure(bench, &memory, 1)
+}
+
+/// One more MR on one of `regions` regions, of which each is mapped and has an MR.
+pub fn among(bench: &Bench, regions: usize) -> Result<Figure> {
+    let live = |_| {
+        let memory = bench.map(Kind::Cma, PAGE)?;
+        Ok((bench.register(&memory)?, memory))
+    };
+    let all = (0..regions).map(live).collect::<Result<Vec<_>>>()?;
+    measure(bench, &all.get(regions / 2).context("no region")?.1, 1)
+}

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Draws the cost of registration against size.
+
+use crate::case::{Case, Kind, PAGE};
+use crate::plan::{HUGE_BAR, chart_sizes};
+use crate::report::Figures;
+use anyhow::Result;
+use peermem::Bytes;
+use plotters::prelude::*;
+use std::path::Path;
+
+/// Colours that stay apart for colour-blind readers.
+const LINES: [(Kind, &str, RGBColor); 5] = [
+    (Kind::Host, "Host memory, 4 KiB pages", RGBColor(64, 64, 64)),
+    (
+        Kind::Huge,
+        "Host memory, huge pages",
+        RGBColor(160, 160, 160),
+    ),
+    (Kind::Adopted, "Adopted BAR mapping", RGBColor(0, 158, 115)),
+    (Kind::Bar, "BAR region", RGBColor(0, 114, 178)),
+    (Kind::Cma, "CMA region", RGBColor(230, 159, 0)),
+];
+const FONT: (&str, u32) = ("sans-serif", 16);
+
+/// The cases of all points.
+pub fn cases() -> impl Iterator<Item = Case> {
+    let line = |(kind, _, _)| chart_sizes(kind).map(move |size| Case::Register(kind, size));
+    LINES.into_iter().flat_map(line)
+}
+
+pub fn draw(figures: &Figures, unit: &str, path: &Path) -> Result<()> {
+    let cost = |case: Case| Some(figures.get(&case.to_string())?.total);
+    let costs = || cases().filter_map(cost);
+    let lowest = costs().fold(f64::MAX, f64::min);
+    let highest = costs().fold(lowest, f64::max);
+
+    let page = SVGBackend::new(path, (760, 420)).into_drawing_area();
+    page.fill(&WHITE)?;
+    let mut chart = ChartBuilder::on(&page)
+        .caption("ibv_reg_mr and ibv_dereg_mr", ("sans-serif", 20))
+        .margin(20)
+        .x_label_area_size(45)
+        .y_label_area_size(75)
+        .build_cartesian_2d(
+            PAGE.ilog2()..HUGE_BAR.ilog2(),
+            (lowest / 2.0..highest * 2.0).log_scale(),
+        )?;
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .bold_line_style(BLACK.mix(0.1))
+        .label_style(FONT)
+        .x_desc("Size")
+        .x_label_formatter(&|&shift| Bytes(1 << shift).to_string())
+        .y_desc(unit)
+        .y_label_formatter(&|&cost| match cost {
+            1e6.. => format!("{:.0} M", cost / 1e6),
+            _ => format!("{:.0} k", cost / 1e3),
+        })
+        .draw()?;
+    for (kind, label, colour) in LINES {
+        let point = |size: usize| Some((size.ilog2(), cost(Case::Register(kind, size))?));
+        let style = colour.filled().stroke_width(2);
+        let line = LineSeries::new(chart_sizes(kind).filter_map(point), style);
+        chart
+            .draw_series(line.point_size(3))?
+            .label(label)
+            .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+    }
+    chart
+        .configure_series_labels()
+        .position(SeriesLabelPosition::UpperLeft)
+        .background_style(WHITE)
+        .label_font(FONT)
+        .draw()?;
+    Ok(page.present()?)
+}
