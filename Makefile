@@ -10,7 +10,7 @@ CARGO_TARGET_DIR ?= build/native
 programs := $(CARGO_TARGET_DIR)/release
 test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(T)
 
-.PHONY: module programs install deb demo test test-debug test-install test-rdma-core bench lint clean help
+.PHONY: module programs install deb demo test test-debug stress bench test-install test-rdma-core lint clean help
 
 module: ## Build build/module/peermem.ko for the kernel in KDIR (the default task)
 	+@packaging/build-module "$(KDIR)" build/module
@@ -36,6 +36,14 @@ test: ## Run the tests on the host and on the distro and stock kernels; T='a b' 
 
 test-debug: ## Run the guest tests on the debug kernel; ALL=1 adds the slow ones
 	@qemu/tool peermem-test --kernel=debug $(test_options)
+
+SEED ?= $(shell date +%s)
+OPERATIONS ?= 100000
+MINUTES ?= 20
+
+stress: ## Race random operations on the debug kernel; takes SEED, OPERATIONS, MINUTES
+	@qemu/tool peermem-test --kernel=debug --live --seconds=$$((60 * $(MINUTES) + 1200)) \
+		--env=SEED=$(SEED) --env=OPERATIONS=$(OPERATIONS) --env=MINUTES=$(MINUTES) stress::
 
 test-install: ## Build the packages from a clone, install them in a clean tree and boot it
 	@tests/install/run

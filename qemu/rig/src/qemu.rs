@@ -99,7 +99,7 @@ impl Arguments {
         self.add("-accel", if kvm { "kvm" } else { "tcg" });
         self.add("-m", "2G");
         let cpu = match machine.cpu {
-            Cpu::Epyc => "EPYC,vendor=AuthenticAMD",
+            Cpu::Epyc => "EPYC,vendor=AuthenticAMD,phys-bits=39",
             Cpu::Westmere => "Westmere,vendor=GenuineIntel",
         };
         self.add("-cpu", format!("{cpu},check=off"));

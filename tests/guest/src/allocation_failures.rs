@@ -2,15 +2,19 @@
 
 //! Fails the first, second, ... allocation or user copy of an operation, until none is left.
 
+mod dma;
+mod mappings;
+
 use crate::support::raw::{Stage, open_descriptors};
 use crate::support::*;
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use peermem::Control;
 use peermem_harness::guest_test;
 use peermem_verbs::Access;
 use std::fmt::Debug;
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 
 const MOST_FAULT_POINTS: u32 = 500;
@@ -63,6 +67,40 @@ impl Injector {
         }
         bail!("{name:?} has more than {MOST_FAULT_POINTS} fault points")
     }
+
+    /// Sweeps `operation` alone, on something freshly prepared each time. `check` gets its result,
+    /// or `None` for a clean failure. At least one failure must be for want of memory.
+    fn sweep_allocations<S, T>(
+        name: impl Debug,
+        prepare: impl Fn() -> Result<S>,
+        operation: impl Fn(&S) -> Result<T>,
+        check: impl Fn(S, Option<T>) -> Result<()>,
+    ) -> Result<()> {
+        let mut starved = false;
+        Self::sweep(&name, |injector, nth| {
+            let prepared = prepare()?;
+            let (result, injected) = injector.inject(nth, || operation(&prepared))?;
+            if let Err(error) = &result {
+                let errno = errno_of(error);
+                starved |= errno == Errno::ENOMEM;
+                // The DMA API does not say why it has no address to give.
+                let clean = matches!(errno, Errno::ENOMEM | Errno::EFAULT | Errno::EHOSTUNREACH);
+                assert!(injected && clean, "{name:?}, fault {nth}: {error:?}");
+            }
+            check(prepared, result.ok()).with_context(|| format!("{name:?}, fault {nth}"))?;
+            Ok(injected)
+        })?;
+        ensure!(starved, "no allocation of {name:?} was failed");
+        Ok(())
+    }
+}
+
+fn errno_of(error: &anyhow::Error) -> Errno {
+    let ours = error.downcast_ref().map(peermem::Error::errno);
+    let standard = error.downcast_ref().and_then(io::Error::raw_os_error);
+    let raw = ours.or(standard).map(Errno::from_raw);
+    let errno = raw.or(error.downcast_ref().copied());
+    errno.unwrap_or(Errno::UnknownErrno)
 }
 
 #[guest_test(kernels = [Debug], seconds = 300)]
@@ -70,6 +108,7 @@ fn every_ioctl() -> Result<()> {
     let names: Vec<_> = Stage::new()?.calls().iter().map(|call| call.name).collect();
     for (index, name) in names.into_iter().enumerate() {
         let mut stage = Some(Stage::new()?);
+        let (mut allocates, mut starved) = (false, false);
         Injector::sweep(name, |injector, nth| {
             let before = open_descriptors()?;
             let mut call = stage
@@ -84,6 +123,8 @@ fn every_ioctl() -> Result<()> {
                 "{name}, fault {nth}: {result:?}"
             );
             assert_eq!(open_descriptors()?, before);
+            allocates = call.out_fd.is_some() || name == "PEERMEM_PUBLISH";
+            starved |= result == Err(Errno::ENOMEM);
             // A name can be given or taken away only once.
             if name.ends_with("PUBLISH") {
                 drop(stage.take());
@@ -91,6 +132,8 @@ fn every_ioctl() -> Result<()> {
             }
             Ok(injected)
         })?;
+        // User copies alone would satisfy the sweep.
+        assert!(starved || !allocates, "no allocation of {name} was failed");
         drop(stage);
         wait_until_idle()?;
     }

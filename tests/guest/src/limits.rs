@@ -2,6 +2,10 @@
 
 //! The stated limits can be reached, and one step past them is refused by name.
 
+mod growth;
+mod kernel_log;
+mod killing;
+
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno;
@@ -11,8 +15,6 @@ use peermem::{BarRange, Cause, Control, Log, Options};
 use peermem_harness::device::BAR;
 use peermem_harness::{guest_test, host};
 use peermem_verbs::Access;
-use std::fs;
-use std::path::PathBuf;
 
 #[guest_test]
 fn regions_of_one_user() -> Result<()> {
@@ -113,36 +115,10 @@ fn locked_memory_limit_binds_an_unprivileged_user() -> Result<()> {
     })
 }
 
-/// A memory cgroup that lasts until drop.
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    fn new() -> Result<Self> {
-        write_text("/sys/fs/cgroup/cgroup.subtree_control", "+memory")?;
-        let path = PathBuf::from(format!("/sys/fs/cgroup/test-{}", std::process::id()));
-        fs::create_dir(&path)?;
-        Ok(Self(path))
-    }
-
-    fn join(&self) -> Result<()> {
-        write_text(self.0.join("cgroup.procs"), "0")
-    }
-
-    fn charged(&self) -> Result<usize> {
-        Ok(read_text(self.0.join("memory.current"))?.parse()?)
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
-}
-
 #[guest_test]
 fn host_pages_are_charged_to_the_cgroup() -> Result<()> {
     let cgroup = Cgroup::new()?;
-    write_text(cgroup.0.join("memory.max"), "16M")?;
+    cgroup.limit(16 * MIB)?;
     in_child(|| {
         cgroup.join()?;
         let control = Control::open()?;
@@ -165,7 +141,6 @@ fn long_allocation_can_be_killed() -> Result<()> {
     })?;
     wait_until("it has begun", || Ok(cgroup.charged()? > 8 * MIB))?;
     child.kill()?;
-    let peak: usize = read_text(cgroup.0.join("memory.peak"))?.parse()?;
-    assert!(peak < length, "it ran to the end");
+    assert!(cgroup.peak()? < length, "it ran to the end");
     Ok(())
 }

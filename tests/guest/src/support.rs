@@ -2,6 +2,7 @@
 
 //! Fixtures that the guest tests share. Whatever changes the machine undoes it on drop.
 
+mod cgroup;
 mod child;
 pub mod cli;
 mod foreign;
@@ -21,15 +22,16 @@ mod trace;
 mod traffic;
 mod verdict;
 
+pub use cgroup::Cgroup;
 pub use child::{Channel, Child, in_child};
-pub use foreign::reset_vfio;
+pub use foreign::{cma_heap, reset_vfio};
 pub use in_use::{Adoption, InUse};
 pub use kernel_log::KernelLog;
 pub use leaks::{free_cma, wait_until_idle};
 pub(crate) use memory::for_kinds;
 pub use memory::{Kind, Memory};
 pub use mmap::Mmap;
-pub use nic::{Nic, assert_status, remote};
+pub use nic::{Nic, add_link, assert_status, delete_link, remote};
 pub use pattern::{assert_bytes, pattern};
 pub use privilege::{CAP_SYS_ADMIN, CAP_SYS_RAWIO, MEMBER, OUTSIDER, as_user, without_capability};
 pub use probe::{load_signal, store_signal};

@@ -117,17 +117,12 @@ fn nic_is_deleted_under_traffic() -> Result<()> {
     let adopted = nic.register(&bar.map, Access::READ_WRITE)?;
     let traffic = Traffic::start(&nic, mr.remote(0), 4 * PAGE)?;
 
-    run(&["rdma", "link", "delete", "rxe0"])?;
+    delete_link()?;
     assert_eq!(Control::open()?.module()?.mrs, 0);
     assert_live(memory.region())?;
     drop((traffic, mr, adopted, nic));
 
-    run(&[
-        "rdma", "link", "add", "rxe0", "type", "rxe", "netdev", "eth0",
-    ])?;
-    wait_until("the port is up", || {
-        Ok(read_text("/sys/class/infiniband/rxe0/ports/1/gids/1")?.ends_with("0a00:0001"))
-    })?;
+    add_link()?;
     let nic = Nic::open()?;
     for memory in [&memory, &bar] {
         let mr = nic.register(&memory.map, Access::READ_WRITE)?;

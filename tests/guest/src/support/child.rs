@@ -6,7 +6,7 @@ use super::PATIENCE;
 use anyhow::{Result, anyhow, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
-use nix::sys::wait::{WaitStatus, waitpid};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, pause};
 use std::fmt::Display;
 use std::io::{IoSlice, IoSliceMut, Read, Write};
@@ -19,6 +19,14 @@ use std::str::FromStr;
 pub struct Channel(UnixStream);
 
 impl Channel {
+    /// Both ends, for many processes to share. A call that would wait fails with EAGAIN.
+    pub fn nonblocking_pair() -> Result<(Self, Self)> {
+        let (one, other) = UnixStream::pair()?;
+        one.set_nonblocking(true)?;
+        other.set_nonblocking(true)?;
+        Ok((Self(one), Self(other)))
+    }
+
     pub fn send(&self, value: impl Display) -> Result<()> {
         Ok((&self.0).write_all(format!("{value}\n").as_bytes())?)
     }
@@ -106,6 +114,15 @@ impl Child {
                 // SAFETY: ending the process is always safe.
                 unsafe { nix::libc::_exit((!matches!(outcome, Ok(Ok(())))).into()) }
             }
+        }
+    }
+
+    /// Fails if the child has ended.
+    pub fn check_running(&self) -> Result<()> {
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        match waitid(Id::Pid(self.pid), flags)? {
+            WaitStatus::StillAlive => Ok(()),
+            status => bail!("a child has ended: {status:?}"),
         }
     }
 

@@ -96,7 +96,7 @@ pub fn reset_vfio(file: &File) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn cma_heap(length: usize) -> Result<Source> {
+pub fn cma_heap(length: usize) -> Result<Source> {
     const HEAP: &str = "/dev/dma_heap/default_cma_region";
     if !Path::new(HEAP).exists() {
         run(&["modprobe", "cma_heap"])?;

@@ -20,17 +20,24 @@ impl KernelLog {
         Ok(Self(file))
     }
 
-    /// Checks that neither the module nor the peer-memory core has logged since [`Self::follow`].
-    #[track_caller]
-    pub fn assert_silent(mut self) -> Result<()> {
-        let mut record = [0; 8192];
+    /// All that was logged since [`Self::follow`].
+    pub fn lines(mut self) -> Result<Vec<String>> {
+        let (mut record, mut lines) = ([0; 8192], Vec::new());
         loop {
             let length = match self.0.read(&mut record) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(lines),
                 length => length?,
             };
-            let text = String::from_utf8_lossy(&record[..length]);
+            lines.push(String::from_utf8_lossy(&record[..length]).into_owned());
+        }
+    }
+
+    /// Checks that neither the module nor the peer-memory core has logged since [`Self::follow`].
+    #[track_caller]
+    pub fn assert_silent(self) -> Result<()> {
+        for text in self.lines()? {
             assert!(!text.contains("peer"), "the kernel logged: {text}");
         }
+        Ok(())
     }
 }

@@ -88,11 +88,20 @@ impl Mmap {
 
     /// Moves the mapping to new addresses with mremap, and gives it `length`.
     pub fn relocate(&self, length: usize) -> nix::Result<Self> {
+        self.remap(0, self.length, length)
+    }
+
+    /// Moves only the bytes at `at`.
+    pub fn relocate_part(&self, at: usize, length: usize) -> nix::Result<Self> {
+        self.remap(at, length, length)
+    }
+
+    fn remap(&self, at: usize, old_length: usize, length: usize) -> nix::Result<Self> {
         let moved = Self::unmapped(length);
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-        let (from, to) = (self.range(0, 0), moved.range(0, 0));
+        let (from, to) = (self.range(at, old_length), moved.range(0, 0));
         // SAFETY: both ranges are ours.
-        Errno::result(unsafe { libc::mremap(from, self.length, length, flags, to) })?;
+        Errno::result(unsafe { libc::mremap(from, old_length, length, flags, to) })?;
         Ok(moved)
     }
 

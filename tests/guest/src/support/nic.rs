@@ -3,6 +3,7 @@
 //! Soft-RoCE in loopback: the test is both the application and its peer.
 
 use super::{KIB, Memory, Mmap, PATIENCE, assert_bytes, latest_refusal, pattern};
+use super::{read_text, run, wait_until};
 use nix::libc::EFAULT;
 use peermem::Refusal;
 use peermem_verbs::{
@@ -18,6 +19,22 @@ pub fn assert_status<T>(result: Result<T>, status: Status) {
         Ok(_) => panic!("the request succeeded; expected: {status}"),
         Err(error) => assert_eq!(error.status(), Some(status), "{error}"),
     }
+}
+
+/// Takes rxe0 away from whoever has it open.
+pub fn delete_link() -> anyhow::Result<()> {
+    run(&["rdma", "link", "delete", "rxe0"]).map(drop)
+}
+
+/// Brings rxe0 back, and returns when it can be used.
+pub fn add_link() -> anyhow::Result<()> {
+    run(&[
+        "rdma", "link", "add", "rxe0", "type", "rxe", "netdev", "eth0",
+    ])?;
+    wait_until("the port is up", || {
+        let gid = read_text("/sys/class/infiniband/rxe0/ports/1/gids/1");
+        Ok(gid?.ends_with("0a00:0001"))
+    })
 }
 
 /// Open it after any fork or change of credentials: rxe's doorbell checks them.
@@ -42,6 +59,16 @@ impl Nic {
             domain: ProtectionDomain::new(&device)?,
             port: device.port(None, None)?,
         })
+    }
+
+    /// The same protection domain, for another thread.
+    pub fn sibling(&self) -> Self {
+        Self {
+            pair: Cell::new(None),
+            scratch: Cell::new(None),
+            domain: self.domain.clone(),
+            port: self.port,
+        }
     }
 
     /// Plain `ibv_reg_mr` of the whole mapping.

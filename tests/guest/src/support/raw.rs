@@ -241,3 +241,15 @@ impl Drop for Stage {
 pub fn open_descriptors() -> Result<usize> {
     Ok(std::fs::read_dir("/proc/self/fd")?.count())
 }
+
+/// A host region of one page, without the mapping of the status page that a `Region` has.
+pub fn bare_region(control: &Control) -> Result<OwnedFd> {
+    let argument = peermem_create_ram {
+        length: PAGE as u64,
+        source: PEERMEM_SOURCE_HOST,
+        ..Default::default()
+    };
+    let reply = call(control, PEERMEM_CREATE_RAM, argument, "create a region")?;
+    // SAFETY: the call has just made the descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(reply.out_fd) })
+}
