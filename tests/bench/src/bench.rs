@@ -2,7 +2,7 @@
 
 //! What the cases share: the NIC, the meter and a supply of memory.
 
-use crate::case::Kind;
+use crate::case::{Kind, PAGE};
 use crate::memory::Mmap;
 use crate::meter::Meter;
 use crate::plan::HUGE_BAR;
@@ -13,6 +13,9 @@ use peermem_verbs::{
 };
 use std::fs::File;
 
+/// rxe numbers MRs in turn, and its table gains a level at 4,096 and at 262,144. Starting past the
+/// first step keeps the early cases from being cheaper than the later ones.
+const WARM_UP: usize = 4096;
 const QUEUE_DEPTH: u32 = 64;
 /// Counted in polls, as reading the clock would be measured.
 const PATIENCE: u32 = 50_000_000;
@@ -47,12 +50,15 @@ impl Bench {
             Some(name) => Device::open(name),
             None => Device::open_first(),
         }?;
-        Ok(Self {
+        let this = Self {
             meter,
             hardware,
             domain: ProtectionDomain::new(&device)?,
             port: device.port(None, None)?,
-        })
+        };
+        let page = Mmap::small_pages(PAGE)?;
+        (0..WARM_UP).try_for_each(|_| this.register(&page).map(drop))?;
+        Ok(this)
     }
 
     pub fn connect(&self) -> Result<Loopback> {

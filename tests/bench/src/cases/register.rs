@@ -40,8 +40,9 @@ pub fn adopted_once(bench: &Bench, size: usize) -> Result<Figure> {
 
 /// One more MR on one of `regions` regions, of which each is mapped and has an MR.
 pub fn among(bench: &Bench, regions: usize) -> Result<Figure> {
+    let control = Control::open()?;
     let live = |_| {
-        let memory = bench.map(Kind::Cma, PAGE)?;
+        let memory = Mmap::shared(control.create_host(PAGE as u64, Options::default())?, PAGE)?;
         Ok((bench.register(&memory)?, memory))
     };
     let all = (0..regions).map(live).collect::<Result<Vec<_>>>()?;
