@@ -11,7 +11,7 @@ use crate::qemu::{self, Link};
 use crate::qmp::Qmp;
 use crate::watched::Watched;
 use crate::{Image, Machine, Output};
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use peermem_protocol::message::{Event, Request, Setup, receive, send};
@@ -109,17 +109,17 @@ pub struct Guest {
     qemu: Child,
 }
 
-/// `/dev/kvm` can open and still not work, so only a boot tells. The cache keeps the answer.
+/// KVM is tried only on request: where it is broken, as under some hypervisors, even a trial may
+/// harm the host. It can open and still not work, so only a boot tells. The cache keeps the answer.
 fn use_kvm(image: &Image, machine: &Machine) -> Result<bool> {
-    if machine.icount
-        || File::options()
-            .read(true)
-            .write(true)
-            .open("/dev/kvm")
-            .is_err()
-    {
+    if machine.icount || std::env::var_os("PEERMEM_KVM").is_none_or(|value| value != "1") {
         return Ok(false);
     }
+    File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/kvm")
+        .context("PEERMEM_KVM=1 needs /dev/kvm")?;
     let host = fs::read_to_string("/proc/version")?;
     let key = Key::default().value(host);
     let trial = cache::entry("kvm", key, |out| {
