@@ -92,7 +92,7 @@ impl Walk {
             if address % HUGE_PAGE_SIZE == 0 {
                 task::pause_point()?;
             }
-            let leaf = self.present_leaf(vma, address)?;
+            let leaf = self.present_leaf(vma, address, span.end())?;
             if !leaf.special {
                 return Err(refusal::SPECIAL_MAPPING.of(address));
             }
@@ -107,9 +107,9 @@ impl Walk {
         Ok(())
     }
 
-    fn present_leaf(&self, vma: Vma<'_>, address: u64) -> Outcome<Leaf> {
+    fn present_leaf(&self, vma: Vma<'_>, address: u64, end: u64) -> Outcome<Leaf> {
         if let Some(leaf) = vma
-            .leaf(address)
+            .leaf(address, end)
             .filter(|leaf| leaf.writable || !self.writable)
         {
             return Ok(leaf);
@@ -117,7 +117,7 @@ impl Walk {
         let no_page = refusal::NO_PAGE.of(address);
         vma.fault_in(address, self.writable)
             .map_err(|error| no_page.unless_transient(error))?;
-        vma.leaf(address).ok_or(no_page)
+        vma.leaf(address, end).ok_or(no_page)
     }
 }
 

@@ -2,7 +2,7 @@
 
 //! Reading the current process's address space.
 
-use super::{iomem::Cache, shim, PAGE_SHIFT};
+use super::{iomem::Cache, shim, HUGE_PAGE_SIZE, PAGE_SHIFT, PAGE_SIZE};
 use core::ptr::NonNull;
 use kernel::{
     bindings,
@@ -71,7 +71,7 @@ impl Drop for Locked<'_> {
 #[derive(Clone, Copy)]
 pub(crate) struct Vma<'a>(pub(super) &'a VmaRef);
 
-/// What one page table entry maps, from the address asked for to the entry's end.
+/// Contiguous memory that one page table entry maps, or several alike, from the address asked for.
 #[derive(Clone, Copy)]
 pub(crate) struct Leaf {
     pub(crate) physical: u64,
@@ -95,6 +95,30 @@ impl Leaf {
         let direct_map = unsafe { shim::shim_direct_map_protection() };
         encryption_bits(self.protection) == encryption_bits(direct_map)
     }
+}
+
+/// The bytes that `first` maps together with the entries behind it, as far as each maps the next page
+/// in the same way. Looking each up through `follow_pfnmap_start` costs as much as pinning it, and
+/// no other walker that is exported copes with huge entries.
+///
+/// # Safety
+///
+/// `first` and the `count` entries from it lie in one page table, which is locked.
+unsafe fn run_length(first: *mut bindings::pte_t, count: usize) -> u64 {
+    const PRESENT: u64 = 1 << 0;
+    const ACCESSED_OR_DIRTY: u64 = 3 << 5;
+    // SAFETY: By the caller's promise, for each index below.
+    let entry =
+        |index| unsafe { shim::shim_pte_value(first.add(index).cast()) } & !ACCESSED_OR_DIRTY;
+    let (start, mut length) = (entry(0), PAGE_SIZE);
+    for index in 1..count {
+        // The address in an entry that the hardware must not use is inverted.
+        if start & PRESENT == 0 || entry(index) != start.wrapping_add(length) {
+            break;
+        }
+        length = length.saturating_add(PAGE_SIZE);
+    }
+    length
 }
 
 impl Vma<'_> {
@@ -142,8 +166,9 @@ impl Vma<'_> {
             .is_some_and(|ops| ops.pfn_mkwrite.is_some() || ops.mprotect.is_some())
     }
 
-    /// The entry for `address`, if one is present. Only a notifier tells how long it stays true.
-    pub(crate) fn leaf(self, address: u64) -> Option<Leaf> {
+    /// The entry for `address`, if one is present, with those below `end` that continue it. Only a
+    /// notifier tells how long it stays true.
+    pub(crate) fn leaf(self, address: u64, end: u64) -> Option<Leaf> {
         let mut args = bindings::follow_pfnmap_args {
             vma: self.0.as_ptr(),
             address: address as usize,
@@ -153,9 +178,17 @@ impl Vma<'_> {
         if unsafe { bindings::follow_pfnmap_start(&mut args) } != 0 {
             return None;
         }
+        let length = if args.ptep.is_null() {
+            (!args.addr_mask as u64 & !address).saturating_add(1)
+        } else {
+            let in_table = HUGE_PAGE_SIZE.saturating_sub(address % HUGE_PAGE_SIZE);
+            let pages = in_table.min(end.saturating_sub(address)) >> PAGE_SHIFT;
+            // SAFETY: The table has that many entries from here, and is locked until the end below.
+            unsafe { run_length(args.ptep, pages as usize) }
+        };
         let leaf = Leaf {
             physical: (args.pfn as u64) << PAGE_SHIFT,
-            length: (!args.addr_mask as u64 & !address).saturating_add(1),
+            length,
             writable: args.writable,
             special: args.special,
             protection: args.pgprot.pgprot as u64,

@@ -325,6 +325,11 @@ u64 shim_fault_address(const struct vm_fault *fault)
 	return fault->address;
 }
 
+u64 shim_pte_value(void *entry)
+{
+	return pte_val(ptep_get(entry));
+}
+
 u32 shim_insert_pte(struct vm_fault *fault, u64 phys)
 {
 	return (__force u32)vmf_insert_pfn(fault->vma, fault->address, PHYS_PFN(phys));

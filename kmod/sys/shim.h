@@ -89,6 +89,7 @@ void shim_vma_set_uncached(struct vm_area_struct *vma);
 void shim_vma_set_write_combined(struct vm_area_struct *vma);
 struct vm_area_struct *shim_fault_vma(const struct vm_fault *fault);
 u64 shim_fault_address(const struct vm_fault *fault);
+u64 shim_pte_value(void *entry);
 u32 shim_insert_pte(struct vm_fault *fault, u64 phys);
 u32 shim_insert_pmd(struct vm_fault *fault, u64 phys);
 unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned long length,
