@@ -2,6 +2,8 @@
 
 //! `make demo`: guest B reads and writes a BAR and CMA of guest A, until A revokes them.
 
+mod screen;
+
 use anyhow::{Result, ensure};
 use nix::errno::Errno;
 use peermem::Bytes;
@@ -176,6 +178,14 @@ fn main() -> Result<()> {
         "The host finds {count} of those {LENGTH} bytes in the file behind the BAR."
     );
     demo.revoke_in_mid_stream(window)?;
+
+    let is_equal = screen::paint(&a, &b)?;
+    step!(
+        is_equal,
+        "B wrote a picture into A's display BAR. A's screen, saved as {}, {} it.",
+        screen::PICTURE,
+        if is_equal { "equals" } else { "differs from" }
+    );
 
     a.shutdown()?;
     b.shutdown()
