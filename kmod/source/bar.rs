@@ -51,6 +51,8 @@ pub(crate) fn create(
     // A bind, unbind or reset either comes first, or finds the region in the registry.
     let _stable = device.lock()?;
     let bar = Bar::of(device, index)?;
+    // Said first, since no other window would do either.
+    check_mappable(&bar)?;
     let awake = device.keep_awake();
     let mut extents = ExtentList::default();
     for window in windows {
@@ -108,13 +110,18 @@ pub(super) fn overlapping(range: Extent) -> Option<Bar> {
     })
 }
 
-/// The rules for any use of a BAR, by a region or an adopted range.
-pub(super) fn check_usable(bar: &Bar, extents: &ExtentList) -> Outcome {
+fn check_mappable(bar: &Bar) -> Outcome {
     if bar.span.rounded_out(PAGE_SIZE) != Some(bar.span) || !bar.device.bars_are_mappable() {
         return Err(refusal::UNMAPPABLE_BAR
             .of(bar.span.length())
             .against(PAGE_SIZE));
     }
+    Ok(())
+}
+
+/// The rules for any use of a BAR, by a region or an adopted range.
+pub(super) fn check_usable(bar: &Bar, extents: &ExtentList) -> Outcome {
+    check_mappable(bar)?;
     bar.check_still_there()?;
     // Whoever can write the MSI-X table can make the device write anywhere.
     for (index, offset, length) in bar.device.msix_structures().into_iter().flatten() {

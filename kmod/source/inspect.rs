@@ -123,12 +123,19 @@ impl Walk {
 
 /// Refusals name `address`, in the process: physical addresses are not for everyone.
 fn classify(extents: &ExtentList, address: u64) -> Outcome<Kind> {
-    let mixed = refusal::MIXED_MEMORY.of(address);
-    let all = |test: &dyn Fn(Extent) -> bool| {
-        extents.iter().try_for_each(|extent| {
+    // `matching` says how many of an extent's first bytes are of the kind.
+    let check = |matching: &dyn Fn(Extent) -> u64| {
+        extents.iter().try_fold(address, |at, extent| {
             task::pause_point()?;
-            test(extent).then_some(()).ok_or(mixed)
+            let length = matching(extent);
+            let end = at.saturating_add(length);
+            (length == extent.length())
+                .then_some(end)
+                .ok_or(refusal::MIXED_MEMORY.of(end))
         })
+    };
+    let all = |test: &dyn Fn(Extent) -> bool| {
+        check(&|extent| if test(extent) { extent.length() } else { 0 })
     };
     let is_ram = |extent: Extent| iomem::is_ram(extent.start(), extent.length());
     let is_reserved = |extent: Extent| {
@@ -139,12 +146,16 @@ fn classify(extents: &ExtentList, address: u64) -> Outcome<Kind> {
 
     let first = extents.iter().next().ok_or(refusal::ZERO_LENGTH)?;
     if is_ram(first) != Some(false) {
-        all(&|extent| is_ram(extent) == Some(true)).map(|()| Kind::Ram)
+        all(&|extent| is_ram(extent) == Some(true)).map(|_| Kind::Ram)
     } else if let Some(bar) = bar::overlapping(first) {
         bar::check_usable(&bar, extents)?;
-        all(&|extent| bar.span.contains(extent)).map(|()| Kind::Bar(bar))
+        let in_bar = |extent: Extent| match extent.start() {
+            start if start < bar.span.start() => 0,
+            start => bar.span.end().min(extent.end()).saturating_sub(start),
+        };
+        check(&in_bar).map(|_| Kind::Bar(bar))
     } else if is_reserved(first) {
-        all(&is_reserved).map(|()| Kind::Reserved)
+        all(&is_reserved).map(|_| Kind::Reserved)
     } else {
         // Most likely the BAR of a device that is gone. The next one could be given its address.
         Err(refusal::ORPHAN_MAPPING.of(address))
