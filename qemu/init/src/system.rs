@@ -3,7 +3,7 @@
 //! What a distribution would do at boot: users, the network, soft-RoCE and the module.
 
 use anyhow::{Context, Result, ensure};
-use peermem_protocol::message::Setup;
+use peermem_protocol::{LOAD_MODULE, message::Setup};
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::Command;
@@ -11,16 +11,20 @@ use std::process::Command;
 const USERS: &str = "member:x:1000:1000::/tmp:/bin/sh\noutsider:x:1001:1001::/tmp:/bin/sh\n";
 const GROUPS: &str = "member:x:1000:\noutsider:x:1001:\n";
 
-/// Runs a command line that needs no quoting.
-fn run(line: &str) -> Result<()> {
-    let mut words = line.split(' ');
-    let status = Command::new(words.next().context("an empty command")?)
-        .args(words)
+fn run_words(words: &[&str]) -> Result<()> {
+    let (program, arguments) = words.split_first().context("an empty command")?;
+    let status = Command::new(program)
+        .args(arguments)
         .env("PATH", "/usr/sbin:/usr/bin")
         .status()
-        .with_context(|| format!("starting `{line}`"))?;
-    ensure!(status.success(), "`{line}` failed: {status}");
+        .with_context(|| format!("starting {words:?}"))?;
+    ensure!(status.success(), "{words:?} failed: {status}");
     Ok(())
+}
+
+/// Runs a command line that needs no quoting.
+fn run(line: &str) -> Result<()> {
+    run_words(&line.split(' ').collect::<Vec<_>>())
 }
 
 fn add_users() -> Result<()> {
@@ -67,7 +71,7 @@ pub fn furnish(setup: &Setup) -> Result<()> {
     add_users().context("adding users")?;
     start_soft_roce(setup)?;
     if setup.load_peermem {
-        run("modprobe peermem")?;
+        run_words(&LOAD_MODULE)?;
     }
     // The boot is quiet for speed. From here on the host sees all but debug messages.
     Ok(fs::write("/proc/sys/kernel/printk", "7")?)

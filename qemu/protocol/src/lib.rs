@@ -10,6 +10,13 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
+/// Loads the module in a guest, and does the udev rule's work: guests have no udev.
+pub const LOAD_MODULE: [&str; 3] = [
+    "sh",
+    "-c",
+    "modprobe peermem && chgrp rdma /dev/peermem && chmod 0660 /dev/peermem",
+];
+
 /// A kernel that the rig can boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

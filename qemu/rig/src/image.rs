@@ -11,12 +11,6 @@ use tempfile::TempDir;
 
 const SCRATCH: &str = "/src/build/run";
 
-/// Stands in for the udev rule. Unlike udev it is done when `modprobe` returns.
-const MODPROBE_RULES: &str = "\
-install peermem modprobe --ignore-install peermem $CMDLINE_OPTS \
-&& chgrp rdma /dev/peermem && chmod 0660 /dev/peermem
-";
-
 /// The Cargo profile of the programs in the guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Build {
@@ -94,8 +88,6 @@ impl Image {
                 .env("DESTDIR", &stage)
                 .envs([("PREFIX", "/usr"), ("LIBDIR", "/usr/lib/x86_64-linux-gnu")]),
         )?;
-        fs::create_dir_all(stage.join("etc/modprobe.d"))?;
-        fs::write(stage.join("etc/modprobe.d/rig.conf"), MODPROBE_RULES)?;
 
         let initramfs = scratch.path().join("initramfs");
         initramfs::pack(&base, &programs.join("peermem-init"), &initramfs)?;

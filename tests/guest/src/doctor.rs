@@ -78,7 +78,7 @@ fn runs_without_the_module() -> Result<()> {
         cli::fails("list", &["not loaded", "modprobe peermem"]),
     );
     let still_unloaded = !peermem::is_loaded();
-    run(&["modprobe", "peermem"])?;
+    run(&peermem_harness::LOAD_MODULE)?;
     let report = report?;
     assert!(still_unloaded);
     assert_says(

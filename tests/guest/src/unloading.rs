@@ -22,7 +22,7 @@ struct Reload;
 impl Drop for Reload {
     fn drop(&mut self) {
         // The check after each test reports a failure.
-        let _ = run(&["modprobe", "peermem"]);
+        let _ = run(&peermem_harness::LOAD_MODULE);
     }
 }
 

@@ -11,7 +11,7 @@ pub mod host;
 pub use inventory::submit;
 pub use peermem_harness_macros::{after_boot, after_each, guest_test};
 pub use peermem_protocol::test::Description;
-pub use peermem_protocol::{Kernel, Profile, device};
+pub use peermem_protocol::{Kernel, LOAD_MODULE, Profile, device};
 
 use anyhow::{Context, Result, bail, ensure};
 use peermem_protocol::test::PASSED;

@@ -208,7 +208,7 @@ impl<'a> Crew<'a> {
         let bystander = Child::spawn(register_across_a_reload)?;
         bystander.channel.wait()?;
         wait_until("the module unloads", || Ok(unload().is_ok()))?;
-        run(&["modprobe", "peermem"])?;
+        run(&peermem_harness::LOAD_MODULE)?;
         bystander.kill()
     }
 
