@@ -3,8 +3,8 @@
 #define LOOPBACK_H
 
 /*
- * Plain verbs for the C examples: a queue pair on the first NIC, connected to
- * itself, stands in for the remote machine. Any failure ends the program.
+ * Plain verbs for the C examples: a second queue pair on the first NIC stands in
+ * for the remote machine. Any failure ends the program.
  */
 
 #include <err.h>
@@ -14,7 +14,8 @@
 struct loopback {
 	struct ibv_pd *pd;
 	struct ibv_cq *cq;
-	struct ibv_qp *qp;
+	struct ibv_qp *writer;
+	struct ibv_qp *target;
 	struct ibv_mr *outbox_mr;
 	char outbox[4096];
 };
@@ -33,13 +34,13 @@ static inline int loopback_gid(struct ibv_context *nic, int count, union ibv_gid
 	return 0;
 }
 
-static inline void loopback_connect(struct ibv_qp *qp)
+static inline void loopback_connect(struct ibv_qp *qp, const struct ibv_qp *other)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
 		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
 		.port_num = 1,
-		.dest_qp_num = qp->qp_num,
+		.dest_qp_num = other->qp_num,
 		.timeout = 18,
 		.retry_cnt = 7,
 		.ah_attr = { .port_num = 1, .is_global = 1, .grh.hop_limit = 1 },
@@ -80,9 +81,11 @@ static inline void loopback_open(struct loopback *link)
 	VERB(link->cq = ibv_create_cq(nic, 16, NULL, NULL, 0));
 	init.send_cq = link->cq;
 	init.recv_cq = link->cq;
-	VERB(link->qp = ibv_create_qp(link->pd, &init));
+	VERB(link->writer = ibv_create_qp(link->pd, &init));
+	VERB(link->target = ibv_create_qp(link->pd, &init));
 	VERB(link->outbox_mr = ibv_reg_mr(link->pd, link->outbox, sizeof(link->outbox), 0));
-	loopback_connect(link->qp);
+	loopback_connect(link->writer, link->target);
+	loopback_connect(link->target, link->writer);
 }
 
 /* Writes @text, with its NUL, to a remote address, and returns how that ended. */
@@ -102,7 +105,7 @@ static inline enum ibv_wc_status loopback_write(struct loopback *link, const cha
 
 	VERB(sge.length <= sizeof(link->outbox));
 	memcpy(link->outbox, text, sge.length);
-	VERB(!ibv_post_send(link->qp, &write, &refused));
+	VERB(!ibv_post_send(link->writer, &write, &refused));
 	do {
 		count = ibv_poll_cq(link->cq, 1, &completion);
 	} while (!count);

@@ -83,7 +83,11 @@ impl Info {
             prov_name: c"verbs".as_ptr().cast_mut(),
             ..Default::default()
         };
+        // Without these, every flag that the provider knows is on, FI_INJECT included.
+        let (mut transmit, mut receive) = (fi_tx_attr::default(), fi_rx_attr::default());
         let hints = fi_info {
+            tx_attr: &mut transmit,
+            rx_attr: &mut receive,
             caps: (FI_MSG | FI_RMA).into(),
             mode: FI_RX_CQ_DATA,
             ep_attr: &mut endpoint,

@@ -229,22 +229,14 @@ fn map_dumb_buffer(length: usize) -> Result<Mmap> {
     Ok(Mmap::shared(&card, map[1], length)?)
 }
 
+/// GEM shmem tracks writes by page fault, which a NIC's would bypass.
 #[guest_test(debug_on_demand)]
-fn drm_dumb_buffer() -> Result<()> {
+fn drm_dumb_buffer_is_refused_by_name() -> Result<()> {
     let _binding = pci::Binding::new(device::DISPLAY, "bochs-drm")?;
     let (nic, map) = (Nic::open()?, map_dumb_buffer(LENGTH)?);
-    assert_eq!(
-        nic.refusal(&map, Access::READ_WRITE)?.cause,
-        Cause::AdoptRamOff
-    );
-
-    let adopted = adopt(&map, 0, LENGTH)?;
-    let (mr, bytes) = (nic.register(&map, Access::READ_WRITE)?, pattern(0, LENGTH));
-    nic.write(mr.remote(0), &bytes)?;
-    assert_bytes(&map.read(0, LENGTH), &bytes);
-    // The mapping is the last thing that holds the buffer.
-    drop(map);
-    assert_revoked(&adopted, Reason::Unmapped)?;
-    nic.assert_dead(mr.remote(0));
+    let _adopt_ram = Parameter::set("adopt_ram", "Y")?;
+    let cause = Cause::SpecialMapping;
+    assert_eq!(nic.refusal(&map, Access::READ_WRITE)?.cause, cause);
+    refused(adopt(&map, 0, LENGTH), Errno::EMEDIUMTYPE, cause);
     Ok(())
 }

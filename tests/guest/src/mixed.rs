@@ -160,7 +160,8 @@ fn read_only_ordinary_page_is_never_written() -> Result<()> {
     Ok(())
 }
 
-/// With `ibv_fork_init`, each registration splits the VMA at its ends.
+/// Older versions of `ibv_fork_init`, and some middleware, mark each MR's pages `MADV_DONTFORK`,
+/// which splits the VMA at its ends.
 fn split_by_fork_safety(kind: Kind) -> Result<()> {
     peermem_verbs::enable_fork_safety()?;
     let (nic, memory) = (Nic::open()?, Memory::new(kind, 5 * PAGE)?);
@@ -173,6 +174,7 @@ fn split_by_fork_safety(kind: Kind) -> Result<()> {
         )
     };
     let inner = nic.register_range(&memory.map, PAGE, PAGE, Access::READ_WRITE)?;
+    memory.map.advise(PAGE, PAGE, libc::MADV_DONTFORK)?;
     memory.map.advise(3 * PAGE, PAGE, libc::MADV_RANDOM)?;
     assert_eq!(vmas()?, 5);
 

@@ -2,6 +2,7 @@
 
 //! Nobody gets more than a region, a handle or a mapping grants.
 
+use crate::rxe::change_access;
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno;
@@ -37,11 +38,11 @@ fn assert_nic_only_reads(map: &Mmap, bytes: &[u8]) -> Result<()> {
             "{access:?}"
         );
     }
-    let mut mr = nic.register(map, Access::REMOTE_READ)?;
+    let mr = nic.register(map, Access::REMOTE_READ)?;
     assert_bytes(&nic.read(mr.remote(0), LENGTH)?, bytes);
     assert_bytes(&nic.send(mr.local(0, LENGTH))?, bytes);
     for access in writes {
-        assert!(mr.change_access(access).is_err(), "rereg gave {access:?}");
+        assert!(change_access(&mr, access).is_err(), "rereg gave {access:?}");
     }
     assert_status(nic.write(mr.remote(0), b"no"), Status::REMOTE_ACCESS);
     assert_status(nic.fetch_add(mr.remote(0), 1), Status::REMOTE_ACCESS);
@@ -120,13 +121,13 @@ fn adopting_a_read_only_mapping_gives_no_write_right() -> Result<()> {
 fn rereg_cannot_add_write(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, LENGTH)?);
     let bytes = memory.fill(0)?;
-    let mut mr = nic.register(&memory.map, Access::REMOTE_READ)?;
-    assert!(mr.change_access(Access::READ_WRITE).is_err());
+    let mr = nic.register(&memory.map, Access::REMOTE_READ)?;
+    assert!(change_access(&mr, Access::READ_WRITE).is_err());
     assert_status(nic.write(mr.remote(0), b"no"), Status::REMOTE_ACCESS);
     assert_bytes(&memory.contents()?, &bytes);
 
-    let mut mr = nic.register(&memory.map, Access::READ_WRITE)?;
-    mr.change_access(Access::REMOTE_READ)?;
+    let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+    change_access(&mr, Access::REMOTE_READ)?;
     assert_status(nic.write(mr.remote(0), b"no"), Status::REMOTE_ACCESS);
     assert_bytes(&nic.read(mr.remote(0), LENGTH)?, &bytes);
     Ok(())

@@ -2,10 +2,9 @@
 
 //! Memory regions made by plain `ibv_reg_mr`.
 
-use crate::{Error, Local, ProtectionDomain, Remote, Result, error::check, owned::Owned};
-use nix::libc::{self, c_int, c_void};
-use rdma_sys::{ibv_access_flags as Flags, ibv_mr, ibv_pd, ibv_rereg_mr_flags};
-use std::{mem, ops::BitOr, ptr};
+use crate::{Local, ProtectionDomain, Remote, Result, error::check, owned::Owned};
+use rdma_sys::{ibv_access_flags as Flags, ibv_mr};
+use std::ops::BitOr;
 
 /// What may be done to a memory region. Local reads are always allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,19 +87,6 @@ impl MemoryRegion {
         })
     }
 
-    /// Changes the access with `ibv_rereg_mr`. The keys may change.
-    pub fn change_access(&mut self, access: Access) -> Result<()> {
-        let change = ibv_rereg_mr_flags::IBV_REREG_MR_CHANGE_ACCESS.0 as _;
-        let (domain, address) = (ptr::null_mut(), ptr::null_mut());
-        let reregister = find_rereg_mr()?;
-        // SAFETY: the MR is live and borrowed exclusively, and it keeps its domain and range.
-        let code = unsafe { reregister(self.as_raw(), change, domain, address, 0, access.0 as _) };
-        match code {
-            0 => Ok(()),
-            _ => Err(Error::last("ibv_rereg_mr")),
-        }
-    }
-
     /// Deregisters, and reports the failure that dropping would ignore.
     pub fn deregister(self) -> Result<()> {
         check("ibv_dereg_mr", self.region.destroy())
@@ -131,25 +117,7 @@ impl MemoryRegion {
     }
 
     fn fields(&self) -> &ibv_mr {
-        // SAFETY: the MR is live, and only `change_access`, which takes `&mut self`, writes to it.
+        // SAFETY: the MR is live, and nothing writes to it.
         unsafe { &*self.as_raw() }
     }
-}
-
-type Reregister =
-    unsafe extern "C" fn(*mut ibv_mr, c_int, *mut ibv_pd, *mut c_void, usize, c_int) -> c_int;
-
-/// rdma-sys declares `ibv_rereg_mr`, but leaves it out of what it loads from libibverbs.
-fn find_rereg_mr() -> Result<Reregister> {
-    let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
-    // SAFETY: nothing new is loaded, the handle is never closed, and the type is the function's.
-    let function = unsafe {
-        let library = libc::dlopen(c"libibverbs.so.1".as_ptr(), flags);
-        let symbol = libc::dlsym(library, c"ibv_rereg_mr".as_ptr());
-        mem::transmute::<*mut c_void, Option<Reregister>>(symbol)
-    };
-    function.ok_or_else(|| Error::Call {
-        verb: "ibv_rereg_mr",
-        cause: std::io::ErrorKind::Unsupported.into(),
-    })
 }

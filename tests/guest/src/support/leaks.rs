@@ -40,7 +40,7 @@ fn holdings() -> Result<Vec<String>> {
         .collect())
 }
 
-/// Waits until the module holds nothing and nothing holds it. Teardown ends on a workqueue.
+/// Waits until the module holds nothing and nothing holds it. The kernel may close files late.
 pub fn wait_until_idle() -> Result<()> {
     if wait_until("the module is idle", || Ok(holdings()?.is_empty())).is_err() {
         bail!("the module is not idle: {}", holdings()?.join(", "));

@@ -43,6 +43,8 @@ pub fn system_calls<T>(work: impl FnOnce() -> T) -> Result<(T, Vec<i64>)> {
     let trace = Trace::start("raw_syscalls:sys_enter")?;
     let mark = nix::unistd::getppid;
     let (_, result, _) = (mark(), work(), mark());
+    // Or reading the trace would add to it without end.
+    write_text(format!("{TRACING}/set_event"), "")?;
     let events = trace.events()?;
     let numbers = events
         .iter()
