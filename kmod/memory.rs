@@ -52,6 +52,10 @@ pub(crate) fn check_room_for_extent(count: usize) -> Outcome {
 pub(crate) struct ExtentList(KVVec<Placed>);
 
 impl ExtentList {
+    pub(crate) fn with_capacity(count: usize) -> Outcome<Self> {
+        Ok(Self(KVVec::with_capacity(count, charged())?))
+    }
+
     pub(crate) fn push(&mut self, start: u64, length: u64) -> Outcome {
         match extent::grow(&mut self.0, bytes(start, length)?) {
             None => Err(refusal::OVERFLOW.of(length).against(self.length())),

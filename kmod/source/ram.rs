@@ -15,6 +15,9 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
+/// How many blocks under a huge page a region usually takes, at most.
+const SMALL_BLOCKS: u64 = 128;
+
 pub(crate) fn create(
     registry: &Arc<Registry>,
     source: uapi::peermem_source,
@@ -56,8 +59,13 @@ fn cma(registry: &Registry, length: u64) -> Outcome<(ExtentList, KBox<dyn Send>)
 /// Takes the largest blocks that are easy to get, so that there are few extents.
 fn host(registry: &Registry, length: u64) -> Outcome<(ExtentList, KBox<dyn Send>)> {
     let charge = registry.charge(Resource::HostBytes, length)?;
-    let mut blocks = KVVec::new();
-    let mut extents = ExtentList::default();
+    // A cgroup that these pages have filled refuses more of them, but kills for any other
+    // allocation. So the lists get their room first.
+    let pages = length >> PAGE_SHIFT;
+    let expected = (pages >> HUGE_PAGE_ORDER).saturating_add(SMALL_BLOCKS);
+    let expected = (expected.min(pages) as usize).min(memory::MAX_EXTENTS);
+    let mut blocks = KVVec::with_capacity(expected, charged())?;
+    let mut extents = ExtentList::with_capacity(expected)?;
     let mut order = HUGE_PAGE_ORDER;
     while let Some(fitting) =
         (length.saturating_sub(extents.length()) >> PAGE_SHIFT).checked_ilog2()
