@@ -92,9 +92,12 @@ impl Machine {
                 Iommu::Strict => "intel_iommu=on iommu.strict=1",
             },
         ];
-        // They are slow to emulate, but a measurement must include them.
+        // A measurement runs on the kernel's defaults.
         if !self.icount {
+            // They are slow to emulate.
             words.push("mitigations=off");
+            // An emulated CPU on a busy host can miss a one-shot timer, and then sleeps for good.
+            words.push("nohz=off highres=off");
         }
         words.extend(self.kernel_args.iter().map(String::as_str));
         format!("cma={}M {}", self.cma_mib, words.join(" "))
