@@ -49,7 +49,8 @@ pub fn draw(figures: &Figures, unit: &str, path: &Path) -> Result<()> {
         )?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        // Asking for none makes plotters loop for ever on a logarithmic axis.
+        .light_line_style(TRANSPARENT)
         .bold_line_style(BLACK.mix(0.1))
         .label_style(FONT)
         .x_desc("Size")
@@ -76,4 +77,30 @@ pub fn draw(figures: &Figures, unit: &str, path: &Path) -> Result<()> {
         .label_font(FONT)
         .draw()?;
     Ok(page.present()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::meter::Figure;
+
+    #[test]
+    fn every_line_is_drawn() {
+        let figure = |(index, case): (usize, Case)| {
+            (
+                case.to_string(),
+                Figure::count(2e4 * 1.3f64.powi(index as i32)),
+            )
+        };
+        let file = tempfile::NamedTempFile::new().unwrap();
+        draw(
+            &cases().enumerate().map(figure).collect(),
+            "Unit",
+            file.path(),
+        )
+        .unwrap();
+        let svg = std::fs::read_to_string(file.path()).unwrap();
+        assert!(LINES.iter().all(|(_, label, _)| svg.contains(label)));
+        assert_eq!(svg.matches("<circle").count(), cases().count());
+    }
 }
