@@ -107,9 +107,11 @@ impl Leaf {
 unsafe fn run_length(first: *mut bindings::pte_t, count: usize) -> u64 {
     const PRESENT: u64 = 1 << 0;
     const ACCESSED_OR_DIRTY: u64 = 3 << 5;
-    // SAFETY: By the caller's promise, for each index below.
-    let entry =
-        |index| unsafe { shim::shim_pte_value(first.add(index).cast()) } & !ACCESSED_OR_DIRTY;
+    let entry = |index| {
+        // SAFETY: By the caller's promise, for each index below.
+        let value = unsafe { shim::shim_pte_value(first.add(index).cast()) };
+        value & !ACCESSED_OR_DIRTY
+    };
     let (start, mut length) = (entry(0), PAGE_SIZE);
     for index in 1..count {
         // The address in an entry that the hardware must not use is inverted.

@@ -74,7 +74,8 @@ static void handles(void)
 	CHECK(!peermem_handle_info(opened, info, sizeof(info)));
 	CHECK(info[0].out_rights == PEERMEM_RIGHT_READ && !info[1].out_id);
 	info[1].out_length = 1;
-	CHECK(!peermem_next_region(control, 0, &info[1], offsetof(struct peermem_info, out_length)));
+	CHECK(!peermem_next_region(control, 0, &info[1],
+				   offsetof(struct peermem_info, out_length)));
 	CHECK(info[1].out_id == info[0].out_id && info[1].out_length == 1);
 	CHECK(peermem_next_region(control, info[0].out_id, info, sizeof(*info)) && errno == ENOENT);
 
