@@ -15,6 +15,7 @@ mod dmabuf;
 mod doctor;
 mod edu;
 mod examples;
+mod in_flight;
 mod ioctls;
 mod library;
 mod limits;
