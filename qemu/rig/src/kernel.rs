@@ -29,6 +29,8 @@ pub struct Base {
     pub kdir: PathBuf,
     /// What `make` needs to pick the kernel's compiler.
     pub make_arguments: &'static [&'static str],
+    /// The RAM of its guests.
+    pub memory_mib: u32,
 }
 
 fn read_line(path: &Path) -> Result<String> {
@@ -73,6 +75,7 @@ fn debian(linux: &Path) -> Result<Base> {
         source,
         kdir: prepared.join("build"),
         make_arguments: &[],
+        memory_mib: 2048,
     })
 }
 
@@ -96,6 +99,9 @@ fn debug(linux: &Path) -> Result<Base> {
         source,
         kdir,
         make_arguments: &["LLVM=1"],
+        // KASAN takes 1 GiB to shadow a mapping of the 8 GiB BAR. With more than this, q35 would
+        // put some RAM above 4 GiB.
+        memory_mib: 2752,
     })
 }
 

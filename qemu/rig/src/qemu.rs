@@ -97,7 +97,6 @@ impl Arguments {
             "q35,sata=off,smbus=off,i8042=off,kernel-irqchip=split",
         );
         self.add("-accel", if kvm { "kvm" } else { "tcg" });
-        self.add("-m", "2G");
         let cpu = match machine.cpu {
             Cpu::Epyc => "EPYC,vendor=AuthenticAMD,phys-bits=39",
             Cpu::Westmere => "Westmere,vendor=GenuineIntel",
@@ -194,6 +193,7 @@ pub fn start(
         inherited: Vec::new(),
     };
     qemu.platform(machine, kvm);
+    qemu.add("-m", image.base.memory_mib);
     qemu.bridges();
     qemu.devices(directory)?;
     qemu.file_systems(machine, directory);
