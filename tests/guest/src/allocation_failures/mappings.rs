@@ -110,9 +110,8 @@ fn munmap_of_an_adopted_page() -> Result<()> {
     )
 }
 
-/// A huge block that cannot be had is made up of smaller ones. A single page cannot be.
-#[guest_test(kernels = [Debug])]
-fn pages_of_a_host_region() -> Result<()> {
+/// Returns whether any fault made the region fail for want of pages.
+fn sweep_host_region() -> Result<bool> {
     let (control, length, mut exhausted) = (Control::open()?, 2 * MIB + PAGE, false);
     Injector::sweep("a host region", |injector, nth| {
         let create = || control.create_host(length as u64, Options::default());
@@ -129,6 +128,17 @@ fn pages_of_a_host_region() -> Result<()> {
         assert_eq!(control.module()?.host_bytes, 0, "fault {nth}");
         Ok(injected)
     })?;
-    assert!(exhausted, "no page allocation was failed");
-    Ok(())
+    Ok(exhausted)
+}
+
+/// A huge block that cannot be had is made up of smaller ones. A single page cannot be.
+#[guest_test(kernels = [Debug])]
+fn pages_of_a_host_region() -> Result<()> {
+    // A slab that grows in one attempt shifts the count, so a sweep can step over the single page.
+    for _ in 0..10 {
+        if sweep_host_region()? {
+            return Ok(());
+        }
+    }
+    anyhow::bail!("no page allocation was failed")
 }
