@@ -34,7 +34,7 @@ demo: ## Show RDMA between two guests, into a BAR and CMA, and its revocation
 test: ## Run the tests on the host and on the distro and stock kernels; T='a b' picks by name
 	@qemu/tool peermem-test --host $(addprefix --kernel=,$(or $(K),distro stock)) $(test_options)
 
-test-debug: ## Run the guest tests on the debug kernel; ALL=1 adds the slow ones
+test-debug: ## Run the lifetime tests on the debug kernel; ALL=1 adds the others
 	@qemu/tool peermem-test --kernel=debug $(test_options)
 
 SEED ?= $(shell date +%s)

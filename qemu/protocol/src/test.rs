@@ -20,7 +20,7 @@ pub struct Description {
     pub kernels: Vec<Kernel>,
     /// Its deadline. The debug kernel gets four times as long.
     pub seconds: u64,
-    /// On the debug kernel it runs only when it is asked for.
+    /// On the debug kernel it runs only when it is asked for, whatever its topic.
     pub debug_on_demand: bool,
     /// Nothing runs after it in the same boot, not even the `after_each` hooks.
     pub spoils_machine: bool,

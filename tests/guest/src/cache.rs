@@ -277,7 +277,7 @@ impl Trial<'_> {
     }
 }
 
-#[guest_test(debug_on_demand)]
+#[guest_test]
 fn agrees_with_a_model() -> Result<()> {
     let nic = Nic::open()?;
     for (seed, capacity, steps) in [(1, 0, 30), (2, 1, 100), (3, 4, 250), (4, 64, 250)] {

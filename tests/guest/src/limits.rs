@@ -34,7 +34,7 @@ fn regions_of_one_user() -> Result<()> {
     wait_until("there is room again", || Ok(create().is_ok()))
 }
 
-#[guest_test(debug_on_demand, seconds = 300)]
+#[guest_test(seconds = 300)]
 fn ranges_of_one_region() -> Result<()> {
     let most = PEERMEM_MAX_RANGES as usize;
     let every_other_page = |index| BarRange::new((2 * index * PAGE) as u64, PAGE as u64);
@@ -78,7 +78,7 @@ fn extents_of_one_mr() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(debug_on_demand)]
+#[guest_test]
 fn refusals_fill_a_ring_and_not_the_kernel_log() -> Result<()> {
     let (log, control) = (KernelLog::follow()?, Control::open()?);
     let (before, extra) = (control.module()?.total_refusals, 10);
@@ -131,7 +131,7 @@ fn host_pages_are_charged_to_the_cgroup() -> Result<()> {
     wait_until("the charge is lifted", || Ok(cgroup.charged()? < 4 * MIB))
 }
 
-#[guest_test(debug_on_demand)]
+#[guest_test]
 fn long_allocation_can_be_killed() -> Result<()> {
     let (cgroup, length) = (Cgroup::new()?, 768 * MIB);
     let child = Child::spawn(|parent| {

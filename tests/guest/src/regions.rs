@@ -34,7 +34,7 @@ fn describes_itself(kind: Kind) -> Result<()> {
     assert_eq!(listed, [info.id, later.id()]);
     Ok(())
 }
-for_kinds!(describes_itself: Bar, Cma, Host; debug_on_demand);
+for_kinds!(describes_itself: Bar, Cma, Host);
 
 fn starts_zeroed(kind: Kind) -> Result<()> {
     for seed in 0..4 {
@@ -46,7 +46,7 @@ fn starts_zeroed(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(starts_zeroed: Cma, Host; debug_on_demand);
+for_kinds!(starts_zeroed: Cma, Host);
 
 #[guest_test]
 fn cma_is_taken_and_given_back() -> Result<()> {

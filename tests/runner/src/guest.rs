@@ -15,6 +15,24 @@ const PROGRAM: &str = "peermem-guest-tests";
 const DEBUG_SLOWDOWN: u64 = 4;
 const HOOK_PATIENCE: Duration = Duration::from_secs(300);
 
+/// What the debug kernel runs without being asked: the modules about lifetimes and locking. All
+/// its tests together would not fit into CI's time.
+const DEBUG_TOPICS: [&str; 13] = [
+    "adoption",
+    "allocation_failures",
+    "devices",
+    "dmabuf",
+    "mapping_changes",
+    "mixed",
+    "published",
+    "races",
+    "revocation",
+    "rig",
+    "stress",
+    "teardown",
+    "unloading",
+];
+
 /// kmemleak ignores objects under 5 seconds old, and reports only what two scans found unchanged.
 const LEAK_SCAN: &str = "cd /sys/kernel/debug && sleep 5 && \
     echo scan >kmemleak && echo scan >kmemleak && cat kmemleak";
@@ -247,6 +265,11 @@ fn label(test: &Description, kernel: Kernel, profile: Profile) -> String {
     }
 }
 
+fn is_on_demand(test: &Description, kernel: Kernel) -> bool {
+    let topic = test.name.split("::").next().unwrap_or_default();
+    kernel == Kernel::Debug && (test.debug_on_demand || !DEBUG_TOPICS.contains(&topic))
+}
+
 /// Runs those of `tests` that are meant for `kernel`.
 pub fn run(
     kernel: Kernel,
@@ -258,7 +281,7 @@ pub fn run(
     let mut by_machine: BTreeMap<Profile, Vec<&Description>> = BTreeMap::new();
     for test in tests.iter().filter(|test| test.kernels.contains(&kernel)) {
         for &profile in &test.machines {
-            if kernel == Kernel::Debug && test.debug_on_demand && !on_demand_too {
+            if is_on_demand(test, kernel) && !on_demand_too {
                 report.leave_out(&label(test, kernel, profile));
             } else {
                 by_machine.entry(profile).or_default().push(test);
