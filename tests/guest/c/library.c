@@ -116,6 +116,15 @@ static void cache(struct peermem_mapping *mapping)
 	peermem_cached_mr_put(hit);
 }
 
+static void check_completion(uint64_t wr_id)
+{
+	struct ibv_wc completion;
+
+	while (!ibv_poll_cq(peer.cq, 1, &completion))
+		usleep(1000);
+	CHECK(completion.status == IBV_WC_SUCCESS && completion.wr_id == wr_id);
+}
+
 static void windows(struct peermem_mr *mr, char *start)
 {
 	struct ibv_send_wr behind = {
@@ -124,23 +133,19 @@ static void windows(struct peermem_mr *mr, char *start)
 		.send_flags = IBV_SEND_SIGNALED,
 	};
 	struct peermem_window_pool *pool;
-	struct ibv_wc completion;
 	uint64_t wr_id = 1;
 	uint32_t rkey;
 
-	CHECK(pool = peermem_window_pool_create(peer.qp, mr, 2));
+	CHECK(pool = peermem_window_pool_create(peer.target, mr, 2));
 	CHECK(peermem_deregister(mr) == -1 && errno == EBUSY);
 	CHECK(!peermem_window_bind(pool, 64, 32, IBV_ACCESS_REMOTE_WRITE, &rkey));
 	CHECK(peermem_window_available(pool) == 1);
-	CHECK(!peermem_window_post(pool, NULL, NULL));
+	CHECK(!peermem_window_post(pool, &wr_id, NULL));
+	check_completion(wr_id);
 	check_write("window", start + 64, rkey);
 	CHECK(!peermem_window_invalidate(pool, rkey));
-	CHECK(!peermem_window_post(pool, &wr_id, &behind));
-	for (; wr_id <= behind.wr_id; wr_id++) {
-		while (!ibv_poll_cq(peer.cq, 1, &completion))
-			usleep(1000);
-		CHECK(completion.status == IBV_WC_SUCCESS && completion.wr_id == wr_id);
-	}
+	CHECK(!peermem_window_post(pool, NULL, &behind));
+	check_completion(behind.wr_id);
 	CHECK(peermem_window_release(pool, rkey) == -1 && errno == ENOENT);
 	peermem_window_pool_destroy(pool);
 }
