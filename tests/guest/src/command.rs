@@ -65,7 +65,10 @@ fn creates_a_window_by_bar_or_by_address() -> Result<()> {
 fn wrong_arguments_name_their_cause() -> Result<()> {
     let (bar, nic) = (BAR.bdf, E1000E.bdf);
     let cases: [(String, &[&str]); 14] = [
-        ("create ../cam --cma 4K".into(), &["offset 0", "letters"]),
+        (
+            "create ../cam --cma 4K".into(),
+            &["first character", "letters"],
+        ),
         ("create a/b --cma 4K".into(), &["offset 1"]),
         ("create a\x1b[2J --cma 4K".into(), &["control character"]),
         ("create cam".into(), &["--cma", "--bar"]),

@@ -88,7 +88,8 @@ fn parse(bytes: &[u8]) -> Result<Vec<Spec>> {
         Some(Value::Integer(other)) => {
             bail!("the file has version {other}, and this peermem reads {VERSION}")
         }
-        _ => bail!("the file must start with `version = {VERSION}`"),
+        Some(_) => bail!("`version` must be a number without quotes: `version = {VERSION}`"),
+        None => bail!("the file must start with `version = {VERSION}`"),
     }
     let mut specs = Vec::new();
     let mut names = std::collections::HashSet::new();
@@ -250,6 +251,7 @@ mod tests {
     fn a_wrong_file_gets_the_line_and_the_cause() {
         for (from, to, message) in [
             ("version = 1", "", "must start with `version = 1`"),
+            ("version = 1", "version = \"1\"", "without quotes"),
             ("version = 1", "version = 2\nnew-key = 1", "has version 2"),
             ("\"64M\"", "\"64MB\"", "line 6: cma: \"64MB\" could count"),
             ("\"64M\"", "64M", "line 6, `cma = 64M`"),

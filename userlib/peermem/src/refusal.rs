@@ -129,6 +129,7 @@ impl Refusal {
             DmaMap => format!("{size} could not be mapped for the NIC without a bounce buffer"),
             ImporterNotRevocable => "the NIC's driver cannot give a dma-buf back".into(),
             ImporterNoP2p => "the NIC's driver cannot import a dma-buf of device memory".into(),
+            BadName if asked == 0 => "the name is empty or has a bad first character".into(),
             BadName => format!("a name cannot have the byte at offset {asked}"),
             NameTaken => format!("the region with id {asked} has that name"),
             AlreadyPublished => format!("the region with id {asked} has a name already"),
