@@ -12,15 +12,27 @@ use std::time::Duration;
 /// For one line of output, so for one test.
 const PATIENCE: Duration = Duration::from_secs(300);
 const UNPACK: &str = "cp -r /usr/share/doc/rdma-core/tests /tmp && gunzip /tmp/tests/*.gz";
-const SUITE: &str = "exec 2>&1 python3 -u /tmp/tests/run_tests.py --dev rxe0 --gid 1";
+const SUITE: &str =
+    "exec 2>&1 python3 -u -X faulthandler /tmp/tests/run_tests.py --dev rxe0 --gid 1";
+/// How often a test runs alone on each kernel after they have disagreed about it.
+const REPEATS: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Verdict {
     Passed,
     Skipped,
     Failed,
-    /// It hung, or ended the suite's process or the kernel.
+    /// It hung, or ended the suite's process.
     Crashed,
+    KernelComplained,
+}
+
+/// What the patches did to a test that passed without them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Comparison {
+    Kept,
+    Lost,
+    Unsteady,
 }
 
 fn boot(image: &Image) -> Result<Guest> {
@@ -44,12 +56,20 @@ fn list(guest: &Guest) -> Result<VecDeque<String>> {
     Ok(names)
 }
 
+fn start(guest: &Guest, names: &str) -> Result<Process> {
+    let names = names.replace("tests.test_", "test_");
+    guest.spawn(&["sh", "-c", &format!("{SUITE} -v {names}")])
+}
+
 /// Reads unittest's verbose output up to the verdict on `name`.
 fn next_verdict(suite: &Process, name: &str) -> Verdict {
     let mut has_begun = false;
     while let Ok(line) = suite.read_line(PATIENCE) {
         has_begun |= line.contains(&format!("({name})"));
         match line.rsplit(" ... ").next().unwrap_or_default() {
+            word if word.starts_with("Fatal Python") || word == "  Garbage-collecting" => {
+                println!("{word}");
+            }
             _ if !has_begun => {}
             "ok" => return Verdict::Passed,
             "FAIL" | "ERROR" => return Verdict::Failed,
@@ -66,22 +86,18 @@ fn run_suite(kernel: Kernel) -> Result<BTreeMap<String, Verdict>> {
     let mut remaining = list(&guest)?;
     let mut verdicts = BTreeMap::new();
     while !remaining.is_empty() {
-        let names = remaining
-            .make_contiguous()
-            .join(" ")
-            .replace("tests.test_", "test_");
-        let suite = guest.spawn(&["sh", "-c", &format!("{SUITE} -v {names}")])?;
+        let suite = start(&guest, &remaining.make_contiguous().join(" "))?;
         while let Some(name) = remaining.pop_front() {
             let mut verdict = next_verdict(&suite, &name);
             if let Err(trouble) = guest.check_log() {
                 println!("{trouble}");
-                verdict = Verdict::Crashed;
+                verdict = Verdict::KernelComplained;
             }
             if verdict != Verdict::Skipped {
                 println!("{verdict:?} [{kernel}] {name}");
             }
             verdicts.insert(name, verdict);
-            if verdict == Verdict::Crashed {
+            if matches!(verdict, Verdict::Crashed | Verdict::KernelComplained) {
                 drop(guest);
                 guest = boot(&image)?;
                 break;
@@ -89,6 +105,29 @@ fn run_suite(kernel: Kernel) -> Result<BTreeMap<String, Verdict>> {
         }
     }
     Ok(verdicts)
+}
+
+fn passes_alone(kernel: Kernel, name: &str) -> Result<usize> {
+    let guest = boot(&Image::build(kernel, Build::Dev)?)?;
+    let mut passes = 0;
+    for _ in 0..REPEATS {
+        passes += usize::from(next_verdict(&start(&guest, name)?, name) == Verdict::Passed);
+    }
+    guest.check_log()?;
+    println!("Alone [{kernel}] {name}: passed {passes} of {REPEATS} times");
+    Ok(passes)
+}
+
+/// The suite's process crashes now and then in whichever test is running, and some tests race
+/// with the device. Both happen on the stock kernel too, so one disagreement proves nothing.
+fn judge(name: &str, patched: Option<&Verdict>) -> Result<Comparison> {
+    Ok(match patched {
+        Some(Verdict::Passed) => Comparison::Kept,
+        Some(Verdict::KernelComplained) => Comparison::Lost,
+        _ if passes_alone(Kernel::Distro, name)? == REPEATS => Comparison::Kept,
+        _ if passes_alone(Kernel::Stock, name)? == REPEATS => Comparison::Lost,
+        _ => Comparison::Unsteady,
+    })
 }
 
 fn main() -> Result<ExitCode> {
@@ -100,16 +139,20 @@ fn main() -> Result<ExitCode> {
             .for_each(|&verdict| *counts.entry(verdict).or_default() += 1);
         println!("{kernel}: {counts:?}");
     }
-    let (kept, lost): (Vec<_>, Vec<_>) = stock
-        .iter()
-        .filter_map(|(name, &verdict)| (verdict == Verdict::Passed).then_some(name))
-        .partition(|&name| distro.get(name) == Some(&Verdict::Passed));
-    for name in &lost {
-        println!("FAILED {name}: passes only without the patches");
+    let (mut kept, mut lost) = (0, 0);
+    for (name, _) in stock.iter().filter(|entry| *entry.1 == Verdict::Passed) {
+        match judge(name, distro.get(name))? {
+            Comparison::Kept => kept += 1,
+            Comparison::Lost => {
+                println!("FAILED {name}: passes only without the patches");
+                lost += 1;
+            }
+            Comparison::Unsteady => println!("not compared {name}: unsteady on both kernels"),
+        }
     }
-    println!("{} passed, {} failed", kept.len(), lost.len());
-    ensure!(!kept.is_empty(), "nothing passed, so nothing was compared");
-    Ok(if lost.is_empty() {
+    println!("{kept} passed, {lost} failed");
+    ensure!(kept > 0, "nothing passed, so nothing was compared");
+    Ok(if lost == 0 {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
