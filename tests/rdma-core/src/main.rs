@@ -96,7 +96,11 @@ fn run_suite(kernel: Kernel) -> Result<BTreeMap<String, Verdict>> {
             if verdict != Verdict::Skipped {
                 println!("{verdict:?} [{kernel}] {name}");
             }
-            verdicts.insert(name, verdict);
+            let is_first_try = verdicts.insert(name.clone(), verdict).is_none();
+            // pyverbs crashes when Python collects what earlier tests left behind.
+            if verdict == Verdict::Crashed && is_first_try {
+                remaining.push_front(name);
+            }
             if matches!(verdict, Verdict::Crashed | Verdict::KernelComplained) {
                 drop(guest);
                 guest = boot(&image)?;
@@ -118,8 +122,7 @@ fn passes_alone(kernel: Kernel, name: &str) -> Result<usize> {
     Ok(passes)
 }
 
-/// The suite's process crashes now and then in whichever test is running, and some tests race
-/// with the device. Both happen on the stock kernel too, so one disagreement proves nothing.
+/// Some tests fail now and then on the stock kernel too, so one disagreement proves nothing.
 fn judge(name: &str, patched: Option<&Verdict>) -> Result<Comparison> {
     Ok(match patched {
         Some(Verdict::Passed) => Comparison::Kept,
