@@ -456,10 +456,16 @@ static int edu_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 	nic->ibdev.dma_device = dev;
 	ret = devm_add_action_or_reset(dev, edu_free, &nic->ibdev) ?:
 	      devm_mutex_init(dev, &nic->engine) ?:
-	      pcim_enable_device(pdev) ?:
-	      dma_set_coherent_mask(dev, DMA_BIT_MASK(NARROWEST_DMA_BITS));
+	      pcim_enable_device(pdev);
 	if (ret)
 		return ret;
+
+	/*
+	 * This needs an IOMMU or ZONE_DMA. Without them a narrow device is
+	 * refused when it registers, and the others do with the default mask.
+	 */
+	if (dma_set_coherent_mask(dev, DMA_BIT_MASK(NARROWEST_DMA_BITS)))
+		dev_info(dev, "narrow DMA masks are not available\n");
 
 	nic->regs = pcim_iomap_region(pdev, 0, KBUILD_MODNAME);
 	if (IS_ERR(nic->regs))
