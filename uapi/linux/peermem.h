@@ -181,6 +181,10 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_NOT_FOUND = 62,
 	/* ENXIO: address. No RAM, reserved memory or present BAR lies there. */
 	PEERMEM_REFUSAL_ORPHAN_MAPPING = 63,
+	/* EOPNOTSUPP: PCI base class. A GPU or accelerator needs a pinned export. */
+	PEERMEM_REFUSAL_IMPORTER_IS_GPU = 64,
+	/* EBUSY: address. Its device is being bound, unbound or reset. */
+	PEERMEM_REFUSAL_DEVICE_BUSY = 65,
 };
 
 /**
@@ -280,8 +284,27 @@ enum peermem_reason {
  * struct peermem_status, at PEERMEM_STATUS_OFFSET. poll reports POLLIN and
  * POLLHUP once the state is PEERMEM_STATE_REVOKED. lseek with SEEK_END gives
  * the length.
+ *
+ * A 32-bit program cannot map the status page, whose offset is beyond what its
+ * mmap can name. poll and PEERMEM_GET_INFO work there too.
  */
 #define PEERMEM_STATUS_OFFSET 0x1000000000000000ULL
+
+/**
+ * DOC: Reading and writing a handle
+ *
+ * read, write and their positional and vectored forms copy between a region
+ * and the caller's buffer. Where a mapping would raise SIGBUS, they fail:
+ *
+ * - EKEYREVOKED: the revocation has begun. A call that it overtakes returns
+ *   the bytes that were copied before.
+ * - EBADF: the file is not open for that direction. EACCES: it is, but the
+ *   handle lacks the right.
+ * - EOPNOTSUPP: the handle holds an adopted range.
+ * - EHOSTDOWN: the BAR is off or has moved.
+ * - ENOSPC: a write starts at or past the end. A read there returns zero, and
+ *   a call that crosses the end is cut short.
+ */
 
 /**
  * struct peermem_status - the status page
@@ -621,13 +644,27 @@ struct peermem_event {
 
 #define PEERMEM_NEXT_EVENT _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_NEXT_EVENT)
 
+enum peermem_revoke_flags {
+	/*
+	 * Do not fail because of pinned dma-bufs. Every MR, mapping and
+	 * revocable importer is stopped, and no new one is admitted.
+	 *
+	 * If pinned dma-bufs are still open, the call succeeds with
+	 * PEERMEM_REFUSAL_PINNED in its header: @out_asked counts them, and
+	 * @out_limit the mappings that devices still hold of them. Their
+	 * importers can still reach the memory, so it stays allocated and the
+	 * state stays PEERMEM_STATE_REVOKING until the last one is released.
+	 */
+	PEERMEM_REVOKE_FORCE = 1 << 0,
+};
+
 /**
  * struct peermem_revoke - ioctl(PEERMEM_REVOKE), ioctl(PEERMEM_REVOKE_ID)
- * @header: No flags.
+ * @header: Takes enum peermem_revoke_flags.
  * @id: For PEERMEM_REVOKE_ID, which needs CAP_SYS_ADMIN. Zero for a handle.
  *
- * Returns when the state is PEERMEM_STATE_REVOKED, for every caller. Revoking
- * twice succeeds.
+ * Without flags, success means that the state is PEERMEM_STATE_REVOKED, for
+ * every caller. Revoking twice succeeds.
  */
 struct peermem_revoke {
 	struct peermem_header header;
@@ -653,8 +690,9 @@ struct peermem_lend {
 
 enum peermem_export_flags {
 	/*
-	 * Admit importers that cannot be revoked. CMA and host regions only.
-	 * Revoking fails with EBUSY until the dma-buf is released.
+	 * Admit importers that cannot be revoked, GPUs among them. CMA and host
+	 * regions only. Revoking without PEERMEM_REVOKE_FORCE fails with EBUSY
+	 * until the dma-buf is released.
 	 */
 	PEERMEM_EXPORT_PINNED = 1 << 0,
 };
@@ -662,7 +700,7 @@ enum peermem_export_flags {
 /**
  * struct peermem_export - ioctl(PEERMEM_EXPORT)
  * @header: Takes enum peermem_export_flags.
- * @out_fd: A dma-buf of the whole region. Needs the write right.
+ * @out_fd: A dma-buf of the whole region. Needs the read and write rights.
  * @reserved: Zero.
  */
 struct peermem_export {
@@ -683,8 +721,9 @@ struct peermem_export {
  * @reserved: Zero.
  *
  * Needs CAP_SYS_ADMIN. The region stays until PEERMEM_UNPUBLISH. Opening the
- * node gives a handle that never has the revoke right, and has the write right
- * only if the publishing handle had it and the node is opened for writing.
+ * node gives a handle that never has the revoke right. It has the read right if
+ * the node is opened for reading, and the write right if it is opened for
+ * writing and the publishing handle had that right.
  */
 struct peermem_publish {
 	struct peermem_header header;
@@ -699,7 +738,7 @@ struct peermem_publish {
 
 /**
  * struct peermem_unpublish - ioctl(PEERMEM_UNPUBLISH)
- * @header: No flags.
+ * @header: Takes enum peermem_revoke_flags.
  * @name: NUL-terminated.
  *
  * Needs CAP_SYS_ADMIN. Revokes the region, then removes its node.
