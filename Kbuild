@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := peermem.o
-peermem-y := kmod/main.o kmod/sys/shim.o kmod/sys/trace.o
+shim-sources := $(wildcard $(addprefix $(src)/kmod/sys/, \
+	shim.c trace.c shim/*.c arch/$(SRCARCH).c kernel/compat.c))
+shim-headers := $(wildcard $(addprefix $(src)/kmod/sys/,*.h */*.h))
+peermem-y := kmod/main.o $(patsubst $(src)/%.c,%.o,$(shim-sources))
 
 ccflags-y := -I$(src)/kmod/sys
 
@@ -12,7 +15,7 @@ quiet_cmd_peermem_bindgen = BINDGEN $@
 	$(BINDGEN) $< -o $@ --rust-target 1.85 --use-core --ctypes-prefix ::kernel::ffi \
 	--no-layout-tests --no-doc-comments --no-derive-debug --no-prepend-enum-name \
 	$(peermem_bindgen_flags) \
-	-- -nostdinc -fms-extensions -w -D__KERNEL__ $(LINUXINCLUDE) \
+	-- -nostdinc -fms-extensions -w -D__KERNEL__ $(LINUXINCLUDE) -I$(src)/kmod/sys \
 	-include $(srctree)/include/linux/compiler_types.h
 
 $(obj)/kmod/uapi_generated.rs: private peermem_bindgen_flags = \
@@ -23,7 +26,7 @@ $(obj)/kmod/uapi_generated.rs: $(src)/uapi/linux/peermem.h FORCE
 
 $(obj)/kmod/shim_generated.rs: private peermem_bindgen_flags = \
 	--no-recursive-allowlist --allowlist-item '(shim|peer_memory|invalidate_peer|PEER_MEM)_.*'
-$(obj)/kmod/shim_generated.rs: $(src)/kmod/sys/shim.h $(src)/kmod/sys/peer_abi.h FORCE
+$(obj)/kmod/shim_generated.rs: $(src)/kmod/sys/shim.h $(shim-headers) FORCE
 	$(call if_changed,peermem_bindgen)
 
 targets += kmod/uapi_generated.rs kmod/shim_generated.rs
