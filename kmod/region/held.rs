@@ -8,7 +8,7 @@ use crate::{
     sys::{
         mm::Vma,
         pager::{self, Fault, Inserted, Operations, Pager},
-        trace,
+        trace, PAGE_SIZE,
     },
     uapi,
 };
@@ -56,7 +56,7 @@ impl Held {
     /// Sets up a user mapping. It starts empty: a revocation cannot see a VMA before `mmap` has
     /// returned, so it would miss entries made here.
     pub(crate) fn mmap(this: &Arc<Self>, vma: &VmaNew, writable: bool) -> Result {
-        if this.is_adopted() {
+        if !this.anchor.as_ref().is_some_and(|anchor| anchor.covers(vma)) {
             return Err(ENODEV);
         }
         let (start, end) = (vma.start() as u64, vma.end() as u64);
@@ -71,7 +71,9 @@ impl Held {
         if !writable {
             vma.try_clear_maywrite().map_err(|_| EACCES)?;
         }
-        OPERATIONS.install(vma, this.clone(), this.memory.cache)
+        pager::prepare_for_frames(vma, this.memory.cache)?;
+        OPERATIONS.install(vma, this.clone());
+        Ok(())
     }
 
     /// The region behind `address`, and the offset in it, if `vma` is one of our mappings.
@@ -82,9 +84,8 @@ impl Held {
 
 impl Pager for Held {
     fn fault(&self, fault: Fault<'_>) -> Option<Inserted> {
-        let physical = self.memory.extents.contiguous(fault.offset, fault.length)?;
         let _gate = self.faults.lock();
         self.check_live().ok()?;
-        fault.insert(physical)
+        fault.insert_frames(|offset| self.memory.extents.contiguous(offset, PAGE_SIZE))
     }
 }

@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 use kernel::{
     bindings,
     error::from_err_ptr,
+    mm::virt::VmaNew,
     prelude::*,
     sync::Arc,
     types::Opaque, //
@@ -103,6 +104,16 @@ impl Anchor {
     pub(super) unsafe fn adopt_file(&self, file: *mut bindings::file) {
         // SAFETY: By the caller's promise.
         unsafe { (*file).f_mapping = self.mapping() };
+    }
+
+    /// Whether [`Self::zap`] will find `vma`. It does not if a driver that passes `mmap` on to a
+    /// dma-buf leaves its own file in the VMA.
+    pub(crate) fn covers(&self, vma: &VmaNew) -> bool {
+        // SAFETY: A VMA that is being set up holds its file, if it has one.
+        unsafe {
+            let file = (*vma.as_ptr()).vm_file;
+            !file.is_null() && (*file).f_mapping == self.mapping()
+        }
     }
 
     /// Removes the first `length` bytes from every process's page tables.

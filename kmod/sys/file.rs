@@ -187,8 +187,8 @@ impl<T: FileOperations> Table<T> {
         from_result(|| data.mmap(vma).map(|()| 0))
     }
 
-    /// Makes virtual and physical addresses agree modulo a huge page, so that both the CPU and a
-    /// NIC can use large pages.
+    /// Makes virtual and physical addresses agree modulo a huge page, so that a NIC can use large
+    /// pages.
     ///
     /// # Safety
     ///

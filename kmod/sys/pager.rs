@@ -1,49 +1,89 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `VM_PFNMAP` mappings whose pages are inserted at fault time.
+//! Mappings whose pages are inserted at fault time.
+//!
+//! Only small entries are ever inserted. `fork` and `mremap` copy and move a huge PFN entry without
+//! the locks that `unmap_mapping_range` relies on, so such an entry can outlive a zap.
 
-use super::{iomem::Cache, mm::Vma, shim, HUGE_PAGE_ORDER, PAGE_SHIFT, PAGE_SIZE};
+use super::{iomem::Cache, mm::Vma, shim, HUGE_PAGE_SIZE, PAGE_SIZE};
 use core::marker::PhantomData;
 use kernel::{
     bindings,
     mm::virt::{VmaNew, VmaRef},
+    page::Page,
     prelude::*,
     sync::{Arc, ArcBorrow},
     types::ForeignOwnable,
 };
 
 pub(crate) trait Pager: Send + Sync + Sized + 'static {
-    /// Answers with [`Fault::insert`], or with `None` if there is no such memory.
+    /// Answers with one of the methods of [`Fault`], or with `None` if there is no such memory.
     fn fault(&self, fault: Fault<'_>) -> Option<Inserted>;
 }
 
 /// A page fault that is being handled.
 pub(crate) struct Fault<'a> {
-    raw: *mut bindings::vm_fault,
-    /// Where the page starts in the file.
-    pub(crate) offset: u64,
-    /// That of a small or of a huge page.
-    pub(crate) length: u64,
-    _during_fault: PhantomData<&'a ()>,
+    vma: &'a VmaRef,
+    /// The start of the page that was touched.
+    address: u64,
 }
 
 /// A `vm_fault_t`.
 pub(crate) struct Inserted(u32);
 
 impl Fault<'_> {
-    /// Maps [`Self::length`] bytes at `physical`, which must be aligned to that length.
-    pub(crate) fn insert(self, physical: u64) -> Option<Inserted> {
-        if physical.checked_rem(self.length) != Some(0) {
-            return None;
-        }
-        // SAFETY: The fault is in progress on a shared `VM_PFNMAP` mapping that spans the page.
-        Some(Inserted(unsafe {
-            match self.length {
-                PAGE_SIZE => shim::shim_insert_pte(self.raw, physical),
-                _ => shim::shim_insert_pmd(self.raw, physical),
+    /// Maps the page that was touched, and the others of the mapping that share its page table.
+    /// `physical` gives the address of the page at an offset in the file.
+    pub(crate) fn insert_frames(self, physical: impl Fn(u64) -> Option<u64>) -> Option<Inserted> {
+        let vma = Vma(self.vma);
+        let table = self.address & !(HUGE_PAGE_SIZE - 1);
+        let first = table.max(vma.start());
+        let end = table.saturating_add(HUGE_PAGE_SIZE).min(vma.end());
+        let insert = |address, offset| {
+            let physical = physical(offset)?;
+            // SAFETY: The fault holds the lock of this shared `VM_PFNMAP` mapping.
+            Some(unsafe { shim::shim_insert_frame(self.vma.as_ptr(), address, physical) })
+        };
+
+        let result = insert(self.address, file_offset(self.vma, self.address))?;
+        let offsets = (file_offset(self.vma, first)..u64::MAX).step_by(PAGE_SIZE as usize);
+        for (address, offset) in (first..end).step_by(PAGE_SIZE as usize).zip(offsets) {
+            if insert(address, offset) != Some(bindings::vm_fault_reason_VM_FAULT_NOPAGE) {
+                break;
             }
+        }
+        Some(Inserted(result))
+    }
+
+    /// Maps `page`, on which the entry holds a reference. The mapping must be `VM_MIXEDMAP`.
+    pub(super) fn insert_page(self, page: &Page) -> Option<Inserted> {
+        let vma = self.vma.as_mixedmap_vma()?;
+        Some(Inserted(match vma.vm_insert_page(self.address as usize, page) {
+            // Another thread was faster.
+            Ok(()) | Err(EBUSY) => bindings::vm_fault_reason_VM_FAULT_NOPAGE,
+            Err(ENOMEM) => bindings::vm_fault_reason_VM_FAULT_OOM,
+            Err(_) => bindings::vm_fault_reason_VM_FAULT_SIGBUS,
         }))
     }
+}
+
+/// Makes `vma` a mapping of page frames, which nobody can pin.
+pub(crate) fn prepare_for_frames(vma: &VmaNew, cache: Cache) -> Result {
+    // Inserting a PFN into a private mapping is a BUG_ON.
+    if !Vma(vma).is_shared() {
+        return Err(EINVAL);
+    }
+    let raw = vma.as_ptr();
+    // SAFETY: The VMA is being set up, so nobody else sees it.
+    unsafe {
+        shim::shim_vma_set_pfnmap(raw);
+        match cache {
+            Cache::Uncached => shim::shim_vma_set_uncached(raw),
+            Cache::WriteCombined => shim::shim_vma_set_write_combined(raw),
+            Cache::WriteBack => {}
+        }
+    }
+    Ok(())
 }
 
 /// The position in its file of `address`, which lies in `vma`.
@@ -68,31 +108,19 @@ impl<T: Pager> Operations<T> {
             open: Some(Self::open),
             close: Some(Self::close),
             fault: Some(Self::fault),
-            huge_fault: Some(Self::huge_fault),
             ..pin_init::zeroed()
         };
         Self(table, PhantomData)
     }
 
     /// Hands `vma` to `pager`. It must be the last step of `mmap`, which may not fail afterwards.
-    pub(crate) fn install(&'static self, vma: &VmaNew, pager: Arc<T>, cache: Cache) -> Result {
-        // Inserting a PFN into a private mapping is a BUG_ON.
-        if !Vma(vma).is_shared() {
-            return Err(EINVAL);
-        }
+    pub(crate) fn install(&'static self, vma: &VmaNew, pager: Arc<T>) {
         let raw = vma.as_ptr();
         // SAFETY: The VMA is being set up, so nobody else sees it. This establishes the invariant.
         unsafe {
-            shim::shim_vma_set_pfnmap(raw);
-            match cache {
-                Cache::Uncached => shim::shim_vma_set_uncached(raw),
-                Cache::WriteCombined => shim::shim_vma_set_write_combined(raw),
-                Cache::WriteBack => {}
-            }
             (*raw).vm_private_data = pager.into_foreign();
             (*raw).vm_ops = &self.0;
         }
-        Ok(())
     }
 
     /// The pager of `vma`, and the file offset of `address`, if the mapping is ours.
@@ -132,29 +160,6 @@ impl<T: Pager> Operations<T> {
     ///
     /// `raw` is a fault in progress on a VMA that has this table.
     unsafe extern "C" fn fault(raw: *mut bindings::vm_fault) -> bindings::vm_fault_t {
-        // SAFETY: By the caller's promise.
-        unsafe { Self::answer(raw, 0) }.map_or(bindings::vm_fault_reason_VM_FAULT_SIGBUS, |r| r.0)
-    }
-
-    /// # Safety
-    ///
-    /// As for `fault`.
-    unsafe extern "C" fn huge_fault(
-        raw: *mut bindings::vm_fault,
-        order: c_uint,
-    ) -> bindings::vm_fault_t {
-        let inserted = match order {
-            // SAFETY: By the caller's promise.
-            HUGE_PAGE_ORDER => unsafe { Self::answer(raw, order) },
-            _ => None,
-        };
-        inserted.map_or(bindings::vm_fault_reason_VM_FAULT_FALLBACK, |r| r.0)
-    }
-
-    /// # Safety
-    ///
-    /// As for `fault`, and `order` is that of the fault.
-    unsafe fn answer(raw: *mut bindings::vm_fault, order: u32) -> Option<Inserted> {
         // SAFETY: A fault holds the lock of its VMA.
         let (vma, address, pager) = unsafe {
             let vma = shim::shim_fault_vma(raw);
@@ -164,16 +169,7 @@ impl<T: Pager> Operations<T> {
                 Self::pager(vma),
             )
         };
-        let shift = PAGE_SHIFT.saturating_add(order);
-        let (start, length) = (address >> shift << shift, 1 << shift);
-        if start < Vma(vma).start() || start.checked_add(length)? > Vma(vma).end() {
-            return None;
-        }
-        pager.fault(Fault {
-            raw,
-            offset: file_offset(vma, start),
-            length,
-            _during_fault: PhantomData,
-        })
+        let answer = pager.fault(Fault { vma, address });
+        answer.map_or(bindings::vm_fault_reason_VM_FAULT_SIGBUS, |answer| answer.0)
     }
 }

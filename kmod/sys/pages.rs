@@ -2,7 +2,7 @@
 
 //! Owners of RAM: CMA runs, page blocks, pinned user pages and the status page.
 
-use super::{charged, shim, task, HUGE_PAGE_ORDER, HUGE_PAGE_SIZE, PAGE_SHIFT, PAGE_SIZE};
+use super::{charged, pager::{Fault, Inserted, Operations, Pager}, shim, task, HUGE_PAGE_ORDER, HUGE_PAGE_SIZE, PAGE_SHIFT, PAGE_SIZE};
 use core::ptr::NonNull;
 use kernel::{
     bindings,
@@ -224,10 +224,20 @@ impl SharedPage {
         word.store(value, Release);
     }
 
-    /// Maps the page, for good read-only. The mapping holds its own reference.
+    /// Maps the page, for good read-only. It is inserted at fault time, so that it comes back after
+    /// `MADV_DONTNEED`.
     pub(crate) fn map(&self, vma: &VmaNew) -> Result {
+        static OPERATIONS: Operations<Page> = Operations::new();
         vma.try_clear_maywrite().map_err(|_| EACCES)?;
         vma.set_dontexpand();
-        vma.set_mixedmap().vm_insert_page(vma.start(), &self.0)
+        vma.set_mixedmap();
+        OPERATIONS.install(vma, self.0.clone());
+        Ok(())
+    }
+}
+
+impl Pager for Page {
+    fn fault(&self, fault: Fault<'_>) -> Option<Inserted> {
+        fault.insert_page(self)
     }
 }

@@ -330,19 +330,9 @@ u64 shim_pte_value(void *entry)
 	return pte_val(ptep_get(entry));
 }
 
-u32 shim_insert_pte(struct vm_fault *fault, u64 phys)
+u32 shim_insert_frame(struct vm_area_struct *vma, u64 address, u64 phys)
 {
-	return (__force u32)vmf_insert_pfn(fault->vma, fault->address, PHYS_PFN(phys));
-}
-
-u32 shim_insert_pmd(struct vm_fault *fault, u64 phys)
-{
-#ifdef CONFIG_ARCH_SUPPORTS_PMD_PFNMAP
-	return (__force u32)vmf_insert_pfn_pmd(fault, PHYS_PFN(phys),
-					       fault->flags & FAULT_FLAG_WRITE);
-#else
-	return (__force u32)VM_FAULT_FALLBACK;
-#endif
+	return (__force u32)vmf_insert_pfn(vma, address, PHYS_PFN(phys));
 }
 
 unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned long length,
