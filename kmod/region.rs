@@ -24,7 +24,7 @@ pub(crate) use subscription::{Listener, Subscription, Usage, Users};
 
 use crate::{
     memory::{KernelView, Memory},
-    refusal::{self, Outcome},
+    refusal::{self, Outcome, Refusal},
     sys::{
         anchor::Anchor,
         charged,
@@ -76,6 +76,8 @@ pub(crate) struct Status {
 
 struct State {
     status: Status,
+    /// Its name when the revocation began. A forced one can end after the name is gone.
+    last_name: Name,
     listeners: RBTree<u64, Arc<dyn Listener>>,
     last_listener: u64,
     view: Option<Arc<KernelView>>,
@@ -147,6 +149,7 @@ impl Region {
                 users: Users::default(),
                 name: NO_NAME,
             },
+            last_name: NO_NAME,
             listeners: RBTree::new(),
             last_listener: 0,
             view: draft.view.map(|v| Arc::new(v, charged())).transpose()?,
@@ -224,22 +227,73 @@ impl Region {
 
     /// When this succeeds, for whichever caller, no NIC and no mapping of ours can reach the memory
     /// and it has been given back. Only a pinned export makes it fail, and only RAM of ours can have
-    /// one.
+    /// one. It has then changed nothing.
     pub(crate) fn revoke(&self, reason: uapi::peermem_reason) -> Outcome {
+        self.end(reason, false).map(|_| ())
+    }
+
+    /// As [`Self::revoke`], but with `force` it stops all that can be stopped in spite of pinned
+    /// exports. It then returns what is left, and the release of the last one does the rest.
+    pub(crate) fn end(&self, reason: uapi::peermem_reason, force: bool) -> Outcome<Option<Refusal>> {
         let mut backing = self.backing.lock();
-        let Some(name) = self.refuse_new_users(reason)? else {
-            return Ok(());
-        };
+        if self.refuse_new_users(reason, force)? {
+            self.stop_users();
+        }
+        Ok(match self.give_back(&mut backing) {
+            0 => None,
+            pinned => {
+                let mappings = self.listeners().map(|l| l.pinning_mappings() as u64);
+                Some(refusal::PINNED.of(pinned).against(mappings.fold(0, u64::saturating_add)))
+            }
+        })
+    }
+
+    /// Called after the release of each pinned export.
+    fn finish_forced_revocation(&self) {
+        if self.status().state == uapi::PEERMEM_STATE_REVOKING {
+            self.give_back(&mut self.backing.lock());
+        }
+    }
+
+    /// Returns whether it was live until now.
+    fn refuse_new_users(&self, reason: uapi::peermem_reason, force: bool) -> Outcome<bool> {
+        let mut state = self.state.lock();
+        if state.status.users.pinned != 0 && !force {
+            return Err(refusal::PINNED.of(state.status.users.pinned));
+        }
+        if state.check_live().is_err() {
+            return Ok(false);
+        }
+        state.status.state = uapi::PEERMEM_STATE_REVOKING;
+        state.status.reason = reason;
+        state.last_name = state.status.name;
+        state.update_page();
+        Ok(true)
+    }
+
+    /// Everyone is told before anyone is waited for, so that one slow importer keeps no other
+    /// user going.
+    fn stop_users(&self) {
+        self.listeners().for_each(|listener| listener.stop());
         if let Some(anchor) = &self.anchor {
-            // Wait for faults that saw the region live; their entries go with the rest.
+            // Wait for faults and copies that saw the region live; new entries go with the rest.
             drop(self.faults.lock());
             anchor.zap(self.length());
         }
-        while let Some(listener) = self.take_listener() {
-            listener.stop();
-            task::reschedule();
+        if self.status().users.dmabufs != 0 {
+            self.listeners().for_each(|listener| listener.wait_until_stopped());
         }
-        let view = self.state.lock().view.take();
+    }
+
+    /// Ends a revocation whose users have been stopped. Returns how many pinned exports prevent it.
+    fn give_back(&self, backing: &mut Option<KBox<dyn Send>>) -> u32 {
+        let mut state = self.state.lock();
+        let Status { reason, users, .. } = state.status;
+        if users.pinned != 0 || state.status.state != uapi::PEERMEM_STATE_REVOKING {
+            return users.pinned;
+        }
+        let (view, name) = (state.view.take(), state.last_name);
+        drop(state);
         drop(view);
         *backing = None;
 
@@ -253,27 +307,19 @@ impl Region {
         state.update_page();
         drop(state);
         self.pollers.wake_all();
-        Ok(())
+        0
     }
 
-    /// Returns the region's name, or `None` if it was revoked before.
-    fn refuse_new_users(&self, reason: uapi::peermem_reason) -> Outcome<Option<Name>> {
-        let mut state = self.state.lock();
-        if state.check_live().is_err() {
-            return Ok(None);
-        }
-        if state.status.users.pinned != 0 {
-            return Err(refusal::PINNED.of(state.status.users.pinned));
-        }
-        state.status.state = uapi::PEERMEM_STATE_REVOKING;
-        state.status.reason = reason;
-        state.update_page();
-        Ok(Some(state.status.name))
-    }
-
-    fn take_listener(&self) -> Option<Arc<dyn Listener>> {
-        let mut state = self.state.lock();
-        let key = *state.listeners.keys().next()?;
-        state.listeners.remove(&key)
+    /// No lock is held between the steps, and nothing is allocated.
+    fn listeners(&self) -> impl Iterator<Item = Arc<dyn Listener>> + '_ {
+        let mut last = 0u64;
+        core::iter::from_fn(move || {
+            task::reschedule();
+            let state = self.state.lock();
+            let cursor = state.listeners.cursor_lower_bound(&last.checked_add(1)?)?;
+            let (key, listener) = cursor.current();
+            last = *key;
+            Some(listener.clone())
+        })
     }
 }

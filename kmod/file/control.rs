@@ -46,6 +46,7 @@ impl MiscDevice for Control {
     ) -> Result<isize> {
         const CREATE: u32 = uapi::PEERMEM_CREATE_READ_ONLY;
         const EVENT: u32 = uapi::PEERMEM_EVENT_WAIT;
+        const REVOKE: u32 = uapi::PEERMEM_REVOKE_FORCE;
         let (shared, registry) = (&*shared, &shared.registry);
         let at = UserPtr::from_addr(argument);
         match ioctl::command_of(number) {
@@ -59,8 +60,8 @@ impl MiscDevice for Control {
             uapi::PEERMEM_CMD_QUERY => run(at, 0, |a| query::answer(shared, a)),
             uapi::PEERMEM_CMD_NEXT_REGION => run(at, 0, |a| describe::next_region(registry, a)),
             uapi::PEERMEM_CMD_NEXT_EVENT => run(at, EVENT, |a| describe::next_event(registry, a)),
-            uapi::PEERMEM_CMD_REVOKE_ID => run(at, 0, |a| revoke_id(shared, a)),
-            uapi::PEERMEM_CMD_UNPUBLISH => run(at, 0, |a| shared.published.remove(a)),
+            uapi::PEERMEM_CMD_REVOKE_ID => run(at, REVOKE, |a| revoke_id(shared, a)),
+            uapi::PEERMEM_CMD_UNPUBLISH => run(at, REVOKE, |a| shared.published.remove(a)),
             _ => Err(ENOTTY),
         }
         .map(|()| 0)
@@ -157,5 +158,5 @@ fn revoke_id(shared: &Shared, call: &mut uapi::peermem_revoke) -> Outcome {
         .registry
         .get(call.id)
         .ok_or(refusal::NOT_FOUND.of(call.id))?;
-    region.revoke(uapi::PEERMEM_REASON_REQUESTED)
+    ioctl::revoke(&region, uapi::PEERMEM_REASON_REQUESTED, &mut call.header)
 }

@@ -65,7 +65,7 @@ impl Handle {
     fn revoke(&self, call: &mut uapi::peermem_revoke) -> Outcome {
         check_reserved(call.id)?;
         self.rights.require(Rights::REVOKE)?;
-        self.held.revoke(uapi::PEERMEM_REASON_REQUESTED)
+        ioctl::revoke(&self.held, uapi::PEERMEM_REASON_REQUESTED, &mut call.header)
     }
 
     fn lend(&self, call: &mut uapi::peermem_lend) -> Outcome<Option<NewFile>> {
@@ -133,9 +133,10 @@ impl FileOperations for Handle {
 
     fn ioctl(&self, number: u32, at: UserPtr) -> Result {
         const EXPORT: u32 = uapi::PEERMEM_EXPORT_PINNED;
+        const REVOKE: u32 = uapi::PEERMEM_REVOKE_FORCE;
         match ioctl::command_of(number) {
             uapi::PEERMEM_CMD_GET_INFO => run(at, 0, |call| self.info(call)),
-            uapi::PEERMEM_CMD_REVOKE => run(at, 0, |call| self.revoke(call)),
+            uapi::PEERMEM_CMD_REVOKE => run(at, REVOKE, |call| self.revoke(call)),
             uapi::PEERMEM_CMD_LEND => run_with_file(at, 0, |call| self.lend(call)),
             uapi::PEERMEM_CMD_EXPORT => run_with_file(at, EXPORT, |call| self.export(call)),
             uapi::PEERMEM_CMD_PUBLISH => run(at, 0, |call| self.publish(call)),

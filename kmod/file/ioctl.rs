@@ -4,6 +4,7 @@
 
 use crate::{
     refusal::{self, Outcome},
+    region::Region,
     sys::{
         file::NewFile,
         task::{self, Capability},
@@ -131,6 +132,13 @@ pub(super) fn check_reserved(value: impl Into<u64>) -> Outcome {
         0 => Ok(()),
         value => Err(refusal::UNKNOWN_VALUE.of(value)),
     }
+}
+
+/// Revokes `region` as the flags of `header` say, and notes there what a forced revocation left.
+pub(super) fn revoke(region: &Region, reason: uapi::peermem_reason, header: &mut Header) -> Outcome {
+    let left = region.end(reason, header.flags & uapi::PEERMEM_REVOKE_FORCE != 0)?;
+    report(header, left.map_or(Ok(()), Err));
+    Ok(())
 }
 
 pub(super) fn require_admin() -> Outcome {

@@ -4,7 +4,7 @@
 
 use super::{
     handle::Handle,
-    ioctl::{check_reserved, require_admin},
+    ioctl::{self, check_reserved, require_admin},
 };
 use crate::{
     refusal::{self, Outcome},
@@ -133,12 +133,12 @@ impl Published {
         Ok(())
     }
 
-    pub(super) fn remove(&self, call: &uapi::peermem_unpublish) -> Outcome {
+    pub(super) fn remove(&self, call: &mut uapi::peermem_unpublish) -> Outcome {
         require_admin()?;
         let name = check_name(&call.name)?;
         let found = self.table.lock().named(&name).map(|(_, held)| held.clone());
         let held = found.ok_or(refusal::NOT_FOUND)?;
-        held.revoke(uapi::PEERMEM_REASON_UNPUBLISHED)?;
+        ioctl::revoke(&held, uapi::PEERMEM_REASON_UNPUBLISHED, &mut call.header)?;
 
         let mut table = self.table.lock();
         // Someone may have removed it meanwhile, and even given the name to another region.

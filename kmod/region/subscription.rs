@@ -7,16 +7,26 @@ use crate::{refusal::Outcome, sys::charged};
 use kernel::{rbtree::RBTreeNodeReservation, sync::Arc};
 
 pub(crate) trait Listener: Send + Sync {
-    /// Returns once its NIC has stopped. It may be called after the subscription was dropped, and
-    /// by several regions at once.
+    /// Stops its device, or tells it to stop. It must not wait for anything that a process
+    /// controls. It may be called after the subscription was dropped, and by several regions at
+    /// once.
     fn stop(&self);
+
+    /// Waits for what [`Self::stop`] only began. Called for dma-bufs, once every listener of the
+    /// region has been told.
+    fn wait_until_stopped(&self) {}
+
+    /// How many mappings its devices keep although they were told to stop.
+    fn pinning_mappings(&self) -> usize {
+        0
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Usage {
     Mr,
     DmaBuf,
-    /// A dma-buf that cannot be taken back, and so blocks revocation.
+    /// A dma-buf that cannot be taken back, and so keeps a revocation from ending.
     PinnedDmaBuf,
 }
 
@@ -73,5 +83,9 @@ impl Drop for Subscription {
         let mut state = self.held.state.lock();
         state.listeners.remove(&self.key);
         state.status.users.count(self.usage, -1);
+        drop(state);
+        if self.usage == Usage::PinnedDmaBuf {
+            self.held.finish_forced_revocation();
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     sys::{
         anchor::Anchor,
         dma,
-        dmabuf::{self, Exporter, Importer, Recall},
+        dmabuf::{self, Exporter, Importer, Recall, Tenure},
         file::NewFile,
         sg::SgTable,
         trace,
@@ -19,9 +19,21 @@ use crate::{
 };
 use kernel::{mm::virt::VmaNew, prelude::*, sync::Arc};
 
+/// The PCI base classes of displays and of processing accelerators. Their drivers offer to be
+/// invalidated, but take it for a move: xe does not unmap, and amdgpu pins what it scans out.
+const GPU_CLASSES: [u8; 2] = [0x03, 0x12];
+
 impl Listener for Recall {
     fn stop(&self) {
-        self.recall();
+        self.invalidate();
+    }
+
+    fn wait_until_stopped(&self) {
+        self.drain();
+    }
+
+    fn pinning_mappings(&self) -> usize {
+        self.pinning_mappings()
     }
 }
 
@@ -55,15 +67,22 @@ impl Export {
         self.subscription.held()
     }
 
-    fn admit(&self, importer: Importer) -> Outcome {
+    fn admit(&self, importer: Importer) -> Outcome<Tenure> {
         self.held().check_live()?;
-        if !importer.revocable && !self.pinned {
-            return Err(refusal::IMPORTER_NOT_REVOCABLE);
-        }
+        let revocable = match importer.pci_class {
+            Some(class) if GPU_CLASSES.contains(&class) => Err(refusal::IMPORTER_IS_GPU.of(class)),
+            _ if !importer.revocable => Err(refusal::IMPORTER_NOT_REVOCABLE),
+            _ => Ok(()),
+        };
+        let tenure = match revocable {
+            Ok(()) => Tenure::Revocable,
+            Err(_) if self.pinned => Tenure::Pinning,
+            Err(refusal) => return Err(refusal),
+        };
         if !importer.peer_to_peer && !self.held().memory.is_ram() {
             return Err(refusal::IMPORTER_NO_P2P);
         }
-        Ok(())
+        Ok(tenure)
     }
 
     fn map_all(&self, device: &dma::Device) -> Outcome<(Mapping, SgTable)> {
@@ -97,7 +116,7 @@ impl Exporter for Export {
         self.held().length()
     }
 
-    fn attach(&self, importer: Importer) -> Result {
+    fn attach(&self, importer: Importer) -> Result<Tenure> {
         self.admit(importer).map_err(|refusal| self.report(refusal))
     }
 

@@ -41,6 +41,18 @@ impl Device {
         unsafe { shim::shim_behind_iommu(self.as_raw()) }
     }
 
+    /// The base class of the PCI function that it is, or else of the nearest one above it.
+    pub(crate) fn pci_class(&self) -> Option<u8> {
+        let mut raw = self.as_raw();
+        // SAFETY: By the invariant; a device holds its parent, and a class does not change.
+        unsafe {
+            while !raw.is_null() && !shim::shim_is_pci(raw) {
+                raw = (*raw).parent;
+            }
+            (!raw.is_null()).then(|| ((*shim::shim_to_pci_dev(raw)).class >> 16) as u8)
+        }
+    }
+
     /// The highest address that it can put on the bus.
     pub(crate) fn address_limit(&self) -> u64 {
         let raw = self.as_raw();

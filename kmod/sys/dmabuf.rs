@@ -17,6 +17,17 @@ use kernel::{
 pub(crate) struct Importer {
     pub(crate) revocable: bool,
     pub(crate) peer_to_peer: bool,
+    /// The base class of the PCI function that it is, or that it lies behind.
+    pub(crate) pci_class: Option<u8>,
+}
+
+/// What the exporter expects of an importer that it has admitted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tenure {
+    /// It unmaps when it is told to.
+    Revocable,
+    /// It keeps its mappings for as long as it likes, and is told nothing.
+    Pinning,
 }
 
 /// The private data of a dma-buf, dropped when that is released.
@@ -26,7 +37,7 @@ pub(crate) trait Exporter: Send + Sync + Sized + 'static {
 
     fn anchor(&self) -> Option<&Anchor>;
     fn length(&self) -> u64;
-    fn attach(&self, importer: Importer) -> Result;
+    fn attach(&self, importer: Importer) -> Result<Tenure>;
     /// Runs under the reservation lock.
     fn map(&self, device: &dma::Device) -> Result<(Self::Mapping, SgTable)>;
     fn mmap(&self, vma: &VmaNew) -> Result;
@@ -47,7 +58,18 @@ pub(crate) struct Recall {
 struct RecallState {
     buffer: *mut bindings::dma_buf,
     recalled: bool,
-    mappings: usize,
+    revocable_mappings: usize,
+    pinning_mappings: usize,
+}
+
+impl RecallState {
+    fn count(&mut self, tenure: Tenure, change: isize) {
+        let count = match tenure {
+            Tenure::Revocable => &mut self.revocable_mappings,
+            Tenure::Pinning => &mut self.pinning_mappings,
+        };
+        *count = count.saturating_add_signed(change);
+    }
 }
 
 // SAFETY: A dma-buf may be used from any thread.
@@ -58,7 +80,8 @@ impl Recall {
         let state = RecallState {
             buffer: ptr::null_mut(),
             recalled: false,
-            mappings: 0,
+            revocable_mappings: 0,
+            pinning_mappings: 0,
         };
         let recall = pin_init!(Self {
             state <- new_spinlock!(state, "peermem recall"),
@@ -67,38 +90,69 @@ impl Recall {
         Arc::pin_init(recall, charged())
     }
 
-    /// When this returns every importer has unmapped, and none can map again.
-    pub(crate) fn recall(&self) {
-        let buffer = {
-            let mut state = self.state.lock();
-            state.recalled = true;
-            let buffer = state.buffer;
-            if buffer.is_null() {
-                return;
+    /// Refuses new mappings, and tells each revocable importer to unmap. It waits for no fence.
+    pub(crate) fn invalidate(&self) {
+        self.state.lock().recalled = true;
+        // The lock waits out a `map` in progress.
+        self.with_locked_buffer(|buffer| {
+            let mut attachment = ptr::null_mut();
+            // SAFETY: The lock guards the list, and each attachment on it went through `attach`.
+            unsafe {
+                loop {
+                    attachment = shim::shim_next_attachment(buffer, attachment);
+                    if attachment.is_null() {
+                        break;
+                    }
+                    if tenure(attachment) == Tenure::Revocable {
+                        shim::shim_invalidate_attachment(attachment);
+                    }
+                }
             }
-            // SAFETY: By the invariant.
-            let file = unsafe { bindings::get_file_active(&raw mut (*buffer).file) };
-            // A file that is being closed has no importers left.
-            if file.is_null() {
-                return;
-            }
-            buffer
-        };
-        // SAFETY: We hold a reference, until the `dma_buf_put`. That never releases the buffer
-        // itself, as the last `fput` is deferred. The lock waits out a `map` in progress.
-        unsafe {
-            let resv = (*buffer).resv;
+        });
+    }
+
+    /// After [`Self::invalidate`]: returns when every revocable importer has unmapped.
+    ///
+    /// Anyone who holds the dma-buf can add a fence to it. So fences count only while a device
+    /// still has a mapping, since they may then stand for its last accesses.
+    pub(crate) fn drain(&self) {
+        let unmapped = |state: &RecallState| state.revocable_mappings == 0;
+        if unmapped(&self.state.lock()) {
+            return;
+        }
+        self.with_locked_buffer(|buffer| {
             let all_fences = bindings::dma_resv_usage_DMA_RESV_USAGE_BOOKKEEP;
-            shim::shim_resv_lock(resv);
-            bindings::dma_buf_invalidate_mappings(buffer);
-            bindings::dma_resv_wait_timeout(resv, all_fences, false, c_long::MAX as c_ulong);
-            shim::shim_resv_unlock(resv);
+            let forever = c_long::MAX as c_ulong;
+            // SAFETY: The buffer is held. Its lock keeps further fences from being added.
+            unsafe { bindings::dma_resv_wait_timeout((*buffer).resv, all_fences, false, forever) };
+        });
+        // Importers need the reservation lock to unmap.
+        drop(task::wait_until(&self.state, &self.unmapped, unmapped));
+    }
+
+    /// The mappings that no recall can take away.
+    pub(crate) fn pinning_mappings(&self) -> usize {
+        self.state.lock().pinning_mappings
+    }
+
+    /// Runs `work` with a reference to the buffer and under its reservation lock, unless the buffer
+    /// is being released, and so has no importers.
+    fn with_locked_buffer(&self, work: impl FnOnce(*mut bindings::dma_buf)) {
+        let state = self.state.lock();
+        let buffer = state.buffer;
+        // SAFETY: By the invariant.
+        if buffer.is_null() || unsafe { bindings::get_file_active(&raw mut (*buffer).file) }.is_null() {
+            return;
+        }
+        drop(state);
+        // SAFETY: We hold a reference.
+        unsafe { shim::shim_resv_lock((*buffer).resv) };
+        work(buffer);
+        // SAFETY: This undoes both. It never releases the buffer, as the last `fput` is deferred.
+        unsafe {
+            shim::shim_resv_unlock((*buffer).resv);
             bindings::dma_buf_put(buffer);
         }
-        // Importers may unmap later, and need the reservation lock for it.
-        drop(task::wait_until(&self.state, &self.unmapped, |state| {
-            state.mappings == 0
-        }));
     }
 
     fn check(&self) -> Result {
@@ -106,6 +160,20 @@ impl Recall {
             return Err(ENODEV);
         }
         Ok(())
+    }
+}
+
+/// The private data of an attachment is null for a pinning importer, and dangles for any other.
+///
+/// # Safety
+///
+/// `attachment` is valid, and belongs to a buffer that [`export`] made.
+unsafe fn tenure(attachment: *mut bindings::dma_buf_attachment) -> Tenure {
+    // SAFETY: By the caller's promise.
+    if unsafe { (*attachment).priv_ }.is_null() {
+        Tenure::Pinning
+    } else {
+        Tenure::Revocable
     }
 }
 
@@ -186,10 +254,17 @@ impl<T: Exporter> Callbacks<T> {
             let importer = Importer {
                 revocable: bindings::dma_buf_attach_revocable(attachment),
                 peer_to_peer: (*attachment).peer2peer,
+                pci_class: dma::Device::get((*attachment).dev).and_then(|dev| dev.pci_class()),
             };
             (Self::private(buffer), importer)
         };
-        from_result(|| private.exporter.attach(importer).map(|()| 0))
+        from_result(|| {
+            if private.exporter.attach(importer)? == Tenure::Revocable {
+                // SAFETY: The field is the exporter's, and nobody else sees the attachment yet.
+                unsafe { (*attachment).priv_ = ptr::dangling_mut() };
+            }
+            Ok(0)
+        })
     }
 
     /// # Safety
@@ -200,9 +275,10 @@ impl<T: Exporter> Callbacks<T> {
         _: dma_data_direction,
     ) -> *mut bindings::sg_table {
         // SAFETY: An attachment holds its buffer and its device.
-        let (private, device) = unsafe {
+        let (private, tenure, device) = unsafe {
             (
                 Self::private((*attachment).dmabuf),
+                tenure(attachment),
                 dma::Device::get((*attachment).dev),
             )
         };
@@ -222,7 +298,7 @@ impl<T: Exporter> Callbacks<T> {
             if state.recalled {
                 return Err(ENODEV);
             }
-            state.mappings = state.mappings.saturating_add(1);
+            state.count(tenure, 1);
             Ok(mapped)
         };
         map().map_or_else(Error::to_ptr, |mapped| KBox::into_raw(mapped).cast())
@@ -239,9 +315,10 @@ impl<T: Exporter> Callbacks<T> {
         // SAFETY: By the caller's promise, and `head` is the first field.
         drop(unsafe { KBox::from_raw(table.cast::<Mapped<T>>()) });
         // SAFETY: An attachment holds its buffer.
-        let recall = &unsafe { Self::private((*attachment).dmabuf) }.recall;
+        let (private, tenure) = unsafe { (Self::private((*attachment).dmabuf), tenure(attachment)) };
+        let recall = &private.recall;
         let mut state = recall.state.lock();
-        state.mappings = state.mappings.saturating_sub(1);
+        state.count(tenure, -1);
         recall.unmapped.notify_all();
     }
 

@@ -5,6 +5,7 @@
  */
 #include <linux/anon_inodes.h>
 #include <linux/cma.h>
+#include <linux/dma-buf.h>
 #include <linux/dma-map-ops.h>
 #include <linux/dma-mapping.h>
 #include <linux/dma-resv.h>
@@ -408,6 +409,11 @@ bool shim_pci_offline(struct pci_dev *dev)
 	return pci_channel_offline(dev);
 }
 
+bool shim_is_pci(const struct device *dev)
+{
+	return dev_is_pci(dev);
+}
+
 struct pci_dev *shim_to_pci_dev(struct device *dev)
 {
 	return to_pci_dev(dev);
@@ -481,6 +487,20 @@ struct scatterlist *shim_sg_fill(struct scatterlist *entry, u64 address, u32 len
 	sg_dma_address(entry) = address;
 	sg_dma_len(entry) = length;
 	return sg_next(entry);
+}
+
+struct dma_buf_attachment *shim_next_attachment(struct dma_buf *buffer,
+						struct dma_buf_attachment *previous)
+{
+	struct list_head *head = &buffer->attachments;
+	struct list_head *next = previous ? previous->node.next : head->next;
+
+	return next == head ? NULL : list_entry(next, struct dma_buf_attachment, node);
+}
+
+void shim_invalidate_attachment(struct dma_buf_attachment *attachment)
+{
+	attachment->importer_ops->invalidate_mappings(attachment);
 }
 
 void shim_resv_lock(struct dma_resv *resv)

@@ -6,6 +6,8 @@
 #include "peer_abi.h"
 
 struct cma;
+struct dma_buf;
+struct dma_buf_attachment;
 struct dma_iova_state;
 struct dma_resv;
 struct file;
@@ -108,6 +110,7 @@ bool shim_pci_bars_unmappable(const struct pci_dev *dev);
 bool shim_pci_always_decodes(const struct pci_dev *dev);
 bool shim_pci_asleep(const struct pci_dev *dev);
 bool shim_pci_offline(struct pci_dev *dev);
+bool shim_is_pci(const struct device *dev);
 struct pci_dev *shim_to_pci_dev(struct device *dev);
 int shim_pci_lock_interruptible(struct pci_dev *dev);
 void shim_pci_unlock(struct pci_dev *dev);
@@ -126,6 +129,9 @@ void shim_iova_unlink(struct device *dev, struct dma_iova_state *state, u64 offs
 		      int direction, unsigned long attrs);
 void shim_iova_free(struct device *dev, struct dma_iova_state *state);
 struct scatterlist *shim_sg_fill(struct scatterlist *entry, u64 address, u32 length);
+struct dma_buf_attachment *shim_next_attachment(struct dma_buf *buffer,
+						struct dma_buf_attachment *previous);
+void shim_invalidate_attachment(struct dma_buf_attachment *attachment);
 void shim_resv_lock(struct dma_resv *resv);
 void shim_resv_unlock(struct dma_resv *resv);
 
