@@ -16,6 +16,7 @@ pub(crate) mod iomem;
 pub(crate) mod mm;
 pub(crate) mod node;
 pub(crate) mod notifier;
+pub(crate) mod numbers;
 pub(crate) mod pager;
 pub(crate) mod pages;
 pub(crate) mod params;

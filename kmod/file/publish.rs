@@ -11,7 +11,7 @@ use crate::{
     region::{Held, Name, NO_NAME},
     sys::{
         charged,
-        node::{Access, Node, Nodes, MINORS},
+        node::{Access, Node, Nodes},
         task::{Group, User},
     },
     uapi,
@@ -32,22 +32,12 @@ struct Publication {
 struct Table {
     by_minor: RBTree<u32, Publication>,
     by_name: RBTree<Name, u32>,
-    last_minor: u32,
 }
 
 impl Table {
     fn named(&self, name: &Name) -> Option<(u32, &Arc<Held>)> {
         let minor = *self.by_name.get(name)?;
         Some((minor, &self.by_minor.get(&minor)?.held))
-    }
-
-    /// Minors go round, so that a node left by `mknod` does not soon open another region.
-    fn next_minor(&mut self) -> Result<u32> {
-        let free = (1..=MINORS)
-            .map(|step| self.last_minor.wrapping_add(step) % MINORS)
-            .find(|minor| self.by_minor.get(minor).is_none());
-        self.last_minor = free.ok_or(EDQUOT)?;
-        Ok(self.last_minor)
     }
 }
 
@@ -90,7 +80,6 @@ impl Published {
         let table = Table {
             by_minor: RBTree::new(),
             by_name: RBTree::new(),
-            last_minor: 0,
         };
         try_pin_init!(Self {
             table <- new_mutex!(table, "peermem published"),
@@ -119,7 +108,8 @@ impl Published {
         if let Some((_, other)) = table.named(&name) {
             return Err(refusal::NAME_TAKEN.of(other.id));
         }
-        let minor = table.next_minor()?;
+        let is_free = |minor: &u32| table.by_minor.get(minor).is_none();
+        let minor = self.nodes.fresh_minors().find(is_free).ok_or(EDQUOT)?;
         let publication = Publication {
             held: held.clone(),
             writable,

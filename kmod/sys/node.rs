@@ -5,6 +5,7 @@
 use super::{
     charged,
     file::{FileOperations, Table},
+    numbers::{Numbers, MINORS},
     shim,
     task::{Group, User},
 };
@@ -20,7 +21,6 @@ use kernel::{
 };
 
 const NAME: &CStr = c"peermem";
-pub(crate) const MINORS: u32 = 1 << bindings::MINORBITS;
 
 pub(crate) trait Open: FileOperations {
     /// Any node with this minor gets here, also one made by `mknod`.
@@ -59,13 +59,32 @@ impl<T: Open> Opener<T> {
     }
 }
 
-/// All minors of a registered major.
-struct Major(u32);
+/// Sends the opening of any of our minors to one table of operations.
+///
+/// # Invariants
+///
+/// The pointer came from `cdev_alloc`.
+struct CharDevice(NonNull<bindings::cdev>);
 
-impl Drop for Major {
+impl CharDevice {
+    fn new(numbers: &Numbers, table: &'static bindings::file_operations) -> Result<Self> {
+        // SAFETY: No requirements.
+        let this = Self(NonNull::new(unsafe { bindings::cdev_alloc() }).ok_or(ENOMEM)?);
+        let raw = this.0.as_ptr();
+        // SAFETY: Nobody else sees it before it is added, and the table is static.
+        unsafe {
+            (*raw).owner = super::this_module();
+            (*raw).ops = table;
+            to_result(bindings::cdev_add(raw, numbers.device(0), MINORS))?;
+        }
+        Ok(this)
+    }
+}
+
+impl Drop for CharDevice {
     fn drop(&mut self) {
-        // SAFETY: `Nodes::new` registered this range.
-        unsafe { bindings::__unregister_chrdev(self.0, 0, MINORS, NAME.as_char_ptr()) };
+        // SAFETY: By the invariant. If it was never added, this only gives up the reference.
+        unsafe { bindings::cdev_del(self.0.as_ptr()) };
     }
 }
 
@@ -76,7 +95,8 @@ impl Drop for Major {
 /// `class` came from `class_create`.
 pub(crate) struct Nodes {
     class: NonNull<bindings::class>,
-    major: Major,
+    numbers: &'static Numbers,
+    _device: CharDevice,
 }
 
 // SAFETY: The driver core does its own locking.
@@ -86,15 +106,20 @@ unsafe impl Sync for Nodes {}
 
 impl Nodes {
     pub(crate) fn new<T: Open>() -> Result<Self> {
-        let name = NAME.as_char_ptr();
-        // SAFETY: The name and the table are static.
-        let major = unsafe { bindings::__register_chrdev(0, 0, MINORS, name, Opener::<T>::TABLE) };
-        to_result(major)?;
-        let major = Major(major as u32);
+        let numbers = Numbers::get()?;
+        let device = CharDevice::new(numbers, Opener::<T>::TABLE)?;
         // SAFETY: The name is static.
-        let class = from_err_ptr(unsafe { bindings::class_create(name) })?;
-        let class = NonNull::new(class).ok_or(ENOMEM)?;
-        Ok(Self { class, major })
+        let class = from_err_ptr(unsafe { bindings::class_create(NAME.as_char_ptr()) })?;
+        Ok(Self {
+            class: NonNull::new(class).ok_or(ENOMEM)?,
+            numbers,
+            _device: device,
+        })
+    }
+
+    /// Every minor once, starting with the one that has been unused for longest.
+    pub(crate) fn fresh_minors(&self) -> impl Iterator<Item = u32> + '_ {
+        (0..MINORS).map(|_| self.numbers.next_minor())
     }
 
     /// Makes `/dev/peermem-NAME`. It has its owner and mode from the start, with or without udev.
@@ -111,7 +136,7 @@ impl Nodes {
             bindings::device_initialize(raw);
             (*raw).class = self.class.as_ptr();
             (*raw).type_ = NodeDevice::TYPE;
-            (*raw).devt = shim::shim_make_devt(self.major.0, minor);
+            (*raw).devt = self.numbers.device(minor);
             let format = c"peermem-%s".as_char_ptr();
             to_result(bindings::dev_set_name(raw, format, name.as_char_ptr()))
                 .and_then(|()| to_result(bindings::device_add(raw)))

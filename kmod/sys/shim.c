@@ -20,6 +20,7 @@
 #include <linux/pci-p2pdma.h>
 #include <linux/pci.h>
 #include <linux/pid_namespace.h>
+#include <linux/platform_device.h>
 #include <linux/pm_runtime.h>
 #include <linux/poll.h>
 #include <linux/pseudo_fs.h>
@@ -200,9 +201,17 @@ u32 shim_inode_minor(const struct inode *inode)
 	return iminor(inode);
 }
 
-u32 shim_make_devt(u32 major, u32 minor)
+struct device *shim_find_platform_device(const char *name)
 {
-	return MKDEV(major, minor);
+	return bus_find_device_by_name(&platform_bus_type, NULL, name);
+}
+
+struct device *shim_add_platform_device(const char *name, const void *data, size_t size)
+{
+	struct platform_device *pdev;
+
+	pdev = platform_device_register_data(NULL, name, PLATFORM_DEVID_NONE, data, size);
+	return IS_ERR(pdev) ? ERR_CAST(pdev) : &pdev->dev;
 }
 
 struct file *shim_anon_file(const struct file_operations *ops, void *data, int flags)

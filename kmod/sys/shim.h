@@ -62,7 +62,8 @@ void shim_poll_wait(struct file *file, struct wait_queue_head *queue,
 bool shim_file_readable(const struct file *file);
 bool shim_file_writable(const struct file *file);
 u32 shim_inode_minor(const struct inode *inode);
-u32 shim_make_devt(u32 major, u32 minor);
+struct device *shim_find_platform_device(const char *name);
+struct device *shim_add_platform_device(const char *name, const void *data, size_t size);
 struct file *shim_anon_file(const struct file_operations *ops, void *data, int flags);
 bool shim_init_pseudo(struct fs_context *context, unsigned long magic);
 struct inode *shim_alloc_inode(struct vfsmount *mount);
