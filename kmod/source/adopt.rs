@@ -76,8 +76,17 @@ fn adopt(
     let notifier = Notifier::<Region>::new(space, range.start(), range.length())?;
     for _ in 0..ATTEMPTS {
         let before_reading = notifier.begin();
-        let Inspected { memory, writable } = inspect(space, range, want_write)?;
+        let Inspected { mut memory, writable } = inspect(space, range, want_write)?;
         policy(&memory, range.start())?;
+        // A bind, unbind or reset either comes first, or finds the range in the registry.
+        let device = memory.bar().map(|bar| bar.device.clone());
+        let hold_still = |device| bar::hold_still(device, range.start());
+        let _stable = device.as_ref().map(hold_still).transpose()?;
+        if let Kind::Bar(bar) = &mut memory.kind {
+            // One may have come since the inspection.
+            bar.owned = bar.device.is_owned();
+            bar::check_usable(bar, &memory.extents)?;
+        }
         let draft = Draft {
             source: match memory.kind {
                 Kind::Bar(_) => uapi::PEERMEM_SOURCE_ADOPTED_BAR,

@@ -148,6 +148,20 @@ fn check_unclaimed(bar: &Bar, extent: Extent) -> Outcome {
     Ok(())
 }
 
+/// Holds off binding, unbinding and resets of `device`, for a caller that must not block on them.
+///
+/// Adoption runs inside `ibv_reg_mr`, and a driver that is being unbound may hold the lock while it
+/// waits for that very call, or for its process. So this gives up after about five seconds.
+pub(super) fn hold_still(device: &pci::Device, address: u64) -> Outcome<pci::Locked<'_>> {
+    for _ in 0..500 {
+        if let Some(locked) = device.try_lock() {
+            return Ok(locked);
+        }
+        task::nap(10)?;
+    }
+    Err(refusal::DEVICE_BUSY.of(address))
+}
+
 /// Removal takes no lock that we can hold. But a device that is still present after the region
 /// entered the registry has its last notification still to come.
 pub(super) fn check_not_removed(held: Arc<Held>) -> Outcome<Arc<Held>> {

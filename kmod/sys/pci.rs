@@ -204,6 +204,11 @@ impl Device {
         Ok(Locked(self, NotThreadSafe))
     }
 
+    pub(crate) fn try_lock(&self) -> Option<Locked<'_>> {
+        // SAFETY: By the invariant.
+        unsafe { shim::shim_pci_trylock(self.as_raw()) }.then(|| Locked(self, NotThreadSafe))
+    }
+
     pub(crate) fn keep_awake(&self) -> Awake {
         // SAFETY: By the invariant. The count is taken even if resuming fails.
         unsafe { shim::shim_pci_keep_awake(self.as_raw()) };

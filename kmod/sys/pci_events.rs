@@ -134,22 +134,13 @@ unsafe extern "C" fn remove(dev: *mut bindings::pci_dev) {
     }
 }
 
-/// # Safety
-///
-/// Called by the PCI core, for a device that is bound to us.
-unsafe extern "C" fn slot_reset(dev: *mut bindings::pci_dev) -> bindings::pci_ers_result_t {
-    // SAFETY: We are the device's driver, and `probe` saved its state.
-    unsafe { bindings::pci_restore_state(dev) };
-    bindings::pci_ers_result_PCI_ERS_RESULT_RECOVERED
-}
-
 /// Each may be called only by the kernel, with a valid device.
 struct Callbacks<T>(PhantomData<T>);
 
 impl<T: Observer> Callbacks<T> {
     const ERROR_HANDLERS: &'static bindings::pci_error_handlers = &bindings::pci_error_handlers {
         error_detected: Some(Self::error_detected),
-        slot_reset: Some(slot_reset),
+        slot_reset: Some(Self::slot_reset),
         reset_prepare: Some(Self::reset_prepare),
         ..pin_init::zeroed()
     };
@@ -191,6 +182,21 @@ impl<T: Observer> Callbacks<T> {
     unsafe extern "C" fn reset_prepare(dev: *mut bindings::pci_dev) {
         // SAFETY: By the caller's promise.
         unsafe { Self::report(dev, Event::Reset) };
+    }
+
+    /// Error recovery lets go of `device_lock` between its steps, so a region may be newer than
+    /// `error_detected`.
+    ///
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn slot_reset(dev: *mut bindings::pci_dev) -> bindings::pci_ers_result_t {
+        // SAFETY: By the caller's promise. We are the device's driver, and `probe` saved its state.
+        unsafe {
+            Self::report(dev, Event::Error);
+            bindings::pci_restore_state(dev);
+        }
+        bindings::pci_ers_result_PCI_ERS_RESULT_RECOVERED
     }
 
     /// # Safety

@@ -433,6 +433,11 @@ int shim_pci_lock_interruptible(struct pci_dev *dev)
 	return device_lock_interruptible(&dev->dev);
 }
 
+bool shim_pci_trylock(struct pci_dev *dev)
+{
+	return device_trylock(&dev->dev);
+}
+
 void shim_pci_unlock(struct pci_dev *dev)
 {
 	device_unlock(&dev->dev);

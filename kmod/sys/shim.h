@@ -114,6 +114,7 @@ bool shim_pci_offline(struct pci_dev *dev);
 bool shim_is_pci(const struct device *dev);
 struct pci_dev *shim_to_pci_dev(struct device *dev);
 int shim_pci_lock_interruptible(struct pci_dev *dev);
+bool shim_pci_trylock(struct pci_dev *dev);
 void shim_pci_unlock(struct pci_dev *dev);
 void shim_pci_keep_awake(struct pci_dev *dev);
 void shim_pci_allow_sleep(struct pci_dev *dev);

@@ -117,6 +117,13 @@ pub(crate) fn pause_point() -> Result {
     Ok(())
 }
 
+/// Sleeps in a loop that SIGKILL should end.
+pub(crate) fn nap(milliseconds: u32) -> Result {
+    // SAFETY: No requirements beyond being allowed to sleep.
+    unsafe { bindings::msleep(milliseconds) };
+    pause_point()
+}
+
 /// Sleeps until `done`, and returns with the lock held.
 ///
 /// A NIC driver that never answers must not make us free memory that it still uses, so there is no
