@@ -33,6 +33,7 @@ mod route;
 mod source;
 mod sys;
 mod uapi;
+mod view;
 
 use kernel::{
     miscdevice::{MiscDeviceOptions, MiscDeviceRegistration},

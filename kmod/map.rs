@@ -5,7 +5,7 @@
 use crate::{
     counters::{self, Counted},
     extent::Extent,
-    memory::{self, KernelView, Memory},
+    memory::{self, Memory},
     refusal::{self, Outcome},
     region::Region,
     sys::{
@@ -15,6 +15,7 @@ use crate::{
         sg::SgTable,
         task, HUGE_PAGE_SIZE,
     },
+    view::KernelView,
 };
 use kernel::{prelude::*, sync::Arc};
 

@@ -5,11 +5,7 @@
 use crate::{
     extent::{self, Extent, Growth, Placed},
     refusal::{self, Outcome},
-    sys::{
-        charged,
-        iomem::{Cache, IoMapping},
-        pci, task, PAGE_SIZE,
-    },
+    sys::{charged, iomem::Cache, pci, PAGE_SIZE},
     uapi,
 };
 use kernel::prelude::*;
@@ -167,36 +163,5 @@ impl Memory {
 
     pub(crate) fn check_still_there(&self) -> Outcome {
         self.bar().map_or(Ok(()), Bar::check_still_there)
-    }
-}
-
-/// The kernel's own mapping of memory that is not RAM.
-pub(crate) struct KernelView {
-    /// At the same offsets as the physical extents.
-    pub(crate) addresses: ExtentList,
-    /// What was obtained, which is not always what was asked for.
-    pub(crate) cache: Cache,
-    _mappings: KVVec<IoMapping>,
-}
-
-impl KernelView {
-    pub(crate) fn new(physical: &ExtentList, wanted: Cache) -> Outcome<Self> {
-        let mut mappings = KVVec::with_capacity(physical.count(), charged())?;
-        let mut addresses = ExtentList::default();
-        let mut obtained = None;
-        for extent in physical.iter() {
-            task::pause_point()?;
-            let mapping = IoMapping::new(extent.start(), extent.length(), wanted).ok_or(ENOMEM)?;
-            if *obtained.get_or_insert(mapping.cache()) != mapping.cache() {
-                return Err(refusal::CACHE_CONFLICT);
-            }
-            addresses.push(mapping.address(), extent.length())?;
-            mappings.push(mapping, charged())?;
-        }
-        Ok(Self {
-            addresses,
-            cache: obtained.unwrap_or(wanted),
-            _mappings: mappings,
-        })
     }
 }

@@ -23,7 +23,7 @@ pub(crate) use registry::Registry;
 pub(crate) use subscription::{Listener, Subscription, Usage, Users};
 
 use crate::{
-    memory::{KernelView, Memory},
+    memory::Memory,
     refusal::{self, Outcome, Refusal},
     sys::{
         anchor::Anchor,
@@ -34,6 +34,7 @@ use crate::{
         trace,
     },
     uapi,
+    view::KernelView,
 };
 use core::mem::offset_of;
 use kernel::{
@@ -218,7 +219,7 @@ impl Region {
                 return Ok(view.clone());
             }
         }
-        let fresh = KernelView::new(&self.memory.extents, self.memory.cache)?;
+        let fresh = KernelView::new(&self.registry.remappings, &self.memory.extents, self.memory.cache)?;
         let fresh = Arc::new(fresh, charged())?;
         let mut state = self.state.lock();
         state.check_live()?;

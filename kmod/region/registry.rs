@@ -10,6 +10,7 @@ use crate::{
     counters::Counter,
     refusal::Outcome,
     sys::{anchor::AnchorFs, charged},
+    view::Remappings,
 };
 use kernel::{
     new_mutex,
@@ -26,6 +27,7 @@ pub(crate) struct Registry {
     last_id: Counter,
     ledger: Arc<Ledger>,
     pub(super) anchors: Arc<AnchorFs>,
+    pub(crate) remappings: Arc<Remappings>,
     #[pin]
     pub(crate) revocations: Log,
     #[pin]
@@ -39,6 +41,7 @@ impl Registry {
             last_id: Counter::new(),
             ledger: Ledger::new()?,
             anchors: AnchorFs::new()?,
+            remappings: Remappings::new()?,
             revocations <- Log::new(),
             refusals <- Log::new(),
         });

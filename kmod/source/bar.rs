@@ -4,7 +4,7 @@
 
 use crate::{
     extent::Extent,
-    memory::{self, Bar, ExtentList, KernelView, Kind, Memory},
+    memory::{self, Bar, ExtentList, Kind, Memory},
     refusal::{self, Outcome},
     region::{Draft, Held, Origin, Registry},
     sys::{
@@ -16,6 +16,7 @@ use crate::{
         PAGE_SIZE,
     },
     uapi,
+    view::KernelView,
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -70,7 +71,7 @@ pub(crate) fn create(
         return Err(refusal::NOT_PREFETCHABLE.of(index));
     }
     // Mapped now because that is what reserves the cache mode, and tells which one we got.
-    let view = KernelView::new(&extents, options.cache)?;
+    let view = KernelView::new(&registry.remappings, &extents, options.cache)?;
     let draft = Draft {
         source: uapi::PEERMEM_SOURCE_BAR,
         start: windows.first().map_or(0, |window| window.start()),

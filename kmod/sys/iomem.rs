@@ -10,7 +10,7 @@ use kernel::{
 };
 
 /// How the CPU caches a mapping.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cache {
     Uncached,
     WriteCombined,
