@@ -10,6 +10,7 @@
 //! `backing` > `faults` > `state`. Listeners run under `backing` alone. An adopted range is revoked
 //! from an MMU notifier, so nothing allocates under its `backing`, and it has no `faults` to take.
 
+mod copy;
 mod held;
 mod log;
 mod quota;
@@ -116,7 +117,8 @@ pub(crate) struct Region {
     /// Held for a whole revocation, which makes that a barrier for every caller.
     #[pin]
     backing: Mutex<Option<KBox<dyn Send>>>,
-    /// Held from a fault's check of the state until its page table entry is in place.
+    /// Held from a fault's check of the state until its page table entries are in place, and
+    /// likewise around each step of a copy.
     #[pin]
     faults: Mutex<()>,
     #[pin]

@@ -20,7 +20,7 @@ use crate::{
     },
     uapi, SHARED,
 };
-use kernel::{mm::virt::VmaNew, prelude::*, seq_file::SeqFile, sync::Arc};
+use kernel::{mm::virt::VmaNew, prelude::*, seq_file::SeqFile, sync::Arc, uaccess::{UserSliceReader, UserSliceWriter}};
 
 pub(super) struct Handle {
     /// Before `held`, which must outlive it.
@@ -94,6 +94,7 @@ impl Handle {
         if !self.is_writable() {
             return Err(refusal::EXPORT_READ_ONLY);
         }
+        self.rights.require(Rights::READ)?;
         let pinned = call.header.flags & uapi::PEERMEM_EXPORT_PINNED != 0;
         if pinned {
             // A borrower must not be able to block the owner's revocation.
@@ -114,11 +115,13 @@ impl Handle {
 
 impl Open for Handle {
     fn open(minor: u32, readable: bool, writable: bool) -> Result<Self> {
-        if !readable {
-            return Err(EACCES);
-        }
         let (held, may_write) = SHARED.get()?.published.find(minor).ok_or(ENXIO)?;
-        Ok(Self::borrowed(held, Rights::access(writable && may_write)))
+        let rights = match (readable, writable && may_write) {
+            (true, writable) => Rights::access(writable),
+            (false, true) => Rights::WRITE,
+            (false, false) => return Err(EACCES),
+        };
+        Ok(Self::borrowed(held, rights))
     }
 }
 
@@ -129,6 +132,18 @@ impl FileOperations for Handle {
 
     fn length(&self) -> u64 {
         self.held.length()
+    }
+
+    /// Only a handle that is open for reading gets here, and each of those has the right.
+    fn read(&self, offset: u64, out: UserSliceWriter) -> Result<usize> {
+        self.held.read(offset, out)
+    }
+
+    fn write(&self, offset: u64, data: UserSliceReader) -> Result<usize> {
+        if !self.is_writable() {
+            return Err(EACCES);
+        }
+        self.held.write(offset, data)
     }
 
     fn ioctl(&self, number: u32, at: UserPtr) -> Result {

@@ -53,6 +53,12 @@ impl Held {
         &self.region
     }
 
+    pub(super) fn check_usable(&self) -> Result {
+        self.check_live()
+            .and_then(|()| self.memory.check_still_there())
+            .map_err(|refusal| refusal.errno)
+    }
+
     /// Sets up a user mapping. It starts empty: a revocation cannot see a VMA before `mmap` has
     /// returned, so it would miss entries made here.
     pub(crate) fn mmap(this: &Arc<Self>, vma: &VmaNew, writable: bool) -> Result {
@@ -64,9 +70,7 @@ impl Held {
         if offsets.is_none_or(|offsets| offsets.end() > this.length()) {
             return Err(EINVAL);
         }
-        this.check_live()
-            .and_then(|()| this.memory.check_still_there())
-            .map_err(|refusal| refusal.errno)?;
+        this.check_usable()?;
         vma.try_clear_mayexec().map_err(|_| EACCES)?;
         if !writable {
             vma.try_clear_maywrite().map_err(|_| EACCES)?;

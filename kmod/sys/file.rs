@@ -13,12 +13,16 @@ use kernel::{
     seq_file::SeqFile,
     sync::aref::ARef,
     types::{ForeignOwnable, Opaque},
+    uaccess::{UserSlice, UserSliceReader, UserSliceWriter},
 };
 
 /// The private data of a file.
 pub(crate) trait FileOperations: Send + Sync + Sized + 'static {
     fn anchor(&self) -> Option<&Anchor>;
     fn length(&self) -> u64;
+    /// Both return how many bytes they copied.
+    fn read(&self, offset: u64, out: UserSliceWriter) -> Result<usize>;
+    fn write(&self, offset: u64, data: UserSliceReader) -> Result<usize>;
     fn ioctl(&self, command: u32, argument: UserPtr) -> Result;
     fn mmap(&self, vma: &VmaNew) -> Result;
     /// The physical address at `offset`, with which a new mapping should line up.
@@ -79,6 +83,7 @@ impl NewFile {
         })?;
         // SAFETY: The file is new, holds a `T`, and its one reference is ours.
         unsafe {
+            shim::shim_file_allow_positions(file);
             Table::<T>::redirect_mapping(file);
             Self::from_raw(descriptor, file)
         }
@@ -118,6 +123,8 @@ impl<T: FileOperations> Table<T> {
         owner: this_module(),
         release: Some(Self::release),
         llseek: Some(Self::llseek),
+        read: Some(Self::read),
+        write: Some(Self::write),
         unlocked_ioctl: Some(Self::ioctl),
         compat_ioctl: bindings::compat_ptr_ioctl,
         mmap: Some(Self::mmap),
@@ -164,6 +171,53 @@ impl<T: FileOperations> Table<T> {
         unsafe {
             bindings::fixed_size_llseek(file, offset, whence, Self::data(file).length() as i64)
         }
+    }
+
+    /// Runs `copy` at `position`, and moves that past the bytes that were copied.
+    ///
+    /// # Safety
+    ///
+    /// See [`Table`]; `position` belongs to this call.
+    unsafe fn transfer(
+        file: *mut bindings::file,
+        position: *mut i64,
+        copy: impl FnOnce(&T, u64) -> Result<usize>,
+    ) -> isize {
+        // SAFETY: The VFS holds the file, and has checked that the position is not negative.
+        let (data, position) = unsafe { (Self::data(file), &mut *position) };
+        from_result(|| {
+            let count = copy(data, *position as u64)?;
+            *position = position.saturating_add(count as i64);
+            Ok(count as isize)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// See [`Table`].
+    unsafe extern "C" fn read(
+        file: *mut bindings::file,
+        buffer: *mut c_char,
+        length: usize,
+        position: *mut i64,
+    ) -> isize {
+        let out = UserSlice::new(UserPtr::from_addr(buffer as usize), length).writer();
+        // SAFETY: By the caller's promise.
+        unsafe { Self::transfer(file, position, |data, offset| data.read(offset, out)) }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Table`].
+    unsafe extern "C" fn write(
+        file: *mut bindings::file,
+        buffer: *const c_char,
+        length: usize,
+        position: *mut i64,
+    ) -> isize {
+        let bytes = UserSlice::new(UserPtr::from_addr(buffer as usize), length).reader();
+        // SAFETY: By the caller's promise.
+        unsafe { Self::transfer(file, position, |data, offset| data.write(offset, bytes)) }
     }
 
     /// # Safety

@@ -90,6 +90,33 @@ pub(crate) fn direct_map_address(physical: u64) -> u64 {
     unsafe { shim::shim_phys_to_virt(physical) as u64 }
 }
 
+/// Copies from a kernel address of RAM, or of a device. A NIC may be writing there meanwhile.
+pub(crate) fn copy_from(address: u64, ram: bool, out: &mut [u8]) {
+    let (to, from) = (out.as_mut_ptr().cast(), address as *const c_void);
+    // SAFETY: `out` is writable for its length, and the region keeps the other side mapped.
+    unsafe {
+        if ram {
+            bindings::memcpy(to, from, out.len());
+        } else {
+            shim::shim_copy_from_io(to, from, out.len());
+        }
+    }
+}
+
+/// The reverse of [`copy_from`]. The stores have left the CPU when it returns.
+pub(crate) fn copy_to(address: u64, ram: bool, data: &[u8]) {
+    let (to, from) = (address as *mut c_void, data.as_ptr().cast());
+    // SAFETY: `data` is readable for its length, and the region keeps the other side mapped.
+    unsafe {
+        if ram {
+            bindings::memcpy(to, from, data.len());
+        } else {
+            shim::shim_copy_to_io(to, from, data.len());
+        }
+    }
+    flush_writes();
+}
+
 /// Sends the CPU's pending write-combined stores on their way.
 pub(crate) fn flush_writes() {
     // SAFETY: No requirements.

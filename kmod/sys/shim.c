@@ -214,6 +214,11 @@ struct device *shim_add_platform_device(const char *name, const void *data, size
 	return IS_ERR(pdev) ? ERR_CAST(pdev) : &pdev->dev;
 }
 
+void shim_file_allow_positions(struct file *file)
+{
+	file->f_mode |= FMODE_PREAD | FMODE_PWRITE;
+}
+
 struct file *shim_anon_file(const struct file_operations *ops, void *data, int flags)
 {
 	return anon_inode_getfile("[peermem]", ops, data, flags);
@@ -282,6 +287,16 @@ int shim_pin_pages(u64 address, int count, bool write, struct page **pages)
 int shim_intersects_ram(u64 start, u64 length)
 {
 	return region_intersects(start, length, IORESOURCE_SYSTEM_RAM, IORES_DESC_NONE);
+}
+
+void shim_copy_from_io(void *to, const void *from, size_t length)
+{
+	memcpy_fromio(to, (__force const void __iomem *)from, length);
+}
+
+void shim_copy_to_io(void *to, const void *from, size_t length)
+{
+	memcpy_toio((__force void __iomem *)to, from, length);
 }
 
 void shim_flush_writes(void)

@@ -64,6 +64,7 @@ bool shim_file_writable(const struct file *file);
 u32 shim_inode_minor(const struct inode *inode);
 struct device *shim_find_platform_device(const char *name);
 struct device *shim_add_platform_device(const char *name, const void *data, size_t size);
+void shim_file_allow_positions(struct file *file);
 struct file *shim_anon_file(const struct file_operations *ops, void *data, int flags);
 bool shim_init_pseudo(struct fs_context *context, unsigned long magic);
 struct inode *shim_alloc_inode(struct vfsmount *mount);
@@ -80,6 +81,8 @@ void *shim_phys_to_virt(u64 phys);
 bool shim_phys_has_page(u64 phys);
 int shim_pin_pages(u64 address, int count, bool write, struct page **pages);
 int shim_intersects_ram(u64 start, u64 length);
+void shim_copy_from_io(void *to, const void *from, size_t length);
+void shim_copy_to_io(void *to, const void *from, size_t length);
 void shim_flush_writes(void);
 
 /* User mappings */

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Copies between a region and a process's buffer, which fail where a mapping would raise `SIGBUS`.
+//!
+//! The process's buffer can stall in a fault for as long as its owner likes, and may lie in this
+//! very region. So the bytes pass through a buffer of the kernel, and the process's side is touched
+//! under no lock.
+
+use super::Held;
+use crate::{
+    extent::Extent,
+    sys::{charged, iomem, task},
+};
+use kernel::{
+    prelude::*,
+    uaccess::{UserSliceReader, UserSliceWriter},
+};
+
+/// A revocation waits for one step at most.
+const STEP: usize = 64 << 10;
+
+impl Held {
+    /// Returns how many bytes it copied from `offset` to `out`.
+    pub(crate) fn read(&self, offset: u64, mut out: UserSliceWriter) -> Result<usize> {
+        self.in_steps(offset, out.len(), |offsets, buffer| {
+            self.for_each_piece(offsets, buffer, iomem::copy_from)?;
+            out.write_slice(buffer)
+        })
+    }
+
+    /// Returns how many bytes it copied from `data` to `offset`.
+    pub(crate) fn write(&self, offset: u64, mut data: UserSliceReader) -> Result<usize> {
+        let wanted = data.len();
+        let written = self.in_steps(offset, wanted, |offsets, buffer| {
+            data.read_slice(buffer)?;
+            self.for_each_piece(offsets, buffer, |address, ram, bytes| iomem::copy_to(address, ram, bytes))
+        })?;
+        if written == 0 && wanted != 0 {
+            return Err(ENOSPC);
+        }
+        Ok(written)
+    }
+
+    /// An error after the first step cuts the count short; the next call reports it.
+    fn in_steps(
+        &self,
+        offset: u64,
+        wanted: usize,
+        mut step: impl FnMut(Extent, &mut [u8]) -> Result,
+    ) -> Result<usize> {
+        if self.is_adopted() {
+            return Err(EOPNOTSUPP);
+        }
+        self.check_usable()?;
+        let end = offset.saturating_add(wanted as u64).min(self.length());
+        let Some(all) = Extent::between(offset, end) else {
+            return Ok(0);
+        };
+        let mut buffer = KVVec::from_elem(0, STEP.min(all.length() as usize), charged())?;
+        for offsets in all.cut_at_multiples(STEP as u64) {
+            let part = buffer.get_mut(..offsets.length() as usize).ok_or(EINVAL)?;
+            match task::pause_point().and_then(|()| step(offsets, part)) {
+                Ok(()) => {}
+                Err(error) if offsets.start() == offset => return Err(error),
+                Err(_) => return Ok(offsets.start().abs_diff(offset) as usize),
+            }
+        }
+        Ok(all.length() as usize)
+    }
+
+    /// Calls `copy` with the kernel address of each contiguous piece at `offsets`, whether it is
+    /// RAM, and its part of `buffer`.
+    fn for_each_piece(
+        &self,
+        offsets: Extent,
+        mut buffer: &mut [u8],
+        copy: impl Fn(u64, bool, &mut [u8]),
+    ) -> Result {
+        let _gate = self.faults.lock();
+        self.check_live().map_err(|refusal| refusal.errno)?;
+        let ram = self.memory.is_ram();
+        let view = (!ram).then(|| self.kernel_view()).transpose().map_err(|refusal| refusal.errno)?;
+        let list = view.as_ref().map_or(&self.memory.extents, |view| &view.addresses);
+        for extent in list.slice(offsets) {
+            let (piece, rest) = buffer.split_at_mut_checked(extent.length() as usize).ok_or(EINVAL)?;
+            let address = if ram { iomem::direct_map_address(extent.start()) } else { extent.start() };
+            copy(address, ram, piece);
+            buffer = rest;
+        }
+        Ok(())
+    }
+}
