@@ -221,7 +221,11 @@ impl Region {
                 return Ok(view.clone());
             }
         }
-        let fresh = KernelView::new(&self.registry.remappings, &self.memory.extents, self.memory.cache)?;
+        let fresh = KernelView::new(
+            &self.registry.remappings,
+            &self.memory.extents,
+            self.memory.cache,
+        )?;
         let fresh = Arc::new(fresh, charged())?;
         let mut state = self.state.lock();
         state.check_live()?;
@@ -237,7 +241,11 @@ impl Region {
 
     /// As [`Self::revoke`], but with `force` it stops all that can be stopped in spite of pinned
     /// exports. It then returns what is left, and the release of the last one does the rest.
-    pub(crate) fn end(&self, reason: uapi::peermem_reason, force: bool) -> Outcome<Option<Refusal>> {
+    pub(crate) fn end(
+        &self,
+        reason: uapi::peermem_reason,
+        force: bool,
+    ) -> Outcome<Option<Refusal>> {
         let mut backing = self.backing.lock();
         if self.refuse_new_users(reason, force)? {
             self.stop_users();
@@ -246,7 +254,11 @@ impl Region {
             0 => None,
             pinned => {
                 let mappings = self.listeners().map(|l| l.pinning_mappings() as u64);
-                Some(refusal::PINNED.of(pinned).against(mappings.fold(0, u64::saturating_add)))
+                Some(
+                    refusal::PINNED
+                        .of(pinned)
+                        .against(mappings.fold(0, u64::saturating_add)),
+                )
             }
         })
     }
@@ -284,7 +296,8 @@ impl Region {
             anchor.zap(self.length());
         }
         if self.status().users.dmabufs != 0 {
-            self.listeners().for_each(|listener| listener.wait_until_stopped());
+            self.listeners()
+                .for_each(|listener| listener.wait_until_stopped());
         }
     }
 

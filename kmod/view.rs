@@ -103,7 +103,11 @@ pub(crate) struct KernelView {
 }
 
 impl KernelView {
-    pub(crate) fn new(table: &Arc<Remappings>, physical: &ExtentList, wanted: Cache) -> Outcome<Self> {
+    pub(crate) fn new(
+        table: &Arc<Remappings>,
+        physical: &ExtentList,
+        wanted: Cache,
+    ) -> Outcome<Self> {
         let mut shares = KVVec::with_capacity(physical.count(), charged())?;
         let mut addresses = ExtentList::default();
         let mut obtained = None;

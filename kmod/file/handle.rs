@@ -20,7 +20,13 @@ use crate::{
     },
     uapi, SHARED,
 };
-use kernel::{mm::virt::VmaNew, prelude::*, seq_file::SeqFile, sync::Arc, uaccess::{UserSliceReader, UserSliceWriter}};
+use kernel::{
+    mm::virt::VmaNew,
+    prelude::*,
+    seq_file::SeqFile,
+    sync::Arc,
+    uaccess::{UserSliceReader, UserSliceWriter},
+};
 
 pub(super) struct Handle {
     /// Before `held`, which must outlive it.

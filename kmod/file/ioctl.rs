@@ -135,7 +135,11 @@ pub(super) fn check_reserved(value: impl Into<u64>) -> Outcome {
 }
 
 /// Revokes `region` as the flags of `header` say, and notes there what a forced revocation left.
-pub(super) fn revoke(region: &Region, reason: uapi::peermem_reason, header: &mut Header) -> Outcome {
+pub(super) fn revoke(
+    region: &Region,
+    reason: uapi::peermem_reason,
+    header: &mut Header,
+) -> Outcome {
     let left = region.end(reason, header.flags & uapi::PEERMEM_REVOKE_FORCE != 0)?;
     report(header, left.map_or(Ok(()), Err));
     Ok(())

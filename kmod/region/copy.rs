@@ -33,7 +33,9 @@ impl Held {
         let wanted = data.len();
         let written = self.in_steps(offset, wanted, |offsets, buffer| {
             data.read_slice(buffer)?;
-            self.for_each_piece(offsets, buffer, |address, ram, bytes| iomem::copy_to(address, ram, bytes))
+            self.for_each_piece(offsets, buffer, |address, ram, bytes| {
+                iomem::copy_to(address, ram, bytes)
+            })
         })?;
         if written == 0 && wanted != 0 {
             return Err(ENOSPC);
@@ -79,11 +81,22 @@ impl Held {
         let _gate = self.faults.lock();
         self.check_live().map_err(|refusal| refusal.errno)?;
         let ram = self.memory.is_ram();
-        let view = (!ram).then(|| self.kernel_view()).transpose().map_err(|refusal| refusal.errno)?;
-        let list = view.as_ref().map_or(&self.memory.extents, |view| &view.addresses);
+        let view = (!ram)
+            .then(|| self.kernel_view())
+            .transpose()
+            .map_err(|refusal| refusal.errno)?;
+        let list = view
+            .as_ref()
+            .map_or(&self.memory.extents, |view| &view.addresses);
         for extent in list.slice(offsets) {
-            let (piece, rest) = buffer.split_at_mut_checked(extent.length() as usize).ok_or(EINVAL)?;
-            let address = if ram { iomem::direct_map_address(extent.start()) } else { extent.start() };
+            let (piece, rest) = buffer
+                .split_at_mut_checked(extent.length() as usize)
+                .ok_or(EINVAL)?;
+            let address = if ram {
+                iomem::direct_map_address(extent.start())
+            } else {
+                extent.start()
+            };
             copy(address, ram, piece);
             buffer = rest;
         }

@@ -62,7 +62,11 @@ impl Held {
     /// Sets up a user mapping. It starts empty: a revocation cannot see a VMA before `mmap` has
     /// returned, so it would miss entries made here.
     pub(crate) fn mmap(this: &Arc<Self>, vma: &VmaNew, writable: bool) -> Result {
-        if !this.anchor.as_ref().is_some_and(|anchor| anchor.covers(vma)) {
+        if !this
+            .anchor
+            .as_ref()
+            .is_some_and(|anchor| anchor.covers(vma))
+        {
             return Err(ENODEV);
         }
         let (start, end) = (vma.start() as u64, vma.end() as u64);

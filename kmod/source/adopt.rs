@@ -76,7 +76,10 @@ fn adopt(
     let notifier = Notifier::<Region>::new(space, range.start(), range.length())?;
     for _ in 0..ATTEMPTS {
         let before_reading = notifier.begin();
-        let Inspected { mut memory, writable } = inspect(space, range, want_write)?;
+        let Inspected {
+            mut memory,
+            writable,
+        } = inspect(space, range, want_write)?;
         policy(&memory, range.start())?;
         // A bind, unbind or reset either comes first, or finds the range in the registry.
         let device = memory.bar().map(|bar| bar.device.clone());

@@ -140,8 +140,11 @@ impl Recall {
     fn with_locked_buffer(&self, work: impl FnOnce(*mut bindings::dma_buf)) {
         let state = self.state.lock();
         let buffer = state.buffer;
+        if buffer.is_null() {
+            return;
+        }
         // SAFETY: By the invariant.
-        if buffer.is_null() || unsafe { bindings::get_file_active(&raw mut (*buffer).file) }.is_null() {
+        if unsafe { bindings::get_file_active(&raw mut (*buffer).file) }.is_null() {
             return;
         }
         drop(state);
@@ -315,7 +318,8 @@ impl<T: Exporter> Callbacks<T> {
         // SAFETY: By the caller's promise, and `head` is the first field.
         drop(unsafe { KBox::from_raw(table.cast::<Mapped<T>>()) });
         // SAFETY: An attachment holds its buffer.
-        let (private, tenure) = unsafe { (Self::private((*attachment).dmabuf), tenure(attachment)) };
+        let (private, tenure) =
+            unsafe { (Self::private((*attachment).dmabuf), tenure(attachment)) };
         let recall = &private.recall;
         let mut state = recall.state.lock();
         state.count(tenure, -1);

@@ -48,10 +48,19 @@ impl Numbers {
         let (owner, keeper) = (c"peermem".as_char_ptr(), KEEPER.as_char_ptr());
         // SAFETY: Both calls copy the name and the data that they are given.
         unsafe {
-            to_result(bindings::alloc_chrdev_region(&mut numbers.first, 0, MINORS, owner))?;
+            to_result(bindings::alloc_chrdev_region(
+                &mut numbers.first,
+                0,
+                MINORS,
+                owner,
+            ))?;
             let data = (&raw const numbers).cast();
-            from_err_ptr(shim::shim_add_platform_device(keeper, data, size_of::<Self>()))
-                .inspect_err(|_| bindings::unregister_chrdev_region(numbers.first, MINORS))
+            from_err_ptr(shim::shim_add_platform_device(
+                keeper,
+                data,
+                size_of::<Self>(),
+            ))
+            .inspect_err(|_| bindings::unregister_chrdev_region(numbers.first, MINORS))
         }
     }
 

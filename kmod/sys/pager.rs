@@ -58,12 +58,14 @@ impl Fault<'_> {
     /// Maps `page`, on which the entry holds a reference. The mapping must be `VM_MIXEDMAP`.
     pub(super) fn insert_page(self, page: &Page) -> Option<Inserted> {
         let vma = self.vma.as_mixedmap_vma()?;
-        Some(Inserted(match vma.vm_insert_page(self.address as usize, page) {
-            // Another thread was faster.
-            Ok(()) | Err(EBUSY) => bindings::vm_fault_reason_VM_FAULT_NOPAGE,
-            Err(ENOMEM) => bindings::vm_fault_reason_VM_FAULT_OOM,
-            Err(_) => bindings::vm_fault_reason_VM_FAULT_SIGBUS,
-        }))
+        Some(Inserted(
+            match vma.vm_insert_page(self.address as usize, page) {
+                // Another thread was faster.
+                Ok(()) | Err(EBUSY) => bindings::vm_fault_reason_VM_FAULT_NOPAGE,
+                Err(ENOMEM) => bindings::vm_fault_reason_VM_FAULT_OOM,
+                Err(_) => bindings::vm_fault_reason_VM_FAULT_SIGBUS,
+            },
+        ))
     }
 }
 

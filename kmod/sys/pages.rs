@@ -2,7 +2,11 @@
 
 //! Owners of RAM: CMA runs, page blocks, pinned user pages and the status page.
 
-use super::{charged, pager::{Fault, Inserted, Operations, Pager}, shim, task, HUGE_PAGE_ORDER, HUGE_PAGE_SIZE, PAGE_SHIFT, PAGE_SIZE};
+use super::{
+    charged,
+    pager::{Fault, Inserted, Operations, Pager},
+    shim, task, HUGE_PAGE_ORDER, HUGE_PAGE_SIZE, PAGE_SHIFT, PAGE_SIZE,
+};
 use core::ptr::NonNull;
 use kernel::{
     bindings,
