@@ -1,107 +1,260 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The module's refusal codes and their errnos.
+//! The table of refusals: the code, name, errno, sentence and remedy of each.
 
 use crate::codes::open_enum;
+use crate::{Bytes, Reason, Rights};
 
-open_enum! {
-    /// Why the module refused. `linux/peermem.h` says what the numbers of each refusal hold.
-    Cause {
-        StructTooShort = PEERMEM_REFUSAL_STRUCT_TOO_SHORT, "struct-too-short";
-        StructTooLong = PEERMEM_REFUSAL_STRUCT_TOO_LONG, "struct-too-long";
-        UnknownFlags = PEERMEM_REFUSAL_UNKNOWN_FLAGS, "unknown-flags";
-        UnknownValue = PEERMEM_REFUSAL_UNKNOWN_VALUE, "unknown-value";
-        BadPointer = PEERMEM_REFUSAL_BAD_POINTER, "bad-pointer";
-        ZeroLength = PEERMEM_REFUSAL_ZERO_LENGTH, "zero-length";
-        Overflow = PEERMEM_REFUSAL_OVERFLOW, "overflow";
-        Unaligned = PEERMEM_REFUSAL_UNALIGNED, "unaligned";
-        NoCapability = PEERMEM_REFUSAL_NO_CAPABILITY, "no-capability";
-        Lockdown = PEERMEM_REFUSAL_LOCKDOWN, "lockdown";
-        NoDevice = PEERMEM_REFUSAL_NO_DEVICE, "no-device";
-        NoBar = PEERMEM_REFUSAL_NO_BAR, "no-bar";
-        IoBar = PEERMEM_REFUSAL_IO_BAR, "io-bar";
-        UnmappableBar = PEERMEM_REFUSAL_UNMAPPABLE_BAR, "unmappable-bar";
-        PastBar = PEERMEM_REFUSAL_PAST_BAR, "past-bar";
-        Msix = PEERMEM_REFUSAL_MSIX, "msix";
-        BarClaimed = PEERMEM_REFUSAL_BAR_CLAIMED, "bar-claimed";
-        BarExclusive = PEERMEM_REFUSAL_BAR_EXCLUSIVE, "bar-exclusive";
-        DeviceOff = PEERMEM_REFUSAL_DEVICE_OFF, "device-off";
-        BarMoved = PEERMEM_REFUSAL_BAR_MOVED, "bar-moved";
-        NotPrefetchable = PEERMEM_REFUSAL_NOT_PREFETCHABLE, "not-prefetchable";
-        CacheConflict = PEERMEM_REFUSAL_CACHE_CONFLICT, "cache-conflict";
-        AddressIsRam = PEERMEM_REFUSAL_ADDRESS_IS_RAM, "address-is-ram";
-        AddressUnowned = PEERMEM_REFUSAL_ADDRESS_UNOWNED, "address-unowned";
-        NoCma = PEERMEM_REFUSAL_NO_CMA, "no-cma";
-        CmaExhausted = PEERMEM_REFUSAL_CMA_EXHAUSTED, "cma-exhausted";
-        CmaQuota = PEERMEM_REFUSAL_CMA_QUOTA, "cma-quota";
-        HostQuota = PEERMEM_REFUSAL_HOST_QUOTA, "host-quota";
-        HostExhausted = PEERMEM_REFUSAL_HOST_EXHAUSTED, "host-exhausted";
-        TooManyRegions = PEERMEM_REFUSAL_TOO_MANY_REGIONS, "too-many-regions";
-        TooManyRanges = PEERMEM_REFUSAL_TOO_MANY_RANGES, "too-many-ranges";
-        TooManyExtents = PEERMEM_REFUSAL_TOO_MANY_EXTENTS, "too-many-extents";
-        NoRight = PEERMEM_REFUSAL_NO_RIGHT, "no-right";
-        Revoked = PEERMEM_REFUSAL_REVOKED, "revoked";
-        Pinned = PEERMEM_REFUSAL_PINNED, "pinned";
-        ExportReadOnly = PEERMEM_REFUSAL_EXPORT_READ_ONLY, "export-read-only";
-        Adopted = PEERMEM_REFUSAL_ADOPTED, "adopted";
-        PinnedBar = PEERMEM_REFUSAL_PINNED_BAR, "pinned-bar";
-        Unmapped = PEERMEM_REFUSAL_UNMAPPED, "unmapped";
-        HostMemory = PEERMEM_REFUSAL_HOST_MEMORY, "host-memory";
-        OwnMapping = PEERMEM_REFUSAL_OWN_MAPPING, "own-mapping";
-        PrivateMapping = PEERMEM_REFUSAL_PRIVATE_MAPPING, "private-mapping";
-        Unreadable = PEERMEM_REFUSAL_UNREADABLE, "unreadable";
-        ReadOnly = PEERMEM_REFUSAL_READ_ONLY, "read-only";
-        SpecialMapping = PEERMEM_REFUSAL_SPECIAL_MAPPING, "special-mapping";
-        NoPage = PEERMEM_REFUSAL_NO_PAGE, "no-page";
-        MixedMemory = PEERMEM_REFUSAL_MIXED_MEMORY, "mixed-memory";
-        AdoptBarsOff = PEERMEM_REFUSAL_ADOPT_BARS_OFF, "adopt-bars-off";
-        AdoptRamOff = PEERMEM_REFUSAL_ADOPT_RAM_OFF, "adopt-ram-off";
-        AlreadyAdopted = PEERMEM_REFUSAL_ALREADY_ADOPTED, "already-adopted";
-        MappingChanged = PEERMEM_REFUSAL_MAPPING_CHANGED, "mapping-changed";
-        PinFailed = PEERMEM_REFUSAL_PIN_FAILED, "pin-failed";
-        Topology = PEERMEM_REFUSAL_TOPOLOGY, "topology";
-        DmaMask = PEERMEM_REFUSAL_DMA_MASK, "dma-mask";
-        NoIova = PEERMEM_REFUSAL_NO_IOVA, "no-iova";
-        DmaMap = PEERMEM_REFUSAL_DMA_MAP, "dma-map";
-        ImporterNotRevocable = PEERMEM_REFUSAL_IMPORTER_NOT_REVOCABLE, "importer-not-revocable";
-        ImporterNoP2p = PEERMEM_REFUSAL_IMPORTER_NO_P2P, "importer-no-p2p";
-        BadName = PEERMEM_REFUSAL_BAD_NAME, "bad-name";
-        NameTaken = PEERMEM_REFUSAL_NAME_TAKEN, "name-taken";
-        AlreadyPublished = PEERMEM_REFUSAL_ALREADY_PUBLISHED, "already-published";
-        NotFound = PEERMEM_REFUSAL_NOT_FOUND, "not-found";
-        OrphanMapping = PEERMEM_REFUSAL_ORPHAN_MAPPING, "orphan-mapping";
+/// Makes [`Cause`] from the table. Its first line names the values that a sentence can use.
+macro_rules! causes {
+    (
+        |$asked:ident, $limit:ident, $size:ident, $room:ident|
+        $($variant:ident = $raw:ident, $name:literal, $errno:ident,
+            ($($sentence:tt)+) $(, $remedy:expr)?;)*
+    ) => {
+        open_enum! {
+            /// Why the module refused. `linux/peermem.h` says what the numbers of each refusal hold.
+            Cause { $($variant = $raw, $name;)* }
+        }
+
+        impl Cause {
+            /// The errno with which an ioctl fails for this cause.
+            pub fn errno(self) -> i32 {
+                match self {
+                    $(Self::$variant => libc::$errno,)*
+                    Self::Unknown(_) => libc::EINVAL,
+                }
+            }
+
+            pub(crate) fn describe(self, $asked: u64, $limit: u64) -> String {
+                let ($size, $room) = (Bytes($asked), Bytes($limit));
+                match self {
+                    $(Self::$variant => format!($($sentence)+),)*
+                    Self::Unknown(code) => {
+                        format!("the module gave refusal {code} with {} and {}", $asked, $limit)
+                    }
+                }
+            }
+
+            pub(crate) fn remedy(self) -> Option<&'static str> {
+                match self {
+                    $($(Self::$variant => Some($remedy),)?)*
+                    Self::Unknown(_) => Some("update the library"),
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+causes! {
+    |asked, limit, size, room|
+    StructTooShort = PEERMEM_REFUSAL_STRUCT_TOO_SHORT, "struct-too-short", EINVAL,
+        ("the argument has {asked} bytes and needs at least {limit}");
+    StructTooLong = PEERMEM_REFUSAL_STRUCT_TOO_LONG, "struct-too-long", E2BIG,
+        ("the argument uses {asked} bytes and the module knows {limit}"),
+        "update the module";
+    UnknownFlags = PEERMEM_REFUSAL_UNKNOWN_FLAGS, "unknown-flags", EOPNOTSUPP,
+        ("the flags are {asked:#x} and the module knows {limit:#x}"),
+        "update the module";
+    UnknownValue = PEERMEM_REFUSAL_UNKNOWN_VALUE, "unknown-value", EOPNOTSUPP,
+        ("the module does not accept the value {asked} ({asked:#x})");
+    BadPointer = PEERMEM_REFUSAL_BAD_POINTER, "bad-pointer", EFAULT,
+        ("the pointer {asked:#x} is bad");
+    ZeroLength = PEERMEM_REFUSAL_ZERO_LENGTH, "zero-length", EINVAL,
+        ("the length is zero");
+    Overflow = PEERMEM_REFUSAL_OVERFLOW, "overflow", EOVERFLOW,
+        ("{asked:#x} bytes from {limit:#x} wrap around");
+    Unaligned = PEERMEM_REFUSAL_UNALIGNED, "unaligned", EINVAL,
+        ("{asked} ({asked:#x}) is not a multiple of the page size, {limit}"),
+        "ask for whole pages: a grant is never widened";
+    NoCapability = PEERMEM_REFUSAL_NO_CAPABILITY, "no-capability", EPERM,
+        ("it needs {}", capability_name(asked)),
+        "run as root, or have root publish the region with `peermem create`";
+    Lockdown = PEERMEM_REFUSAL_LOCKDOWN, "lockdown", EPERM,
+        ("kernel lockdown forbids direct access to PCI devices"),
+        "register the mapping that the device's own driver offers";
+    NoDevice = PEERMEM_REFUSAL_NO_DEVICE, "no-device", ENODEV,
+        ("there is no such PCI device"),
+        "`peermem devices` lists the usable BARs";
+    NoBar = PEERMEM_REFUSAL_NO_BAR, "no-bar", ENXIO,
+        ("the device has no BAR {asked}, or that BAR has no address"),
+        "`peermem devices` lists the usable BARs";
+    IoBar = PEERMEM_REFUSAL_IO_BAR, "io-bar", EMEDIUMTYPE,
+        ("BAR {asked} decodes I/O ports, not memory"),
+        "`peermem devices` lists the usable BARs";
+    UnmappableBar = PEERMEM_REFUSAL_UNMAPPABLE_BAR, "unmappable-bar", EMEDIUMTYPE,
+        ("the BAR, of {size}, is not made of whole pages of {room}"),
+        "`peermem devices` lists the usable BARs";
+    PastBar = PEERMEM_REFUSAL_PAST_BAR, "past-bar", ERANGE,
+        ("the range ends at {size} and the BAR holds {room}"),
+        "`peermem devices` lists the usable BARs";
+    Msix = PEERMEM_REFUSAL_MSIX, "msix", EACCES,
+        ("offsets {asked:#x} to {limit:#x} of the BAR hold MSI-X structures"),
+        "leave those pages out";
+    BarClaimed = PEERMEM_REFUSAL_BAR_CLAIMED, "bar-claimed", EBUSY,
+        ("a driver has claimed BAR {asked}, which CONFIG_IO_STRICT_DEVMEM protects"),
+        "register that driver's own mapping, unbind it, or set the module parameter claimed_bars";
+    BarExclusive = PEERMEM_REFUSAL_BAR_EXCLUSIVE, "bar-exclusive", EBUSY,
+        ("a driver has claimed BAR {asked} exclusively"),
+        "register that driver's own mapping, or unbind it";
+    DeviceOff = PEERMEM_REFUSAL_DEVICE_OFF, "device-off", EHOSTDOWN,
+        ("the device has memory decoding off, is asleep or has failed"),
+        "enable the device, or let peermem take it";
+    BarMoved = PEERMEM_REFUSAL_BAR_MOVED, "bar-moved", EHOSTDOWN,
+        ("BAR {asked} has moved since the region was made"),
+        "make the region again";
+    NotPrefetchable = PEERMEM_REFUSAL_NOT_PREFETCHABLE, "not-prefetchable", EOPNOTSUPP,
+        ("BAR {asked} is not prefetchable, so it cannot be write-combined"),
+        "ask for an uncached mapping";
+    CacheConflict = PEERMEM_REFUSAL_CACHE_CONFLICT, "cache-conflict", EBUSY,
+        ("other mappings hold the range in conflicting cache modes"),
+        "unmap them, or ask for a range that has one mode";
+    AddressIsRam = PEERMEM_REFUSAL_ADDRESS_IS_RAM, "address-is-ram", EMEDIUMTYPE,
+        ("physical address {asked:#x} is RAM"),
+        "map it through its driver and adopt that mapping";
+    AddressUnowned = PEERMEM_REFUSAL_ADDRESS_UNOWNED, "address-unowned", ENXIO,
+        ("no BAR contains physical address {asked:#x}"),
+        "`peermem devices` lists the usable BARs";
+    NoCma = PEERMEM_REFUSAL_NO_CMA, "no-cma", ENOMEDIUM,
+        ("the kernel has no CMA area"),
+        "boot with cma=SIZE, or ask for host memory";
+    CmaExhausted = PEERMEM_REFUSAL_CMA_EXHAUSTED, "cma-exhausted", ENOSPC,
+        ("the CMA area has no free run of {size}; {room} is free in all"),
+        "free some, or boot with a larger cma=";
+    CmaQuota = PEERMEM_REFUSAL_CMA_QUOTA, "cma-quota", EDQUOT,
+        ("{size} is more than the {room} left of this user's CMA quota"),
+        "raise the module parameter cma_quota_mib";
+    HostQuota = PEERMEM_REFUSAL_HOST_QUOTA, "host-quota", EDQUOT,
+        ("{size} is more than the {room} left of this user's host quota"),
+        "raise the module parameter host_quota_mib";
+    HostExhausted = PEERMEM_REFUSAL_HOST_EXHAUSTED, "host-exhausted", ENOMEM,
+        ("only {room} of {size} could be allocated");
+    TooManyRegions = PEERMEM_REFUSAL_TOO_MANY_REGIONS, "too-many-regions", EDQUOT,
+        ("this user would have {asked} regions; the limit is {limit}"),
+        "close some, or raise the module parameter max_regions";
+    TooManyRanges = PEERMEM_REFUSAL_TOO_MANY_RANGES, "too-many-ranges", EDQUOT,
+        ("there are {asked} ranges; the limit is {limit}"),
+        "split it into smaller parts";
+    TooManyExtents = PEERMEM_REFUSAL_TOO_MANY_EXTENTS, "too-many-extents", EDQUOT,
+        ("the memory has {asked} pieces or more; the limit is {limit}"),
+        "split it into smaller parts";
+    NoRight = PEERMEM_REFUSAL_NO_RIGHT, "no-right", EACCES,
+        ("it needs {} and the handle has {}", rights(asked), rights(limit));
+    Revoked = PEERMEM_REFUSAL_REVOKED, "revoked", EKEYREVOKED,
+        ("the memory was revoked because {}", Reason::from_raw(asked as u32).describe());
+    Pinned = PEERMEM_REFUSAL_PINNED, "pinned", EBUSY,
+        ("dma-bufs exported as pinned are still open: {asked}"),
+        "deregister their MRs and close them first, or stop all other access now with --force \
+         (PEERMEM_REVOKE_FORCE)";
+    ExportReadOnly = PEERMEM_REFUSAL_EXPORT_READ_ONLY, "export-read-only", EOPNOTSUPP,
+        ("a read-only region cannot be a dma-buf: NICs map those writable"),
+        "use the peer route";
+    Adopted = PEERMEM_REFUSAL_ADOPTED, "adopted", EOPNOTSUPP,
+        ("an adopted range cannot be mapped again, exported or published, nor copied through its handle"),
+        "make a region of the memory instead";
+    PinnedBar = PEERMEM_REFUSAL_PINNED_BAR, "pinned-bar", EOPNOTSUPP,
+        ("a BAR can vanish, so it cannot be pinned"),
+        "use the peer route";
+    Unmapped = PEERMEM_REFUSAL_UNMAPPED, "unmapped", EFAULT,
+        ("nothing is mapped at {asked:#x}");
+    HostMemory = PEERMEM_REFUSAL_HOST_MEMORY, "host-memory", EMEDIUMTYPE,
+        ("{asked:#x} is ordinary memory"),
+        "register it as it is";
+    OwnMapping = PEERMEM_REFUSAL_OWN_MAPPING, "own-mapping", EMEDIUMTYPE,
+        ("{asked:#x} maps a peermem region"),
+        "register it as it is";
+    PrivateMapping = PEERMEM_REFUSAL_PRIVATE_MAPPING, "private-mapping", EACCES,
+        ("the mapping at {asked:#x} is private"),
+        "map it with MAP_SHARED";
+    Unreadable = PEERMEM_REFUSAL_UNREADABLE, "unreadable", EACCES,
+        ("the mapping at {asked:#x} is not readable"),
+        "map it with PROT_READ";
+    ReadOnly = PEERMEM_REFUSAL_READ_ONLY, "read-only", EACCES,
+        ("write access was asked for, and {asked:#x} is read-only"),
+        "leave out write, atomic and window-bind access";
+    SpecialMapping = PEERMEM_REFUSAL_SPECIAL_MAPPING, "special-mapping", EMEDIUMTYPE,
+        ("the owner of {asked:#x} tracks writes to it, or encrypts it");
+    NoPage = PEERMEM_REFUSAL_NO_PAGE, "no-page", EFAULT,
+        ("the driver could not supply a page at {asked:#x}");
+    MixedMemory = PEERMEM_REFUSAL_MIXED_MEMORY, "mixed-memory", EMEDIUMTYPE,
+        ("another BAR or kind of memory starts at {asked:#x}"),
+        "adopt each part by itself";
+    AdoptBarsOff = PEERMEM_REFUSAL_ADOPT_BARS_OFF, "adopt-bars-off", EPERM,
+        ("{asked:#x} maps a BAR, and adopt_bars is off"),
+        "adopt the range first, or turn that module parameter on";
+    AdoptRamOff = PEERMEM_REFUSAL_ADOPT_RAM_OFF, "adopt-ram-off", EPERM,
+        ("{asked:#x} maps a driver's buffer, and adopt_ram is off"),
+        "adopt the range first, or turn that module parameter on";
+    AlreadyAdopted = PEERMEM_REFUSAL_ALREADY_ADOPTED, "already-adopted", EEXIST,
+        ("it overlaps the adopted range with id {asked}");
+    MappingChanged = PEERMEM_REFUSAL_MAPPING_CHANGED, "mapping-changed", EAGAIN,
+        ("the mapping at {asked:#x} kept changing"),
+        "try again";
+    PinFailed = PEERMEM_REFUSAL_PIN_FAILED, "pin-failed", EFAULT,
+        ("the ordinary pages at {asked:#x} could not be pinned");
+    Topology = PEERMEM_REFUSAL_TOPOLOGY, "topology", EHOSTUNREACH,
+        ("the kernel allows no peer-to-peer DMA between the NIC and the device"),
+        "put both under one PCIe switch; `peermem doctor` shows the path";
+    DmaMask = PEERMEM_REFUSAL_DMA_MASK, "dma-mask", EHOSTUNREACH,
+        ("the memory needs {asked} address bits and the NIC has {limit}"),
+        "turn the IOMMU on, in a translating mode";
+    NoIova = PEERMEM_REFUSAL_NO_IOVA, "no-iova", EHOSTUNREACH,
+        ("the IOMMU has no free run of {size} under the NIC's mask {limit:#x}"),
+        "split it into smaller parts";
+    DmaMap = PEERMEM_REFUSAL_DMA_MAP, "dma-map", EHOSTUNREACH,
+        ("{size} could not be mapped for the NIC without a bounce buffer"),
+        "turn the IOMMU on, in a translating mode";
+    ImporterNotRevocable = PEERMEM_REFUSAL_IMPORTER_NOT_REVOCABLE, "importer-not-revocable", EOPNOTSUPP,
+        ("the NIC's driver cannot give a dma-buf back"),
+        "export a CMA or host region as pinned, or use the peer route";
+    ImporterNoP2p = PEERMEM_REFUSAL_IMPORTER_NO_P2P, "importer-no-p2p", EOPNOTSUPP,
+        ("the NIC's driver cannot import a dma-buf of device memory"),
+        "use the peer route";
+    BadName = PEERMEM_REFUSAL_BAD_NAME, "bad-name", EINVAL,
+        ("{}", bad_name(asked)),
+        "use 1 to 63 letters, digits, '_', '.' and '-', starting with a letter or digit";
+    NameTaken = PEERMEM_REFUSAL_NAME_TAKEN, "name-taken", EEXIST,
+        ("the region with id {asked} has that name"),
+        "remove it with `peermem remove`, or choose another name";
+    AlreadyPublished = PEERMEM_REFUSAL_ALREADY_PUBLISHED, "already-published", EEXIST,
+        ("the region with id {asked} has a name already");
+    NotFound = PEERMEM_REFUSAL_NOT_FOUND, "not-found", ENOENT,
+        ("{}", not_found(asked)),
+        "`peermem list` shows the regions";
+    OrphanMapping = PEERMEM_REFUSAL_ORPHAN_MAPPING, "orphan-mapping", ENXIO,
+        ("the device behind the mapping at {asked:#x} is gone"),
+        "map the device again";
+    ImporterIsGpu = PEERMEM_REFUSAL_IMPORTER_IS_GPU, "importer-is-gpu", EOPNOTSUPP,
+        ("the importer is a GPU or accelerator (PCI class {asked:#04x}), which cannot be revoked"),
+        "export a CMA or host region as pinned";
+    DeviceBusy = PEERMEM_REFUSAL_DEVICE_BUSY, "device-busy", EBUSY,
+        ("the device behind the mapping at {asked:#x} is being bound, unbound or reset"),
+        "try again when that has finished";
+}
+
+fn capability_name(number: u64) -> String {
+    match number {
+        17 => "CAP_SYS_RAWIO".into(),
+        21 => "CAP_SYS_ADMIN".into(),
+        _ => format!("capability {number}"),
     }
 }
 
-impl Cause {
-    /// The errno with which an ioctl fails for this cause.
-    pub fn errno(self) -> i32 {
-        use Cause::*;
-        match self {
-            StructTooShort | ZeroLength | Unaligned | BadName | Unknown(_) => libc::EINVAL,
-            StructTooLong => libc::E2BIG,
-            UnknownFlags | UnknownValue | NotPrefetchable | ExportReadOnly | Adopted
-            | PinnedBar | ImporterNotRevocable | ImporterNoP2p => libc::EOPNOTSUPP,
-            BadPointer | Unmapped | NoPage | PinFailed => libc::EFAULT,
-            Overflow => libc::EOVERFLOW,
-            NoCapability | Lockdown | AdoptBarsOff | AdoptRamOff => libc::EPERM,
-            NoDevice => libc::ENODEV,
-            NoBar | AddressUnowned | OrphanMapping => libc::ENXIO,
-            IoBar | UnmappableBar | AddressIsRam | HostMemory | OwnMapping | SpecialMapping
-            | MixedMemory => libc::EMEDIUMTYPE,
-            PastBar => libc::ERANGE,
-            Msix | NoRight | PrivateMapping | Unreadable | ReadOnly => libc::EACCES,
-            BarClaimed | BarExclusive | CacheConflict | Pinned => libc::EBUSY,
-            DeviceOff | BarMoved => libc::EHOSTDOWN,
-            NoCma => libc::ENOMEDIUM,
-            CmaExhausted => libc::ENOSPC,
-            CmaQuota | HostQuota | TooManyRegions | TooManyRanges | TooManyExtents => libc::EDQUOT,
-            HostExhausted => libc::ENOMEM,
-            Revoked => libc::EKEYREVOKED,
-            AlreadyAdopted | NameTaken | AlreadyPublished => libc::EEXIST,
-            MappingChanged => libc::EAGAIN,
-            Topology | DmaMask | NoIova | DmaMap => libc::EHOSTUNREACH,
-            NotFound => libc::ENOENT,
-        }
+fn rights(bits: u64) -> Rights {
+    Rights::from_bits_retain(bits as u32)
+}
+
+fn bad_name(offset: u64) -> String {
+    match offset {
+        0 => "the name is empty or has a bad first character".into(),
+        _ => format!("a name cannot have the byte at offset {offset}"),
+    }
+}
+
+fn not_found(id: u64) -> String {
+    match id {
+        0 => "there is no such region".into(),
+        _ => format!("there is no region with id {id}"),
     }
 }
