@@ -144,9 +144,9 @@ bitflags::bitflags! {
     /// What a handle may do.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct Rights: u32 {
-        /// Map and register for reading.
+        /// Map, register and copy for reading.
         const READ = sys::PEERMEM_RIGHT_READ;
-        /// Map and register for writing, and export.
+        /// Copy for writing. With `READ`, also map and register for writing, and export.
         const WRITE = sys::PEERMEM_RIGHT_WRITE;
         /// Revoke, publish, and export as pinned.
         const REVOKE = sys::PEERMEM_RIGHT_REVOKE;

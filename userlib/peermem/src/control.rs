@@ -12,7 +12,7 @@ use nix::unistd::{Gid, Group};
 use crate::error::{During, Failure};
 use crate::{
     Adopted, Bar, BarRange, Bytes, CacheMode, Event, Handle, Info, Log, Module, Query, Region,
-    Result, Source, ioctl, name, sys,
+    Result, Revocation, Source, ioctl, name, sys,
 };
 
 const PATH: &str = "/dev/peermem";
@@ -149,8 +149,31 @@ impl Control {
         .map(Region)
     }
 
-    /// Adopts whole pages of a shared mapping that a driver or sysfs made in this process.
+    /// [`Self::adopt_mapping`], whose conditions apply although this is not marked `unsafe`.
+    #[deprecated = "unsound, because a NIC can then write under a reference; use `adopt_mapping`"]
+    #[expect(
+        clippy::not_unsafe_ptr_arg_deref,
+        reason = "it was released as a safe function"
+    )]
     pub fn adopt(&self, address: *const u8, length: usize, options: Options) -> Result<Adopted> {
+        // SAFETY: Nothing here can ensure the conditions, which is why this is deprecated.
+        unsafe { self.adopt_mapping(address, length, options) }
+    }
+
+    /// Adopts whole pages of a shared mapping that a driver or sysfs made in this process.
+    ///
+    /// # Safety
+    ///
+    /// The result can be registered in safe code. While such an MR exists the NIC may read the
+    /// range, and write it unless `options` is read-only, so no reference may point into it. While
+    /// a receive is posted there the range must stay mapped, because some providers copy small
+    /// messages to its address with the CPU.
+    pub unsafe fn adopt_mapping(
+        &self,
+        address: *const u8,
+        length: usize,
+        options: Options,
+    ) -> Result<Adopted> {
         let argument = |header| sys::peermem_adopt {
             header,
             address: address.addr() as u64,
@@ -221,29 +244,44 @@ impl Control {
         ioctl::call(self, sys::PEERMEM_NEXT_EVENT, argument).map(Event::from)
     }
 
-    /// Revokes anyone's region or adopted range. Needs `CAP_SYS_ADMIN`.
+    /// Revokes anyone's region or adopted range, as [`Handle::revoke`] does. Needs `CAP_SYS_ADMIN`.
     pub fn revoke_id(&self, id: u64) -> Result<()> {
+        self.revoke_id_with(id, 0).map(drop)
+    }
+
+    /// Revokes anyone's region, as [`Handle::force_revoke`] does. Needs `CAP_SYS_ADMIN`.
+    pub fn force_revoke_id(&self, id: u64) -> Result<Revocation> {
+        self.revoke_id_with(id, sys::PEERMEM_REVOKE_FORCE)
+    }
+
+    fn revoke_id_with(&self, id: u64, flags: u32) -> Result<Revocation> {
+        let header = ioctl::flags(flags);
         ioctl::call(
             self,
             sys::PEERMEM_REVOKE_ID,
-            sys::peermem_revoke {
-                id,
-                ..Default::default()
-            },
+            sys::peermem_revoke { header, id },
         )
-        .map(drop)
+        .map(|answer| Revocation::from_header(&answer.header))
         .during(|| format!("revoke region {id}"))
     }
 
     /// Revokes a published region and removes its node. Needs `CAP_SYS_ADMIN`.
     pub fn unpublish(&self, name: &str) -> Result<()> {
-        let argument = |name| sys::peermem_unpublish {
-            name,
-            ..Default::default()
-        };
+        self.unpublish_with(name, 0).map(drop)
+    }
+
+    /// Like [`Self::unpublish`], but revokes as [`Handle::force_revoke`] does. The node is removed
+    /// whatever the outcome.
+    pub fn force_unpublish(&self, name: &str) -> Result<Revocation> {
+        self.unpublish_with(name, sys::PEERMEM_REVOKE_FORCE)
+    }
+
+    fn unpublish_with(&self, name: &str, flags: u32) -> Result<Revocation> {
+        let header = ioctl::flags(flags);
+        let argument = |name| sys::peermem_unpublish { header, name };
         name::encode(name)
             .and_then(|name| ioctl::call(self, sys::PEERMEM_UNPUBLISH, argument(name)))
-            .map(drop)
+            .map(|answer| Revocation::from_header(&answer.header))
             .during(|| format!("remove the region {name:?}"))
     }
 }

@@ -13,7 +13,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::error::{During, Failure};
 use crate::mmap::Mmap;
-use crate::{Cause, Info, Reason, Result, Rights, Source, State, ioctl, sys};
+use crate::{Bytes, Cause, Info, Reason, Result, Revocation, Rights, Source, State, ioctl, sys};
 
 /// The state of a region or adopted range at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,12 +31,42 @@ pub struct Handle(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    status_page: Mmap,
+    /// `None` for a node that was opened write-only, since Linux maps only readable files.
+    status_page: Option<StatusPage>,
     fd: OwnedFd,
     id: u64,
     length: u64,
     rights: Rights,
     source: Source,
+}
+
+#[derive(Debug)]
+struct StatusPage(Mmap);
+
+impl StatusPage {
+    fn map(file: impl AsFd) -> Result<Self, Failure> {
+        let length = size_of::<sys::peermem_status>();
+        Mmap::new(file, sys::PEERMEM_STATUS_OFFSET, length, false).map(Self)
+    }
+
+    #[inline]
+    fn state(&self) -> u32 {
+        self.word(offset_of!(sys::peermem_status, state))
+    }
+
+    fn reason(&self) -> u32 {
+        self.word(offset_of!(sys::peermem_status, reason))
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> u32 {
+        let word = self.0.as_ptr().wrapping_add(offset).cast();
+        // SAFETY: `offset` is that of a field in the status page, which stays mapped through a
+        // revoke. The kernel writes it atomically, and a relaxed load is valid on read-only memory.
+        let value = unsafe { AtomicU32::from_ptr(word) }.load(Ordering::Relaxed);
+        fence(Ordering::Acquire);
+        value
+    }
 }
 
 impl Handle {
@@ -53,12 +83,10 @@ impl Handle {
             source,
             ..
         } = get_info(&fd)?;
-        let status_page = Mmap::new(
-            &fd,
-            sys::PEERMEM_STATUS_OFFSET,
-            size_of::<sys::peermem_status>(),
-            false,
-        )?;
+        let status_page = rights
+            .contains(Rights::READ)
+            .then(|| StatusPage::map(&fd))
+            .transpose()?;
         Ok(Self(Arc::new(Shared {
             status_page,
             fd,
@@ -94,30 +122,53 @@ impl Handle {
         get_info(self).during(|| format!("describe region {}", self.id()))
     }
 
-    #[inline]
-    fn status_word(&self, offset: usize) -> u32 {
-        let word = self.0.status_page.as_ptr().wrapping_add(offset).cast();
-        // SAFETY: `offset` is that of a field in the status page, which stays mapped through a
-        // revoke. The kernel writes it atomically, and a relaxed load is valid on read-only memory.
-        let value = unsafe { AtomicU32::from_ptr(word) }.load(Ordering::Relaxed);
-        fence(Ordering::Acquire);
-        value
-    }
-
-    /// Whether no revoke has begun. This makes no system call.
+    /// Whether no revoke has begun. This makes no system call, unless the handle is write-only.
+    ///
+    /// False does not mean that NICs have stopped. Only [`State::Revoked`] means that.
     #[inline]
     pub fn is_live(&self) -> bool {
-        self.status_word(offset_of!(sys::peermem_status, state)) == sys::PEERMEM_STATE_LIVE
+        match &self.0.status_page {
+            Some(page) => page.state() == sys::PEERMEM_STATE_LIVE,
+            None => self.ask_status().state == State::Live,
+        }
     }
 
-    /// The state and the reason. This makes no system call.
+    /// The state and the reason. This makes no system call, unless the handle is write-only.
     pub fn status(&self) -> Status {
-        let state = State::from_raw(self.status_word(offset_of!(sys::peermem_status, state)));
+        let Some(page) = &self.0.status_page else {
+            return self.ask_status();
+        };
+        let state = State::from_raw(page.state());
         let reason = match state {
             State::Live => Reason::None,
-            _ => Reason::from_raw(self.status_word(offset_of!(sys::peermem_status, reason))),
+            _ => Reason::from_raw(page.reason()),
         };
         Status { state, reason }
+    }
+
+    #[cold]
+    fn ask_status(&self) -> Status {
+        // Without an answer, the memory can be called neither live nor revoked.
+        let unknown = (State::Revoking, Reason::None);
+        let (state, reason) = get_info(self).map_or(unknown, |info| (info.state, info.reason));
+        Status { state, reason }
+    }
+
+    /// Names an operation on a part of the memory, for an error.
+    pub(crate) fn describe(&self, verb: &str, offset: u64, length: usize) -> String {
+        let length = Bytes(length as u64);
+        format!(
+            "{verb} {length} at offset {offset:#x} of region {}",
+            self.id()
+        )
+    }
+
+    pub(crate) fn check_rights(&self, needed: Rights) -> Result<(), Failure> {
+        if self.rights().contains(needed) {
+            return Ok(());
+        }
+        let (needed, held) = (needed.bits().into(), self.rights().bits().into());
+        Err(Failure::refused(Cause::NoRight, needed, held))
     }
 
     #[inline]
@@ -133,10 +184,28 @@ impl Handle {
     }
 
     /// Revokes the memory, and returns once no NIC can touch it. Revoking twice succeeds.
+    ///
+    /// Fails with `EBUSY`, and changes nothing, while a dma-buf that was exported as pinned is open.
     pub fn revoke(&self) -> Result<()> {
-        ioctl::call(self, sys::PEERMEM_REVOKE, sys::peermem_revoke::default())
-            .map(drop)
-            .during(|| format!("revoke region {}", self.id()))
+        self.revoke_with(0).map(drop)
+    }
+
+    /// Revokes as much as can be revoked now, even if pinned dma-bufs are open.
+    ///
+    /// After [`Revocation::Pinned`], [`Self::wait`] tells when the revocation is complete.
+    pub fn force_revoke(&self) -> Result<Revocation> {
+        self.revoke_with(sys::PEERMEM_REVOKE_FORCE)
+    }
+
+    fn revoke_with(&self, flags: u32) -> Result<Revocation> {
+        let header = ioctl::flags(flags);
+        ioctl::call(
+            self,
+            sys::PEERMEM_REVOKE,
+            sys::peermem_revoke { header, id: 0 },
+        )
+        .map(|answer| Revocation::from_header(&answer.header))
+        .during(|| format!("revoke region {}", self.id()))
     }
 
     /// Sleeps until a revoke has finished and returns its reason, or `None` after `timeout`.

@@ -76,14 +76,8 @@ impl Memory {
     }
 
     pub(crate) fn describe(&self, verb: &str, offset: usize, length: usize) -> String {
-        let (length, offset) = (
-            Bytes(length as u64),
-            self.offset.saturating_add(offset as u64),
-        );
-        format!(
-            "{verb} {length} at offset {offset:#x} of region {}",
-            self.handle.id()
-        )
+        let offset = self.offset.saturating_add(offset as u64);
+        self.handle.describe(verb, offset, length)
     }
 }
 
@@ -104,14 +98,18 @@ pub(crate) fn check_within(offset: u64, length: u64, size: u64) -> Result<(), Fa
 
 /// A region mapped into this process. It keeps its handle open.
 ///
-/// The bytes are only ever copied in and out, since a NIC may change them. Once the region is
-/// revoked the copies fail; one that a revoke overtakes raises `SIGBUS`.
+/// The bytes are only ever copied in and out, since a NIC may change them. These copies make no
+/// system call. Once the region is revoked they fail, but one that a revoke overtakes raises
+/// `SIGBUS`, which ends the process. If someone else can revoke the region while you copy, as an
+/// administrator always can, and the process must survive that, use
+/// [`Region::read_at`](crate::Region::read_at) and [`Region::write_at`](crate::Region::write_at).
 #[derive(Clone, Debug)]
 pub struct Mapping(Memory);
 
 impl Mapping {
     pub(crate) fn new(handle: &Handle, offset: u64, length: usize) -> Result<Self, Failure> {
         check_within(offset, length as u64, handle.length())?;
+        handle.check_rights(Rights::READ)?;
         if offset % page_size() != 0 {
             return Err(Failure::refused(Cause::Unaligned, offset, page_size()));
         }

@@ -7,7 +7,7 @@ use std::{fs::File, io, ops::Deref};
 
 use crate::control::explain_open;
 use crate::error::{During, Failure};
-use crate::{Bytes, Cause, Error, Handle, Mapping, Result, Rights, Source, ioctl, name, sys};
+use crate::{Cause, Error, Handle, Mapping, Result, Rights, Source, ioctl, name, sys};
 
 /// Who may open the node of a published region. The default admits root alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct Permissions {
     pub mode: u32,
 }
 
-/// A handle of a BAR window, CMA or host pages.
+/// A handle of a BAR range, CMA or host pages.
 ///
 /// Dropping it revokes nothing: the region lasts while a handle, mapping, MR or name holds it.
 #[derive(Clone, Debug)]
@@ -62,13 +62,7 @@ impl Region {
 
     /// Maps `length` bytes from the page-aligned `offset`.
     pub fn map_range(&self, offset: u64, length: usize) -> Result<Mapping> {
-        Mapping::new(&self.0, offset, length).during(|| {
-            format!(
-                "map {} at offset {offset:#x} of region {}",
-                Bytes(length as u64),
-                self.id()
-            )
-        })
+        Mapping::new(&self.0, offset, length).during(|| self.describe("map", offset, length))
     }
 
     /// Makes a handle with only some of this one's rights, to pass to someone else.
@@ -81,7 +75,8 @@ impl Region {
         export(self, false).during(|| format!("export region {}", self.id()))
     }
 
-    /// Exports a CMA or host region for any importer. It cannot be revoked while that is open.
+    /// Exports a CMA or host region for any importer. While that is open,
+    /// [`Handle::revoke`] fails and [`Handle::force_revoke`] cannot complete.
     pub fn export_pinned(&self) -> Result<OwnedFd> {
         export(self, true).during(|| format!("export region {} as pinned", self.id()))
     }

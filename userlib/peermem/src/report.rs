@@ -61,6 +61,36 @@ impl From<sys::peermem_get_module> for Module {
     }
 }
 
+/// How far a forced revocation has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "devices may still reach the memory"]
+pub enum Revocation {
+    /// The state is [`State::Revoked`]: nothing touches the memory again.
+    Complete,
+    /// Every mapping, peer-route MR and revocable importer has stopped, but the importers of pinned
+    /// dma-bufs can still reach the memory. It stays allocated, and the state stays
+    /// [`State::Revoking`], until the last of those dma-bufs is released.
+    Pinned {
+        /// The pinned dma-bufs that are still open.
+        dmabufs: u64,
+        /// The mappings that devices hold of them. Some drivers use a dma-buf without one.
+        mappings: u64,
+    },
+}
+
+impl Revocation {
+    /// Reads the header of a forced call that succeeded.
+    pub(crate) fn from_header(header: &sys::peermem_header) -> Self {
+        match header.out_refusal {
+            sys::PEERMEM_REFUSAL_NONE => Self::Complete,
+            _ => Self::Pinned {
+                dmabufs: header.out_asked,
+                mappings: header.out_limit,
+            },
+        }
+    }
+}
+
 /// A process, as the caller's namespaces see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
