@@ -52,7 +52,7 @@ test-rdma-core: ## Check that the kernel patches break none of rdma-core's own t
 	@qemu/tool peermem-rdma-core
 
 bench: ## Count instructions in QEMU, beside the baselines; T='a b' picks rows, PROFILE=1 profiles
-	@tests/bench/run $(if $(PROFILE),--profile) $(T)
+	@bench/run $(if $(PROFILE),--profile) $(T)
 
 lint: ## Run rustfmt, clippy, shellcheck, checkpatch and mandoc
 	@qemu/lint

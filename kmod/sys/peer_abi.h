@@ -29,7 +29,7 @@ struct peer_memory_client {
 	void (*release)(void *context);
 };
 
-/* Only the core in qemu/patches knows this flag; OFED ignores it. */
+/* Only the core in patches/ knows this flag; OFED ignores it. */
 #define PEER_MEM_KERNEL_ADDRESSES 0x80000000
 
 struct peer_memory_client_ex {

@@ -4,7 +4,7 @@
 
 use crate::process;
 use anyhow::{Result, bail};
-use peermem_protocol::message::{CALL_SOCKET, Event, MARK, Request, Setup, receive, send};
+use peermem_harness::protocol::message::{CALL_SOCKET, Event, MARK, Request, Setup, receive, send};
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader, Write};

@@ -10,7 +10,7 @@ mod system;
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::wait::wait;
 use nix::unistd::{ForkResult, fork};
-use peermem_protocol::message::{Event, Request, receive};
+use peermem_harness::protocol::message::{Event, Request, receive};
 use std::io::BufReader;
 
 /// A failure here panics the kernel, which ends the boot with the reason on the console.

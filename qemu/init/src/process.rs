@@ -7,7 +7,7 @@ use nix::fcntl::{OFlag, open};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, setsid, write};
-use peermem_protocol::message::{Event, Setup};
+use peermem_harness::protocol::message::{Event, Setup};
 use std::collections::HashMap;
 use std::io::{self, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};

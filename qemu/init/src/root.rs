@@ -5,7 +5,7 @@
 use anyhow::{Context, Result};
 use nix::kmod::{ModuleInitFlags, finit_module};
 use nix::mount::{MsFlags, mount};
-use peermem_protocol::message::{HOST_DIRECTORY, Setup};
+use peermem_harness::protocol::message::{HOST_DIRECTORY, Setup};
 use std::fs::{self, File};
 use std::os::unix::fs::{chroot, symlink};
 

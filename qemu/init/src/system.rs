@@ -3,7 +3,7 @@
 //! What a distribution would do at boot: users, the network, soft-RoCE and the module.
 
 use anyhow::{Context, Result, ensure};
-use peermem_protocol::{LOAD_MODULE, message::Setup};
+use peermem_harness::protocol::{LOAD_MODULE, message::Setup};
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::Command;

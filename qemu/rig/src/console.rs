@@ -4,7 +4,7 @@
 
 use crate::watched::Watched;
 use anyhow::Result;
-use peermem_protocol::message::MARK;
+use peermem_harness::protocol::message::MARK;
 use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 use std::thread;

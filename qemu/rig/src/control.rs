@@ -6,7 +6,7 @@ use crate::device::{self, Device};
 use crate::guest::Connection;
 use crate::qemu;
 use anyhow::{Context, Result};
-use peermem_protocol::message::{Call, SCREENDUMP};
+use peermem_harness::protocol::message::{Call, SCREENDUMP};
 use serde_json::{Value, json};
 use std::fs;
 use std::path::PathBuf;

@@ -14,7 +14,7 @@ use crate::{Image, Machine, Output};
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use peermem_protocol::message::{Event, Request, Setup, receive, send};
+use peermem_harness::protocol::message::{Event, Request, Setup, receive, send};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::fs::{self, File};

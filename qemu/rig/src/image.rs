@@ -98,6 +98,7 @@ impl Image {
             ("PEERMEM_BDF", device::BAR.bdf.into()),
             ("PEERMEM_BUILD", programs.display().to_string()),
             ("PEERMEM_KERNEL", kernel.to_string()),
+            ("PEERMEM_SERIES", crate::Series::Linux7_3.to_string()),
         ];
         Ok(Self {
             base,

@@ -23,5 +23,5 @@ pub use guest::Guest;
 pub use image::{Build, Image};
 pub use kernel::Base;
 pub use machine::{Cpu, Iommu, Machine};
-pub use peermem_protocol::{Kernel, Output, Profile, device};
+pub use peermem_harness::protocol::{Kernel, Means, Output, Profile, Series, device};
 pub use process::Process;

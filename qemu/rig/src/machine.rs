@@ -14,6 +14,8 @@ pub enum Iommu {
     Passthrough,
     /// It translates, and each unmap flushes the IOTLB.
     Strict,
+    /// It translates, and flushes the IOTLB later, for many unmaps at once.
+    Lazy,
 }
 
 /// The CPU model, by which the kernel decides on peer-to-peer DMA through the host bridge.
@@ -71,6 +73,7 @@ impl From<Profile> for Machine {
             Profile::Standard | Profile::Pair => {}
             Profile::IommuOff => machine.iommu = Iommu::Off,
             Profile::IommuPassthrough => machine.iommu = Iommu::Passthrough,
+            Profile::IommuLazy => machine.iommu = Iommu::Lazy,
             Profile::NoP2p => machine.cpu = Cpu::Westmere,
             Profile::NoCma => machine.cma_mib = 0,
         }
@@ -90,6 +93,7 @@ impl Machine {
                 Iommu::Off => "intel_iommu=off",
                 Iommu::Passthrough => "intel_iommu=on iommu=pt",
                 Iommu::Strict => "intel_iommu=on iommu.strict=1",
+                Iommu::Lazy => "intel_iommu=on iommu.strict=0",
             },
         ];
         // A measurement runs on the kernel's defaults.

@@ -37,7 +37,7 @@ fn strip_modules(product: &Path) -> Result<()> {
 }
 
 fn patched_rdma(base: &Base) -> Result<PathBuf> {
-    let (script, patches) = ("packaging/build-rdma-modules", "/src/qemu/patches");
+    let (script, patches) = ("packaging/build-rdma-modules", "/src/patches/7.3");
     let key = Key::default()
         .value(&base.kdir)
         .contents(script)?

@@ -5,7 +5,7 @@
 use crate::Output;
 use crate::guest::Connection;
 use anyhow::{Result, anyhow};
-use peermem_protocol::message::Request;
+use peermem_harness::protocol::message::Request;
 use std::io::{Read, Write};
 use std::mem::take;
 use std::sync::Arc;

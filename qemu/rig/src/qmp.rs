@@ -4,7 +4,7 @@
 
 use crate::watched::Watched;
 use anyhow::{Result, bail};
-use peermem_protocol::message::{receive, send};
+use peermem_harness::protocol::message::{receive, send};
 use serde_json::{Value, json};
 use std::io::BufReader;
 use std::os::unix::net::UnixStream;

@@ -29,7 +29,7 @@ struct Options {
     /// distro (Debian's, with the patched RDMA modules), stock (Debian's) or debug
     #[arg(long, default_value = "distro")]
     kernel: Kernel,
-    /// standard, iommu-off, iommu-passthrough, no-p2p or no-cma
+    /// standard, iommu-off, iommu-passthrough, iommu-lazy, no-p2p or no-cma
     #[arg(long, default_value = "standard", value_parser = single_machine)]
     machine: Profile,
     /// Use one CPU whose clock counts instructions

@@ -2,13 +2,13 @@
 
 //! What a test can ask of the host.
 
-pub use peermem_protocol::Output;
+pub use crate::protocol::Output;
 
 use crate::device::Device;
-use anyhow::{Context, Result, anyhow};
-use peermem_protocol::message::{
+use crate::protocol::message::{
     Answer, CALL_SOCKET, Call, HOST_DIRECTORY, SCREENDUMP, receive, send,
 };
+use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 use std::fs::{self, File};
 use std::io::BufReader;

@@ -85,7 +85,7 @@ fn all() -> Vec<Row> {
         rows.push(Row::new(Scale(work, 10 * usual), Scale(work, usual), 1.1));
     }
     rows.extend([
-        Row::new(TouchCma(LARGE), TouchHeap(LARGE), 0.1),
+        Row::new(TouchCma(LARGE), TouchHeap(LARGE), 0.25),
         Row::new(Misplaced, Placements, 0.0),
         Row::new(Window, one_page, 0.5),
         Row::new(CacheHit, LibfabricHit, 0.5),

@@ -2,7 +2,7 @@
 
 //! What the test runner on the host knows of the program that holds the guest's tests.
 
-use crate::{Kernel, Profile};
+use super::{Kernel, Means, Profile, Series};
 use serde::{Deserialize, Serialize};
 
 /// The exit status of a test or hook that ran to its end. It is not 0, so that a stray `exit(0)`
@@ -18,6 +18,10 @@ pub struct Description {
     pub machines: Vec<Profile>,
     /// It runs once on each of these.
     pub kernels: Vec<Kernel>,
+    /// A series that lacks one of these lists the test instead of running it.
+    pub needs: Vec<Means>,
+    /// It does not need [`Means::PeerRxe`], as most tests do.
+    pub without_peer_rxe: bool,
     /// Its deadline. The debug kernel gets four times as long.
     pub seconds: u64,
     /// On the debug kernel it runs only when it is asked for, whatever its topic.
@@ -35,10 +39,20 @@ impl Description {
             name: name.into(),
             machines: vec![Profile::Standard],
             kernels: vec![Kernel::Distro, Kernel::Debug],
+            needs: Vec::new(),
+            without_peer_rxe: false,
             seconds: 120,
             debug_on_demand: false,
             spoils_machine: false,
             fails_with: None,
         }
+    }
+
+    /// What keeps the test from running on this kernel of this series.
+    pub fn lacks(&self, series: Series, kernel: Kernel) -> Option<Means> {
+        let uses_peer_rxe = kernel != Kernel::Stock && !self.without_peer_rxe;
+        let implied = uses_peer_rxe.then_some(Means::PeerRxe);
+        let mut needs = self.needs.iter().copied().chain(implied);
+        needs.find(|&means| !series.has(means))
     }
 }

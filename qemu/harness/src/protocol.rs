@@ -4,7 +4,10 @@
 
 pub mod device;
 pub mod message;
+mod series;
 pub mod test;
+
+pub use series::{Means, Series};
 
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
@@ -39,6 +42,8 @@ pub enum Profile {
     IommuOff,
     /// An IOMMU that does not translate for kernel drivers.
     IommuPassthrough,
+    /// An IOMMU that flushes its IOTLB some time after an unmap, which is Debian's default.
+    IommuLazy,
     /// A CPU and host bridge that the kernel does not trust with peer-to-peer DMA.
     NoP2p,
     /// No CMA area.
@@ -65,7 +70,7 @@ macro_rules! named_by_serde {
         }
     )*};
 }
-named_by_serde!(Kernel, Profile);
+named_by_serde!(Kernel, Profile, Series);
 
 /// How a process in a guest ended, and what it printed.
 #[derive(Clone, Debug, Serialize, Deserialize)]

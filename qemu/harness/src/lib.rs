@@ -6,15 +6,16 @@
 //! root in a process of its own.
 
 pub mod host;
+pub mod protocol;
 
+pub use crate::protocol::test::Description;
+pub use crate::protocol::{Kernel, LOAD_MODULE, Means, Profile, Series, device};
 #[doc(hidden)]
 pub use inventory::submit;
 pub use peermem_harness_macros::{after_boot, after_each, guest_test};
-pub use peermem_protocol::test::Description;
-pub use peermem_protocol::{Kernel, LOAD_MODULE, Profile, device};
 
+use crate::protocol::test::PASSED;
 use anyhow::{Context, Result, bail, ensure};
-use peermem_protocol::test::PASSED;
 use std::path::Path;
 use std::process::ExitCode;
 use std::str::FromStr;
@@ -94,6 +95,16 @@ fn from_environment<T: FromStr>(name: &str) -> T {
 /// The kernel that this test runs on.
 pub fn kernel() -> Kernel {
     from_environment("PEERMEM_KERNEL")
+}
+
+/// The series of that kernel.
+pub fn series() -> Series {
+    from_environment("PEERMEM_SERIES")
+}
+
+/// Whether that series has `means`. For a test that expects another result without it.
+pub fn has(means: Means) -> bool {
+    series().has(means)
 }
 
 /// The machine that this test runs on.

@@ -5,7 +5,7 @@
 use crate::Options;
 use crate::report::Report;
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use peermem_protocol::test::{Description, PASSED};
+use peermem_harness::protocol::test::{Description, PASSED};
 use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, command, step};
 use std::collections::BTreeMap;
 use std::io::{self, Write};

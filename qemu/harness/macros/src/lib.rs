@@ -39,7 +39,7 @@ pub fn guest_test(options: TokenStream, function: TokenStream) -> TokenStream {
             path: concat!(module_path!(), "::", stringify!(#name)),
             configure: |#[allow(unused)] test| {
                 #[allow(unused)]
-                use ::peermem_harness::{Kernel::*, Profile::*};
+                use ::peermem_harness::{Kernel::*, Means::*, Profile::*};
                 #(#settings)*
             },
             run: || ::peermem_harness::Outcome::into_result(#name()),
