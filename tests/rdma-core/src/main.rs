@@ -3,7 +3,10 @@
 //! Runs the test suite that Debian's rdma-core ships on the stock and on the distro kernel.
 //! Whatever passes without the patches must pass with them.
 
+mod comparison;
+
 use anyhow::{Result, ensure};
+use comparison::{BATCH, Comparison};
 use peermem_rig::{Build, Guest, Image, Kernel, Machine, Process};
 use std::collections::{BTreeMap, VecDeque};
 use std::process::ExitCode;
@@ -14,8 +17,6 @@ const PATIENCE: Duration = Duration::from_secs(300);
 const UNPACK: &str = "cp -r /usr/share/doc/rdma-core/tests /tmp && gunzip /tmp/tests/*.gz";
 const SUITE: &str =
     "exec 2>&1 python3 -u -X faulthandler /tmp/tests/run_tests.py --dev rxe0 --gid 1";
-/// How often a test runs alone on each kernel after they have disagreed about it.
-const REPEATS: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Verdict {
@@ -25,14 +26,6 @@ enum Verdict {
     /// It hung, or ended the suite's process.
     Crashed,
     KernelComplained,
-}
-
-/// What the patches did to a test that passed without them.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Comparison {
-    Kept,
-    Lost,
-    Unsteady,
 }
 
 fn boot(image: &Image) -> Result<Guest> {
@@ -111,14 +104,14 @@ fn run_suite(kernel: Kernel) -> Result<BTreeMap<String, Verdict>> {
     Ok(verdicts)
 }
 
-fn passes_alone(kernel: Kernel, name: &str) -> Result<usize> {
+fn passes_alone(kernel: Kernel, name: &str) -> Result<u32> {
     let guest = boot(&Image::build(kernel, Build::Dev)?)?;
     let mut passes = 0;
-    for _ in 0..REPEATS {
-        passes += usize::from(next_verdict(&start(&guest, name)?, name) == Verdict::Passed);
+    for _ in 0..BATCH {
+        passes += u32::from(next_verdict(&start(&guest, name)?, name) == Verdict::Passed);
     }
     guest.check_log()?;
-    println!("Alone [{kernel}] {name}: passed {passes} of {REPEATS} times");
+    println!("Alone [{kernel}] {name}: passed {passes} of {BATCH} times");
     Ok(passes)
 }
 
@@ -127,9 +120,7 @@ fn judge(name: &str, patched: Option<&Verdict>) -> Result<Comparison> {
     Ok(match patched {
         Some(Verdict::Passed) => Comparison::Kept,
         Some(Verdict::KernelComplained) => Comparison::Lost,
-        _ if passes_alone(Kernel::Distro, name)? == REPEATS => Comparison::Kept,
-        _ if passes_alone(Kernel::Stock, name)? == REPEATS => Comparison::Lost,
-        _ => Comparison::Unsteady,
+        _ => comparison::compare(|kernel| passes_alone(kernel, name))?,
     })
 }
 
@@ -147,7 +138,7 @@ fn main() -> Result<ExitCode> {
         match judge(name, distro.get(name))? {
             Comparison::Kept => kept += 1,
             Comparison::Lost => {
-                println!("FAILED {name}: passes only without the patches");
+                println!("FAILED {name}: does worse with the patches");
                 lost += 1;
             }
             Comparison::Unsteady => println!("not compared {name}: unsteady on both kernels"),
