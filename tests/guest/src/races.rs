@@ -2,69 +2,45 @@
 
 //! Registration and teardown against each other. Normal races log nothing.
 
+pub mod holders;
+mod page_tables;
+mod sweep;
+
 use crate::support::*;
 use anyhow::Result;
-use peermem::Control;
-use peermem_harness::device::BAR;
+use peermem::{Control, DeviceMode};
+use peermem_harness::device::{BAR, SPARE};
 use peermem_harness::guest_test;
 use peermem_verbs::{Access, Status};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
-use std::{hint, thread};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+use sweep::Sweep;
 
 const LENGTH: usize = 16 * PAGE;
-const ROUNDS: u32 = 40;
 
-/// Runs the two at once. `second` starts later by `delay`.
-fn race<A, B: Send>(
-    first: impl FnOnce() -> A,
-    delay: Duration,
-    second: impl FnOnce() -> B + Send,
-) -> (A, B) {
-    let ready = AtomicUsize::new(0);
-    let start_after = |delay| {
-        ready.fetch_add(1, SeqCst);
-        while ready.load(SeqCst) < 2 {
-            thread::yield_now();
-        }
-        let start = Instant::now();
-        while start.elapsed() < delay {
-            hint::spin_loop();
-        }
-    };
-    thread::scope(|scope| {
-        let other = scope.spawn(|| {
-            start_after(delay);
-            second()
-        });
-        start_after(Duration::ZERO);
-        (first(), other.join().expect("the second panicked"))
-    })
-}
-
-/// Delays that sweep across the time that one registration of `kind` takes on this machine.
-fn sweep(nic: &Nic, kind: Kind) -> Result<impl Iterator<Item = Duration> + use<>> {
-    let mut quickest = Duration::MAX;
-    for _ in 0..3 {
-        let (memory, start) = (Memory::new(kind, LENGTH)?, Instant::now());
-        let _mr = nic.register(&memory.map, Access::READ_WRITE)?;
-        quickest = quickest.min(start.elapsed());
-    }
-    Ok((0..ROUNDS).map(move |round| quickest * 2 * round / ROUNDS))
+/// What became of an MR, a region or a page table entry that was made during a race.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Refused,
+    Revoked,
+    Live,
 }
 
 #[guest_test]
 fn revoke_while_registering() -> Result<()> {
     let (nic, log) = (Nic::open()?, KernelLog::follow()?);
-    for delay in sweep(&nic, Kind::Cma)? {
+    let sweep = Sweep::across_a_registration(&nic, Kind::Cma, LENGTH)?;
+    sweep.expect([Outcome::Refused, Outcome::Revoked], |delays| {
         let memory = Memory::new(Kind::Cma, LENGTH)?;
         let register = || nic.register(&memory.map, Access::READ_WRITE);
-        let (mr, revoked) = race(register, delay, || memory.region().revoke());
+        let (mr, revoked) = delays.race(register, || memory.region().revoke());
         revoked?;
-        if let Ok(mr) = mr {
-            assert_status(nic.write(mr.remote(0), b"late"), Status::REMOTE_ACCESS);
-        }
-    }
+        let Ok(mr) = mr else {
+            return Ok(Outcome::Refused);
+        };
+        assert_status(nic.write(mr.remote(0), b"late"), Status::REMOTE_ACCESS);
+        Ok(Outcome::Revoked)
+    })?;
     log.assert_silent()
 }
 
@@ -77,25 +53,33 @@ fn map_fixed_while_registering() -> Result<()> {
         Memory::on(Kind::Sysfs, BAR, 0, LENGTH)?,
     );
     let canary = old.fill(0)?;
-    for (round, delay) in sweep(&nic, Kind::Sysfs)?.enumerate() {
+    let sweep = Sweep::across_a_registration(&nic, Kind::Sysfs, LENGTH)?;
+    sweep.expect([Outcome::Revoked, Outcome::Live], |delays| {
         let map = Mmap::shared(&old.file, old.file_offset, LENGTH)?;
         let register = || nic.register(&map, Access::READ_WRITE);
-        let (mr, replaced) = race(register, delay, || map.overlay(0, &new.file, 0, LENGTH));
+        let (mr, replaced) = delays.race(register, || map.overlay(0, &new.file, 0, LENGTH));
         replaced?;
-        let bytes = pattern(round as u64 + 1, PAGE);
-        match mr.map(|mr| nic.write(mr.remote(0), &bytes)) {
-            Ok(Ok(())) => assert_bytes(&new.map.read(0, PAGE), &bytes),
-            Ok(dead) => assert_status(dead, Status::REMOTE_ACCESS),
-            Err(_) => {}
-        }
-    }
+        let bytes = pattern(fastrand::u64(1..), PAGE);
+        Ok(match mr.map(|mr| nic.write(mr.remote(0), &bytes)) {
+            Ok(Ok(())) => {
+                assert_bytes(&new.map.read(0, PAGE), &bytes);
+                Outcome::Live
+            }
+            Ok(dead) => {
+                assert_status(dead, Status::REMOTE_ACCESS);
+                Outcome::Revoked
+            }
+            Err(_) => Outcome::Refused,
+        })
+    })?;
     assert_bytes(&old.contents()?, &canary);
     log.assert_silent()
 }
 
+/// Both calls must succeed in either order, and between them release the MR exactly once.
 fn invalidation_while_deregistering(kind: Kind) -> Result<()> {
     let (nic, log) = (Nic::open()?, KernelLog::follow()?);
-    for (round, delay) in sweep(&nic, kind)?.enumerate() {
+    for delays in Sweep::across_a_registration(&nic, kind, LENGTH)?.steps() {
         let memory = Memory::new(kind, LENGTH)?;
         let mr = nic.register(&memory.map, Access::READ_WRITE)?;
         let deregister = || mr.deregister().unwrap();
@@ -103,10 +87,7 @@ fn invalidation_while_deregistering(kind: Kind) -> Result<()> {
             Kind::Sysfs => memory.map.unmap(0, LENGTH).unwrap(),
             _ => memory.region().revoke().unwrap(),
         };
-        match round % 2 {
-            0 => race(deregister, delay, invalidate),
-            _ => race(invalidate, delay, deregister),
-        };
+        delays.race(deregister, invalidate);
         let module = Control::open()?.module()?;
         assert_eq!((module.mrs, module.mappings), (0, 0));
     }
@@ -116,40 +97,45 @@ for_kinds!(invalidation_while_deregistering: Cma, Sysfs);
 
 #[guest_test]
 fn revoke_while_faulting() -> Result<()> {
-    for delay in sweep(&Nic::open()?, Kind::Cma)? {
+    let sweep = Sweep::across_a_registration(&Nic::open()?, Kind::Cma, LENGTH)?;
+    sweep.expect([Outcome::Refused, Outcome::Revoked], |delays| {
         let memory = Memory::new(Kind::Cma, LENGTH)?;
-        let pages = || {
-            (0..LENGTH)
-                .step_by(PAGE)
-                .map(|at| memory.map.store_signal(at))
+        let reachable_pages = || {
+            let pages = (0..LENGTH).step_by(PAGE);
+            pages
+                .filter(|&at| memory.map.store_signal(at).is_none())
+                .count()
         };
-        race(|| pages().count(), delay, || memory.region().revoke()).1?;
-        assert!(
-            pages().all(|signal| signal.is_some()),
-            "a page outlived the revoke"
-        );
-    }
-    Ok(())
+        let (reached, revoked) = delays.race(reachable_pages, || memory.region().revoke());
+        revoked?;
+        assert_eq!(reachable_pages(), 0, "a page outlived the revoke");
+        Ok(match reached {
+            0 => Outcome::Refused,
+            _ => Outcome::Revoked,
+        })
+    })
 }
 
+/// A region that is made before the unbind is dead. One that is made after it is borrowed.
 #[guest_test]
 fn unbind_while_creating() -> Result<()> {
-    let device = peermem_harness::device::SPARE;
-    for delay in sweep(&Nic::open()?, Kind::Bar)?.step_by(2) {
-        let _binding = pci::Binding::new(device, "peermem")?;
-        let (unbound, memory) = race(
-            || pci::unbind(device),
-            delay,
-            || Memory::on(Kind::Bar, device, 0, PAGE),
-        );
+    let sweep = Sweep::across_a_registration(&Nic::open()?, Kind::Bar, LENGTH)?;
+    sweep.expect([Outcome::Revoked, Outcome::Live], |delays| {
+        let _binding = pci::Binding::new(SPARE, "peermem")?;
+        let create = || Memory::on(Kind::Bar, SPARE, 0, PAGE);
+        let (unbound, memory) = delays.race(|| pci::unbind(SPARE), create);
         unbound?;
-        // Made before the unbind it is dead; made after it, it is borrowed.
-        if let Ok(memory) = memory {
-            let owned = memory.region().info()?.device_mode == peermem::DeviceMode::Owned;
-            assert!(!(owned && memory.region().is_live()));
-        }
-    }
-    Ok(())
+        let Ok(memory) = memory else {
+            return Ok(Outcome::Refused);
+        };
+        let owned = memory.region().info()?.device_mode == DeviceMode::Owned;
+        assert_eq!(memory.region().is_live(), !owned);
+        Ok(if owned {
+            Outcome::Revoked
+        } else {
+            Outcome::Live
+        })
+    })
 }
 
 /// One worker's share of [`all_at_once`]: mixed MRs that die in a random way under traffic.

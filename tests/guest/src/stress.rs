@@ -27,7 +27,8 @@ use scoreboard::Scoreboard;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-fn setting(name: &str, default: u64) -> Result<u64> {
+/// The number in an environment variable.
+pub fn setting(name: &str, default: u64) -> Result<u64> {
     let Ok(text) = env::var(name) else {
         return Ok(default);
     };
