@@ -20,6 +20,8 @@
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
 
+#include "compat.h"
+
 /* tests/guest/src/edu.rs mirrors this enum, two structures and three ioctls. */
 enum edu_importer {
 	EDU_PEER,
@@ -278,10 +280,10 @@ static struct ib_umem_dmabuf *edu_get_dynamic(struct edu_mr *mr,
 	if (IS_ERR(umem))
 		return umem;
 
-	ib_umem_dmabuf_revoke_lock(umem);
+	dma_resv_lock(umem->attach->dmabuf->resv, NULL);
 	umem->private = mr;
 	ret = ib_umem_dmabuf_map_pages(umem);
-	ib_umem_dmabuf_revoke_unlock(umem);
+	dma_resv_unlock(umem->attach->dmabuf->resv);
 	if (ret) {
 		ib_umem_release(&umem->umem);
 		return ERR_PTR(ret);
@@ -300,6 +302,7 @@ static struct ib_umem *edu_get_umem(struct edu_mr *mr,
 	case EDU_PEER:
 	case EDU_PEER_UNREVOCABLE:
 		return edu_get_peer(mr, args, access);
+#ifdef HAVE_ib_umem_dmabuf_set_revoke_locked
 	case EDU_DMABUF_REVOCABLE:
 		umem = ib_umem_dmabuf_get_pinned_revocable_and_lock(ibdev, args->address,
 								    args->length,
@@ -309,6 +312,7 @@ static struct ib_umem *edu_get_umem(struct edu_mr *mr,
 		ib_umem_dmabuf_set_revoke_locked(umem, edu_mr_stop, mr);
 		ib_umem_dmabuf_revoke_unlock(umem);
 		break;
+#endif
 	case EDU_DMABUF_PINNED:
 		umem = ib_umem_dmabuf_get_pinned(ibdev, args->address,
 						 args->length, args->fd, access);
@@ -363,7 +367,8 @@ static int edu_get_layout(struct edu_mr *mr, struct edu_layout *layout)
 
 	sgt = &mr->umem->sgt_append.sgt;
 	layout->entries = sgt->nents;
-	layout->first_address = ib_umem_start_dma_addr(mr->umem);
+	layout->first_address = sg_dma_address(sgt->sgl) +
+				ib_umem_offset(mr->umem);
 	layout->page_size = ib_umem_find_best_pgsz(mr->umem, PAGE_MASK,
 						   mr->umem->address);
 	for_each_sgtable_dma_sg(sgt, sg, i) {
@@ -467,9 +472,9 @@ static int edu_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 	if (dma_set_coherent_mask(dev, DMA_BIT_MASK(NARROWEST_DMA_BITS)))
 		dev_info(dev, "narrow DMA masks are not available\n");
 
-	nic->regs = pcim_iomap_region(pdev, 0, KBUILD_MODNAME);
-	if (IS_ERR(nic->regs))
-		return PTR_ERR(nic->regs);
+	nic->regs = pcim_iomap(pdev, 0, 0);
+	if (!nic->regs)
+		return -ENOMEM;
 
 	/* Mapped for good, so that it never takes the address of a dead MR. */
 	nic->staging = dmam_alloc_coherent(dev, DEVICE_BUFFER_SIZE,

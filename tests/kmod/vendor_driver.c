@@ -17,11 +17,17 @@
 #include <linux/pci.h>
 #include <linux/sizes.h>
 
+#include "compat.h"
+
 #define BAR 2
 #define BUFFER_OFFSET SZ_1T
 #define BUFFER_SIZE SZ_4M
 /* Behind an IOMMU the buffer would otherwise be mapped as ordinary pages. */
 #define BUFFER_ATTRS DMA_ATTR_FORCE_CONTIGUOUS
+
+static bool one_page;
+module_param(one_page, bool, 0644);
+MODULE_PARM_DESC(one_page, "Each fault on the BAR evicts all other pages");
 
 /* Guards the variables below, and orders faults against zaps. */
 static DEFINE_MUTEX(lock);
@@ -49,6 +55,8 @@ static vm_fault_t bar_fault(struct vm_fault *vmf)
 	if (vmf->pgoff >= bar_pages())
 		return VM_FAULT_SIGBUS;
 
+	if (READ_ONCE(one_page))
+		zap();
 	return vmf_insert_pfn(vmf->vma, vmf->address,
 			      PHYS_PFN(pci_resource_start(card, BAR)) + vmf->pgoff);
 }
