@@ -5,21 +5,13 @@
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno;
-use peermem::{Adopted, Cause, Control, DeviceMode, Options, Reason, Source};
+use peermem::{Cause, Control, DeviceMode, Reason, Source};
 use peermem_harness::device::{self, SPARE};
 use peermem_harness::guest_test;
 use peermem_verbs::Access;
 use std::os::fd::AsRawFd;
 
 const LENGTH: usize = 4 * PAGE;
-
-fn adopt(map: &Mmap, offset: usize, length: usize) -> peermem::Result<Adopted> {
-    Control::open()?.adopt(
-        map.as_ptr().wrapping_add(offset),
-        length,
-        Options::default(),
-    )
-}
 
 fn parameter_or_ioctl_admits_it(kind: Kind) -> Result<()> {
     let (parameter, cause, source) = match kind.is_bar() {
@@ -84,7 +76,7 @@ fn bars_are_adopted_by_default_and_ram_is_not() -> Result<()> {
 #[guest_test]
 fn handle_revokes_its_mrs_and_leaves_the_mapping() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Sysfs, LENGTH)?);
-    let adopted = adopt(&memory.map, PAGE, 2 * PAGE)?;
+    let adopted = memory.map.adopt(PAGE, 2 * PAGE)?;
     let register = |at, length| nic.register_range(&memory.map, at, length, Access::READ_WRITE);
     let (inside, around, beside) = (
         register(PAGE + 1, 100)?,
@@ -100,7 +92,7 @@ fn handle_revokes_its_mrs_and_leaves_the_mapping() -> Result<()> {
     assert_bytes(&memory.map.read(0, LENGTH), &canary);
     assert_bytes(&nic.read(beside.remote(0), PAGE)?, &canary[..PAGE]);
 
-    assert_live(&*adopt(&memory.map, PAGE, 2 * PAGE)?)?;
+    assert_live(&*memory.map.adopt(PAGE, 2 * PAGE)?)?;
     assert!(Mmap::shared(&*adopted, 0, PAGE).is_err());
     Ok(())
 }
@@ -114,29 +106,29 @@ fn ioctl_refuses_by_name() -> Result<()> {
         Memory::new(Kind::Cma, PAGE)?,
     );
     let (map, ordinary) = (&bar.map, Mmap::anonymous(PAGE)?);
-    check(adopt(map, 0, 0), Errno::EINVAL, Cause::ZeroLength, 0);
+    check(map.adopt(0, 0), Errno::EINVAL, Cause::ZeroLength, 0);
     check(
-        adopt(map, 1, PAGE),
+        map.adopt(1, PAGE),
         Errno::EINVAL,
         Cause::Unaligned,
         map.address(1),
     );
-    check(adopt(map, 0, 100), Errno::EINVAL, Cause::Unaligned, 100);
+    check(map.adopt(0, 100), Errno::EINVAL, Cause::Unaligned, 100);
     let most = PAGE.wrapping_neg();
     check(
-        adopt(map, 0, most),
+        map.adopt(0, most),
         Errno::EOVERFLOW,
         Cause::Overflow,
         most as u64,
     );
     check(
-        adopt(map, 0, LENGTH + PAGE),
+        map.adopt(0, LENGTH + PAGE),
         Errno::EFAULT,
         Cause::Unmapped,
         map.address(LENGTH),
     );
     check(
-        adopt(&ordinary, 0, PAGE),
+        ordinary.adopt(0, PAGE),
         Errno::EMEDIUMTYPE,
         Cause::HostMemory,
         ordinary.address(0),
@@ -148,15 +140,15 @@ fn ioctl_refuses_by_name() -> Result<()> {
         region.map.address(0),
     );
 
-    let first = adopt(map, 0, 2 * PAGE)?;
+    let first = map.adopt(0, 2 * PAGE)?;
     check(
-        adopt(map, PAGE, 2 * PAGE),
+        map.adopt(PAGE, 2 * PAGE),
         Errno::EEXIST,
         Cause::AlreadyAdopted,
         first.id(),
     );
     map.overlay(3 * PAGE, pci::open(SPARE, "resource2")?, 0, PAGE)?;
-    let two_devices = adopt(map, 2 * PAGE, 2 * PAGE);
+    let two_devices = map.adopt(2 * PAGE, 2 * PAGE);
     check(
         two_devices,
         Errno::EMEDIUMTYPE,
@@ -193,6 +185,19 @@ fn driver_that_supplies_no_page() -> Result<()> {
     );
     refused(memory.adopt(), Errno::EFAULT, Cause::NoPage);
     Ok(())
+}
+
+#[guest_test]
+fn driver_that_keeps_taking_pages_back() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::VendorBar, LENGTH)?);
+    let evicting = Parameter::of_module("vendor_driver", "one_page", "Y")?;
+    let by_ioctl = refused(memory.adopt(), Errno::EAGAIN, Cause::MappingChanged);
+    assert_eq!(by_ioctl.asked, memory.map.address(0));
+    assert_eq!(nic.refusal(&memory.map, Access::READ_WRITE)?, by_ioctl);
+
+    drop(evicting);
+    let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+    nic.assert_reaches(mr.remote(0), &memory)
 }
 
 /// Unmapping and closing gives the pages back to CMA while the MR is still registered.
@@ -237,6 +242,6 @@ fn drm_dumb_buffer_is_refused_by_name() -> Result<()> {
     let _adopt_ram = Parameter::set("adopt_ram", "Y")?;
     let cause = Cause::SpecialMapping;
     assert_eq!(nic.refusal(&map, Access::READ_WRITE)?.cause, cause);
-    refused(adopt(&map, 0, LENGTH), Errno::EMEDIUMTYPE, cause);
+    refused(map.adopt(0, LENGTH), Errno::EMEDIUMTYPE, cause);
     Ok(())
 }

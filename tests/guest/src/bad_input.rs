@@ -9,6 +9,7 @@ use peermem::{Bar, BarRange, Bytes, CacheMode, Cause, Control, Features, Options
 use peermem_harness::device::{BAR, E1000E, NVME, SPARE};
 use peermem_harness::guest_test;
 use peermem_verbs::Access;
+use std::os::unix::fs::FileExt;
 
 const ONE_PAGE: u64 = PAGE as u64;
 const ONE_MIB: u64 = MIB as u64;
@@ -38,12 +39,12 @@ fn explained(
     })
 }
 
-fn window(bar: Bar, offset: u64, length: u64) -> impl Fn(&Control) -> peermem::Result<Region> {
+fn range(bar: Bar, offset: u64, length: u64) -> impl Fn(&Control) -> peermem::Result<Region> {
     move |control| control.create_bar(bar, &[BarRange::new(offset, length)], Options::default())
 }
 
 fn first_page(bar: Bar) -> impl Fn(&Control) -> peermem::Result<Region> {
-    window(bar, 0, ONE_PAGE)
+    range(bar, 0, ONE_PAGE)
 }
 
 fn physical(address: u64, length: u64) -> impl Fn(&Control) -> peermem::Result<Region> {
@@ -126,7 +127,7 @@ fn range_past_the_bar() -> Result<()> {
     ] {
         let end = Bytes(offset + length).to_string();
         explained(
-            window(bar, offset, length),
+            range(bar, offset, length),
             ERANGE,
             Cause::PastBar,
             &[&end, "256 MiB"],
@@ -145,7 +146,7 @@ fn zero_and_overflowing_lengths() -> Result<()> {
     let (bar, start) = (pci::bar(BAR), pci::resource(BAR, pci::MEMORY_BAR)?.start);
     let no_ranges = |control: &Control| control.create_bar(bar, &[], Options::default());
     let empty: [&dyn Fn(&Control) -> _; 5] = [
-        &window(bar, 0, 0),
+        &range(bar, 0, 0),
         &no_ranges,
         &physical(start, 0),
         &cma(0),
@@ -156,13 +157,13 @@ fn zero_and_overflowing_lengths() -> Result<()> {
     }
     let (most, words) = (ONE_PAGE.wrapping_neg(), ["0xfffffffffffff000", "wrap"]);
     explained(
-        window(bar, 2 * ONE_PAGE, most),
+        range(bar, 2 * ONE_PAGE, most),
         EOVERFLOW,
         Cause::Overflow,
         &words,
     )?;
     explained(
-        window(bar, most, 2 * ONE_PAGE),
+        range(bar, most, 2 * ONE_PAGE),
         EOVERFLOW,
         Cause::Overflow,
         &words,
@@ -176,8 +177,8 @@ fn zero_and_overflowing_lengths() -> Result<()> {
 fn part_of_a_page_is_never_widened() -> Result<()> {
     let (bar, start) = (pci::bar(BAR), pci::resource(BAR, pci::MEMORY_BAR)?.start);
     let halves: [&dyn Fn(&Control) -> _; 5] = [
-        &window(bar, 2048, ONE_PAGE),
-        &window(bar, 0, 2048),
+        &range(bar, 2048, ONE_PAGE),
+        &range(bar, 0, 2048),
         &physical(start, 2048),
         &cma(2048),
         &host(2048),
@@ -209,14 +210,14 @@ fn msix_pages() -> Result<()> {
         Cause::Msix,
         &["MSI-X", "0x0 to 0x1000"],
     )?;
-    let pending = window(bar, ONE_PAGE, 2 * ONE_PAGE);
+    let pending = range(bar, ONE_PAGE, 2 * ONE_PAGE);
     explained(pending, EACCES, Cause::Msix, &["0x2000 to 0x3000"])?;
-    window(bar, ONE_PAGE, ONE_PAGE)(&Control::open()?)?;
+    range(bar, ONE_PAGE, ONE_PAGE)(&Control::open()?)?;
 
     // The NVMe controller has them behind two pages of registers.
     let table = pci::resource(NVME, 0)?.start + 2 * ONE_PAGE;
     explained(physical(table, ONE_PAGE), EACCES, Cause::Msix, &["0x2000"])?;
-    window(pci::bar_at(NVME, 0), 0, 2 * ONE_PAGE)(&Control::open()?)?;
+    range(pci::bar_at(NVME, 0), 0, 2 * ONE_PAGE)(&Control::open()?)?;
 
     // sysfs maps the table for the CPU, but no NIC may have it.
     let map = Mmap::shared(pci::open(E1000E, "resource3")?, 0, PAGE)?;
@@ -224,8 +225,7 @@ fn msix_pages() -> Result<()> {
         Nic::open()?.refusal(&map, Access::READ_WRITE)?.cause,
         Cause::Msix
     );
-    let adopted = Control::open()?.adopt(map.as_ptr(), PAGE, Options::default());
-    refused(adopted, EACCES, Cause::Msix);
+    refused(map.adopt(0, PAGE), EACCES, Cause::Msix);
     Ok(())
 }
 
@@ -272,6 +272,27 @@ fn device_that_does_not_decode() -> Result<()> {
         Cause::DeviceOff,
         &["decoding off"],
     )
+}
+
+#[guest_test]
+fn bar_that_has_moved() -> Result<()> {
+    let (nic, old) = (Nic::open()?, Memory::on(Kind::Bar, SPARE, 0, PAGE)?);
+    let before = pci::resource(SPARE, pci::MEMORY_BAR)?;
+    let device = format!("device={}", SPARE.bdf);
+    drop(KernelModule::load("move_bar", &[&device])?);
+    assert_ne!(pci::resource(SPARE, pci::MEMORY_BAR)?, before);
+
+    let refusal = nic.refusal(&old.map, Access::READ_WRITE)?;
+    assert_eq!(
+        (refusal.cause, refusal.asked),
+        (Cause::BarMoved, pci::MEMORY_BAR.into())
+    );
+    assert_eq!(Mmap::shared(&old.file, 0, PAGE).err(), Some(EHOSTDOWN));
+    assert_errno(old.file.write_at(b"no", 0), EHOSTDOWN);
+
+    let new = Memory::on(Kind::Bar, SPARE, 0, PAGE)?;
+    let mr = nic.register(&new.map, Access::READ_WRITE)?;
+    nic.assert_reaches(mr.remote(0), &new)
 }
 
 #[guest_test]

@@ -2,6 +2,8 @@
 
 //! BAR memory follows its device. Each event comes under traffic.
 
+mod adopting;
+
 use crate::support::pci::{Binding, Removal};
 use crate::support::*;
 use anyhow::{Result, ensure};
@@ -17,7 +19,7 @@ fn memory(kind: Kind, device: Device) -> Result<Memory> {
     Memory::on(kind, device, 0, LENGTH)
 }
 
-/// A window on a device that peermem drives.
+/// A region on a device that peermem drives.
 fn owned(device: Device) -> Result<(Binding, Memory)> {
     let binding = Binding::new(device, "peermem")?;
     let memory = memory(Kind::Bar, device)?;
@@ -148,8 +150,8 @@ fn reset_of_a_vfio_device() -> Result<()> {
 
 /// The error is raised at the device's root port, since ivshmem has no AER of its own.
 fn assert_survives_aer(error: &str) -> Result<()> {
-    let (nic, (_binding, window)) = (Nic::open()?, owned(HOTPLUG)?);
-    let in_use = InUse::start(&nic, &window, Adoption::ByIoctl)?;
+    let (nic, (_binding, old)) = (Nic::open()?, owned(HOTPLUG)?);
+    let in_use = InUse::start(&nic, &old, Adoption::ByIoctl)?;
     let line = format!("pcie_aer_inject_error {} {error}", HOTPLUG.bus);
     let answer = host::qmp("human-monitor-command", json!({"command-line": line}))?;
     ensure!(

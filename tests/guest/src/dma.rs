@@ -2,6 +2,8 @@
 
 //! The DMA addresses that both routes hand out, checked by a device that uses them.
 
+mod lazy;
+
 use crate::edu::{Driver, Importer, assert_refused, errno_of, physical_address, read_physical};
 use crate::support::{KIB, Kind, MIB, Memory, Mmap, PAGE, assert_bytes, pattern, pci};
 use anyhow::Result;
@@ -44,6 +46,10 @@ fn on_both_routes(test: impl Fn(Route) -> Result<()>) -> Result<()> {
     [Route::Peer, Route::DmaBuf].into_iter().try_for_each(test)
 }
 
+fn is_translated() -> bool {
+    matches!(profile(), Profile::Standard | Profile::IommuLazy)
+}
+
 fn regions_are_reached(route: Route) -> Result<()> {
     let driver = Driver::load()?;
     for kind in [Kind::Bar, Kind::Cma, Kind::Host] {
@@ -56,7 +62,7 @@ fn regions_are_reached(route: Route) -> Result<()> {
         if kind != Kind::Host {
             assert_eq!(layout.entries, 1);
             let translated = layout.first_address != physical_address(&memory)?;
-            assert_eq!(translated, profile() == Profile::Standard);
+            assert_eq!(translated, is_translated());
         }
         if kind == Kind::Bar {
             assert!(layout.page_size >= 2 * MIB as u64, "{layout:x?}");
@@ -145,7 +151,7 @@ fn eight_gib_are_reached(route: Route) -> Result<()> {
     drop(mr);
 
     // Behind the IOMMU, eight leaked mappings would fill this address space.
-    if profile() == Profile::Standard {
+    if is_translated() {
         edu.dma_bits = 36;
     }
     (0..100).try_for_each(|_| edu.register(route, &memory).map(drop))

@@ -2,6 +2,10 @@
 
 //! Regions as dma-bufs: who may import them, the CPU's view, and their lifetime.
 
+mod gpus;
+mod vgem;
+mod waiting;
+
 use crate::edu::{Driver, EduMr, Importer, assert_refused, errno_of};
 use crate::support::{
     Child, KIB, Kind, MIB, Memory, Mmap, Nic, PAGE, assert_bytes, for_kinds, pattern, pci, refused,

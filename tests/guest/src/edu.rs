@@ -3,7 +3,7 @@
 //! The stand-in NIC of `tests/kmod/edu_nic.c`, which does real DMA.
 
 use crate::support::{
-    Kind, Memory, Mmap, assert_bytes, latest_refusal, pattern, read_text, run, wait_until,
+    KernelModule, Kind, Memory, Mmap, assert_bytes, latest_refusal, pattern, read_text, wait_until,
 };
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -61,11 +61,13 @@ mod ioctl {
 }
 
 /// The driver, loaded until drop. Make it before any MR, so that it is dropped after them.
-pub struct Driver(());
+pub struct Driver {
+    _module: KernelModule,
+}
 
 impl Driver {
     pub fn load() -> Result<Self> {
-        run(&["modprobe", "edu_nic"]).map(|_| Self(()))
+        KernelModule::load("edu_nic", &[]).map(|_module| Self { _module })
     }
 
     /// The device that reaches all memory.
@@ -78,13 +80,6 @@ impl Driver {
             panic!("{} is not an edu device", device.id);
         };
         Edu { device, dma_bits }
-    }
-}
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        // The check after each test reports a failure.
-        let _ = nix::kmod::delete_module(c"edu_nic", nix::kmod::DeleteModuleFlags::O_NONBLOCK);
     }
 }
 
@@ -239,7 +234,7 @@ impl EduMr {
 
 /// Checks the errno of a registration that must fail and the cause that the module logged.
 #[track_caller]
-pub fn assert_refused(result: Result<EduMr>, errno: Errno, cause: Cause) -> Refusal {
+pub fn assert_refused<T>(result: Result<T>, errno: Errno, cause: Cause) -> Refusal {
     assert_eq!(errno_of(result), errno);
     let refusal = latest_refusal().expect("the log of refusals");
     assert_eq!(refusal.cause, cause, "{refusal}");
@@ -247,7 +242,7 @@ pub fn assert_refused(result: Result<EduMr>, errno: Errno, cause: Cause) -> Refu
 }
 
 #[track_caller]
-pub fn errno_of(result: Result<EduMr>) -> Errno {
+pub fn errno_of<T>(result: Result<T>) -> Errno {
     let error = result.err().expect("it was registered");
     error.downcast().expect("the driver's errno")
 }

@@ -11,11 +11,13 @@ use std::thread;
 const PARAMETERS: &str = "/sys/module/slow_copy/parameters";
 
 /// The module, loaded until drop.
-struct SlowCopy;
+struct SlowCopy {
+    _module: KernelModule,
+}
 
 impl SlowCopy {
     fn load() -> Result<Self> {
-        run(&["modprobe", "slow_copy"]).map(|_| Self)
+        KernelModule::load("slow_copy", &[]).map(|_module| Self { _module })
     }
 
     fn is_holding(&self) -> Result<bool> {
@@ -24,13 +26,6 @@ impl SlowCopy {
 
     fn release_in_a_second(&self) -> Result<()> {
         write_text(format!("{PARAMETERS}/release_after_ms"), "1000")
-    }
-}
-
-impl Drop for SlowCopy {
-    fn drop(&mut self) {
-        // The next test of this kind fails if it is still loaded.
-        let _ = run(&["rmmod", "slow_copy"]);
     }
 }
 

@@ -2,6 +2,8 @@
 
 //! The conventions that every ioctl follows, checked for each command in the header.
 
+mod released;
+
 use crate::support::raw::{Call, FLAGS, HEADER, Stage, open_descriptors};
 use crate::support::*;
 use anyhow::Result;
@@ -54,7 +56,7 @@ fn every_command_of_the_header_is_covered() -> Result<()> {
 #[guest_test]
 fn short_struct() -> Result<()> {
     for_each_call(|mut call| {
-        let size = call.bytes.len();
+        let size = released::oldest_size(&call);
         for short in [size - 1, HEADER] {
             call.resize(short);
             let refusal = refusal(call.clone(), EINVAL, Cause::StructTooShort);

@@ -4,11 +4,13 @@
 
 use crate::support::*;
 use anyhow::{Context, Result};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::ProtFlags;
 use peermem::Cause;
 use peermem_harness::device::{BAR, SPARE};
 use peermem_harness::guest_test;
 use peermem_verbs::{Access, Status};
+use std::fs::File;
 
 const PART: usize = 2 * PAGE;
 
@@ -158,6 +160,24 @@ fn read_only_ordinary_page_is_never_written() -> Result<()> {
     let mr = nic.register(&mix.map, Access::REMOTE_READ)?;
     assert_bytes(&nic.read(mr.remote(0), 2 * PART)?, &bytes);
     Ok(())
+}
+
+/// No page lies past the end of a file.
+#[guest_test]
+fn ordinary_page_that_cannot_be_pinned() -> Result<()> {
+    let (nic, mix) = (Nic::open()?, Mix::new(&[None, Some(Kind::Host), None])?);
+    let file = File::from(memfd_create("empty", MFdFlags::MFD_CLOEXEC)?);
+    mix.map.overlay(2 * PART, &file, 0, PART)?;
+    let before = pinned_bytes()?;
+    let refusal = nic.refusal(&mix.map, Access::READ_WRITE)?;
+    assert_eq!(
+        (refusal.cause, refusal.asked),
+        (Cause::PinFailed, mix.map.address(2 * PART))
+    );
+    assert_eq!(pinned_bytes()?, before);
+
+    file.set_len(PART as u64)?;
+    Ok(nic.register(&mix.map, Access::READ_WRITE)?.deregister()?)
 }
 
 /// Older versions of `ibv_fork_init`, and some middleware, mark each MR's pages `MADV_DONTFORK`,

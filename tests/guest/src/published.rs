@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags};
 use nix::sys::stat::{Mode, SFlag, mknod};
-use peermem::{Access, Cause, Control, Options, Permissions, Reason, Region, Rights};
+use peermem::{Access, Cause, Control, Options, Permissions, Reason, Region, Rights, sys};
 use peermem_harness::guest_test;
 use peermem_verbs::Status;
 use std::fs::{self, File};
@@ -203,4 +203,58 @@ fn node_is_enough_without_the_control_device() -> Result<()> {
     holder.channel.wait()?;
     cli::text("remove cam")?;
     holder.join()
+}
+
+/// The library checks a name itself, so this goes to the module directly.
+#[guest_test]
+fn bad_name_is_refused_at_its_first_bad_byte() -> Result<()> {
+    let (control, _names) = (Control::open()?, Names);
+    let region = control.create_host(PAGE as u64, Options::default())?;
+    let unterminated = "n".repeat(sys::PEERMEM_NAME_SIZE as usize);
+    for (text, offset) in [
+        ("", 0),
+        ("../null", 0),
+        ("-rf", 0),
+        ("a/b", 1),
+        ("two words", 3),
+        ("line\n", 4),
+        ("caf\u{e9}", 3),
+        (&unterminated, 63),
+    ] {
+        let (header, name) = (Default::default(), raw::name_field(text));
+        let publish = sys::peermem_publish {
+            name,
+            ..Default::default()
+        };
+        let unpublish = sys::peermem_unpublish { header, name };
+        for result in [
+            sys::call(&region, sys::PEERMEM_PUBLISH, publish, "publish").map(drop),
+            sys::call(&control, sys::PEERMEM_UNPUBLISH, unpublish, "remove").map(drop),
+        ] {
+            let refusal = refused(result, Errno::EINVAL, Cause::BadName);
+            assert_eq!(refusal.asked, offset, "{text:?}");
+        }
+    }
+    region.publish(&unterminated[1..], Permissions::default())?;
+    assert_eq!(Region::open(&unterminated[1..])?.id(), region.id());
+    Ok(())
+}
+
+#[guest_test]
+fn name_and_region_go_one_to_one() -> Result<()> {
+    let _names = Names;
+    let create = || Memory::create(Kind::Host, PAGE, Options::default());
+    let (first, second, permissions) = (create()?, create()?, Permissions::default());
+    first.publish("cam", permissions)?;
+    for (region, name, cause) in [
+        (&second, "cam", Cause::NameTaken),
+        (&first, "other", Cause::AlreadyPublished),
+    ] {
+        let refusal = refused(region.publish(name, permissions), Errno::EEXIST, cause);
+        assert_eq!(refusal.asked, first.id());
+    }
+    second.publish("other", permissions)?;
+    assert_eq!(Region::open("cam")?.id(), first.id());
+    assert_eq!(Region::open("other")?.id(), second.id());
+    Ok(())
 }

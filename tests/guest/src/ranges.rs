@@ -75,7 +75,7 @@ fn cause_of<T>(result: &peermem::Result<T>) -> Option<Cause> {
 }
 
 /// Checks that `create` does as the model says, and that a region shows the very bytes asked for.
-fn judge_window(
+fn judge_region(
     ranges: &[BarRange],
     expected: Option<Cause>,
     create: impl FnOnce() -> peermem::Result<Region>,
@@ -101,7 +101,7 @@ fn judge_window(
     Ok(Some(expected))
 }
 
-const WINDOW_OUTCOMES: [Option<Cause>; 5] = [
+const REGION_OUTCOMES: [Option<Cause>; 5] = [
     None,
     Some(Cause::ZeroLength),
     Some(Cause::Overflow),
@@ -112,13 +112,13 @@ const WINDOW_OUTCOMES: [Option<Cause>; 5] = [
 #[guest_test]
 fn of_a_bar() -> Result<()> {
     let control = Control::open()?;
-    generate(&WINDOW_OUTCOMES, |random| {
+    generate(&REGION_OUTCOMES, |random| {
         let ranges: Vec<_> = (0..random.usize(1..=3))
             .map(|_| any_range(random))
             .collect();
         let expected = ranges.iter().find_map(malformed);
         let expected = expected.or(ranges.iter().find_map(past_the_bar));
-        judge_window(&ranges, expected, || {
+        judge_region(&ranges, expected, || {
             control.create_bar(pci::bar(HUGE), &ranges, Options::default())
         })
     })
@@ -127,13 +127,13 @@ fn of_a_bar() -> Result<()> {
 #[guest_test]
 fn of_physical_addresses() -> Result<()> {
     let (control, bar) = (Control::open()?, pci::resource(HUGE, pci::MEMORY_BAR)?);
-    generate(&WINDOW_OUTCOMES, |random| {
+    generate(&REGION_OUTCOMES, |random| {
         let range = any_range(random);
         if range.offset >= HUGE.size() {
             return Ok(None);
         }
         let physical = BarRange::new(bar.start + range.offset, range.length);
-        judge_window(
+        judge_region(
             &[range],
             malformed(&physical).or(past_the_bar(&range)),
             || control.create_physical(physical.offset, physical.length, Options::default()),
@@ -144,8 +144,8 @@ fn of_physical_addresses() -> Result<()> {
 /// Only a few pages are mapped, so a length that loses its upper half would be granted.
 #[guest_test]
 fn of_an_address_space() -> Result<()> {
-    let (control, memory) = (Control::open()?, Memory::new(Kind::Sysfs, 3 * PAGE)?);
-    let mut outcomes = WINDOW_OUTCOMES;
+    let memory = Memory::new(Kind::Sysfs, 3 * PAGE)?;
+    let mut outcomes = REGION_OUTCOMES;
     outcomes[4] = Some(Cause::Unmapped);
     generate(&outcomes, |random| {
         let range = any_range(random);
@@ -155,8 +155,9 @@ fn of_an_address_space() -> Result<()> {
         );
         let outside = end(&range) > memory.map.length() as u128;
         let expected = malformed(&asked).or(outside.then_some(Cause::Unmapped));
-        let (start, length) = (asked.offset as *const u8, asked.length as usize);
-        let result = control.adopt(start, length, Options::default());
+        let result = memory
+            .map
+            .adopt(range.offset as usize, range.length as usize);
         assert_eq!(cause_of(&result), expected, "{asked:x?}");
         if let Ok(adopted) = result {
             let info = adopted.info()?;

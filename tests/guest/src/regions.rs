@@ -115,8 +115,8 @@ fn ranges_of_a_bar_follow_in_the_order_given() -> Result<()> {
 }
 
 #[guest_test]
-fn physical_address_names_a_window() -> Result<()> {
-    // Behind bridges, whose windows contain the address too.
+fn physical_address_names_a_range() -> Result<()> {
+    // Behind bridges, whose address ranges contain the address too.
     let (device, offset) = (SWITCH_BAR, 5 * PAGE as u64);
     let address = pci::resource(device, pci::MEMORY_BAR)?.start + offset;
     let region = Control::open()?.create_physical(address, PAGE as u64, Options::default())?;
@@ -132,19 +132,19 @@ fn physical_address_names_a_window() -> Result<()> {
 }
 
 #[guest_test]
-fn window_leaves_the_devices_driver_in_place() -> Result<()> {
+fn region_leaves_the_devices_driver_in_place() -> Result<()> {
     let nic = Nic::open()?;
     let _claimed_bars = Parameter::set("claimed_bars", "Y")?;
     for kind in [Kind::VendorBar, Kind::Vfio, Kind::Uio] {
         let owners = Memory::on(kind, SPARE, 0, PAGE)?;
-        let window = Memory::on(Kind::Bar, SPARE, 0, PAGE)?;
-        assert_eq!(window.region().info()?.device_mode, DeviceMode::Borrowed);
-        let mr = nic.register(&window.map, Access::READ_WRITE)?;
-        nic.assert_reaches(mr.remote(0), &window)?;
+        let ours = Memory::on(Kind::Bar, SPARE, 0, PAGE)?;
+        assert_eq!(ours.region().info()?.device_mode, DeviceMode::Borrowed);
+        let mr = nic.register(&ours.map, Access::READ_WRITE)?;
+        nic.assert_reaches(mr.remote(0), &ours)?;
         assert_eq!(pci::driver(SPARE).as_deref(), kind.driver());
-        assert_bytes(&owners.map.read(0, PAGE), &window.contents()?);
+        assert_bytes(&owners.map.read(0, PAGE), &ours.contents()?);
         drop(owners);
-        assert_revoked(window.region(), Reason::DriverUnbound)?;
+        assert_revoked(ours.region(), Reason::DriverUnbound)?;
     }
     Ok(())
 }
@@ -169,12 +169,59 @@ fn cache_mode_obtained_is_reported() -> Result<()> {
         assert_bytes(&host::read(SPARE, 0, PAGE)?, &bytes);
 
         // x86 allows a page one mode at a time.
-        match create(second) {
-            Ok(other) => assert_eq!(other.info()?.cache, first),
-            refusal => drop(refused(refusal, Errno::EBUSY, Cause::CacheConflict)),
-        }
+        assert_eq!(create(second)?.info()?.cache, first);
         drop((mr, map, region));
         wait_until_idle()?;
     }
     Ok(())
+}
+
+#[guest_test]
+fn pages_held_in_different_cache_modes_are_refused() -> Result<()> {
+    let create = |mode, ranges: &[(usize, usize)]| {
+        let range = |&(at, pages)| BarRange::new((at * PAGE) as u64, (pages * PAGE) as u64);
+        let ranges: Vec<_> = ranges.iter().map(range).collect();
+        Control::open()?.create_bar(pci::bar(SPARE), &ranges, Options::default().cache(mode))
+    };
+    let _held = [
+        create(CacheMode::Uncached, &[(0, 1)])?,
+        create(CacheMode::WriteCombined, &[(1, 1)])?,
+    ];
+    // As two extents, and as one.
+    for ranges in [&[(1, 1), (0, 1)][..], &[(0, 2)]] {
+        let result = create(CacheMode::Uncached, ranges);
+        refused(result, Errno::EBUSY, Cause::CacheConflict);
+    }
+    Ok(())
+}
+
+/// How many of the kernel's `ioremap` mappings start at `physical`.
+fn kernel_mappings(physical: u64) -> Result<usize> {
+    let table = read_text("/proc/vmallocinfo")?;
+    Ok(table.matches(&format!("phys={physical:#018x} ")).count())
+}
+
+/// Each `ioremap` costs more than the last one of the same range.
+#[guest_test]
+fn same_range_shares_one_kernel_mapping() -> Result<()> {
+    let physical = pci::resource(SPARE, pci::MEMORY_BAR)?.start;
+    let (nic, foreign) = (Nic::open()?, Memory::on(Kind::Sysfs, SPARE, 0, PAGE)?);
+    assert_eq!(kernel_mappings(physical)?, 0);
+    // Each MR adopts a range of its own.
+    let mrs = (0..50).map(|_| nic.register(&foreign.map, Access::READ_WRITE));
+    let mut mrs = mrs.collect::<Result<Vec<_>, _>>()?;
+    let [first, second] = [(); 2].map(|()| Memory::on(Kind::Bar, SPARE, 0, PAGE));
+    let (first, second) = (first?, second?);
+    let mr = nic.register(&second.map, Access::READ_WRITE)?;
+    assert_eq!(kernel_mappings(physical)?, 1);
+
+    // It lasts until its last user is gone, whoever made it.
+    mrs.drain(..49);
+    first.region().revoke()?;
+    nic.assert_reaches(mrs[0].remote(0), &foreign)?;
+    foreign.map.unmap(0, PAGE)?;
+    nic.assert_reaches(mr.remote(0), &second)?;
+    assert_eq!(kernel_mappings(physical)?, 1);
+    second.region().revoke()?;
+    wait_until("it is unmapped", || Ok(kernel_mappings(physical)? == 0))
 }

@@ -2,12 +2,15 @@
 
 //! The promise that a revoke keeps when it returns.
 
+mod force;
+
 use crate::support::*;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
+use nix::sys::mman::{MapFlags, ProtFlags};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use peermem::{Cause, Control, Log, Options, Reason, Region, Rights, What};
+use peermem::{Cause, Control, Log, Options, Reason, Region, Rights, What, sys};
 use peermem_harness::guest_test;
 use peermem_verbs::{Access, Status};
 use std::sync::Barrier;
@@ -98,25 +101,45 @@ fn next_owner_of_the_cma_is_never_touched() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
-fn huge_mappings_are_taken_away_too() -> Result<()> {
-    for kind in [Kind::Bar, Kind::Cma, Kind::Host] {
-        let memory = Memory::new(kind, 4 * MIB)?;
-        let offsets = [0, 2 * MIB - 1, 3 * MIB];
-        assert_eq!(offsets.map(|at| memory.map.store_signal(at)), [None; 3]);
-        memory.region().revoke()?;
-        assert_eq!(
-            offsets.map(|at| memory.map.load_signal(at)),
-            [Some(Signal::SIGBUS); 3]
-        );
+/// One fault maps many pages.
+fn untouched_neighbours_are_taken_away_too(kind: Kind) -> Result<()> {
+    let memory = Memory::new(kind, 4 * MIB)?;
+    for offset in [0, 3 * MIB] {
+        assert_eq!(memory.map.store_signal(offset), None);
+    }
+    memory.region().revoke()?;
+    for offset in (0..4 * MIB).step_by(PAGE) {
+        assert_eq!(memory.map.load_signal(offset), Some(Signal::SIGBUS));
     }
     Ok(())
+}
+for_kinds!(untouched_neighbours_are_taken_away_too: Bar, Cma, Host);
+
+#[guest_test]
+fn status_page_comes_back_after_madv_dontneed() -> Result<()> {
+    let region = Memory::create(Kind::Host, PAGE, Options::default())?;
+    let (protection, flags) = (ProtFlags::PROT_READ, MapFlags::MAP_SHARED);
+    let page = Mmap::new(&region, sys::PEERMEM_STATUS_OFFSET, PAGE, protection, flags)?;
+    let assert_shows = |state: u32| {
+        for _ in 0..2 {
+            assert_eq!(page.load_signal(0), None);
+            assert_eq!(page.read(0, 4), state.to_ne_bytes());
+            page.advise(0, PAGE, libc::MADV_DONTNEED)?;
+        }
+        assert_eq!(page.store_signal(0), Some(Signal::SIGSEGV));
+        anyhow::Ok(())
+    };
+    assert_shows(sys::PEERMEM_STATE_LIVE)?;
+    region.revoke()?;
+    in_child(|| assert_shows(sys::PEERMEM_STATE_REVOKED))?;
+    drop(region);
+    assert_shows(sys::PEERMEM_STATE_REVOKED)
 }
 
 #[guest_test]
 fn only_the_revoked_region_dies() -> Result<()> {
     let nic = Nic::open()?;
-    // Two windows on the very same bytes.
+    // Two regions on the very same bytes.
     let (victim, other) = (
         Memory::new(Kind::Bar, LENGTH)?,
         Memory::new(Kind::Bar, LENGTH)?,

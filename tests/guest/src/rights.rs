@@ -8,7 +8,7 @@ use anyhow::Result;
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags};
 use nix::sys::signal::Signal;
-use peermem::{Cause, Control, Options, Region, Rights, sys};
+use peermem::{Cause, Options, Region, Rights, sys};
 use peermem_harness::device::BAR;
 use peermem_harness::{guest_test, host};
 use peermem_verbs::{Access, Status};
@@ -98,7 +98,7 @@ for_kinds!(read_only_mapping: Cma, Sysfs, CmaHeap, Vfio);
 fn range_adopted_for_reading() -> Result<()> {
     let memory = Memory::new(Kind::Sysfs, LENGTH)?;
     let options = Options::default().read_only();
-    let adopted = Control::open()?.adopt(memory.map.as_ptr(), LENGTH, options)?;
+    let adopted = memory.map.adopt_with(0, LENGTH, options)?;
     assert_eq!(adopted.info()?.rights, Rights::READ | Rights::REVOKE);
     assert_nic_only_reads(&memory.map, &memory.fill(0)?)
 }
@@ -110,7 +110,7 @@ fn adopting_a_read_only_mapping_gives_no_write_right() -> Result<()> {
         0,
         ProtFlags::PROT_READ,
     )?;
-    let adopted = Control::open()?.adopt(map.as_ptr(), LENGTH, Options::default())?;
+    let adopted = map.adopt(0, LENGTH)?;
     assert_eq!(adopted.info()?.rights, Rights::READ | Rights::REVOKE);
     let bytes = pattern(0, LENGTH);
     host::write(BAR, 0, &bytes)?;
@@ -156,7 +156,7 @@ fn private_mapping_is_refused() -> Result<()> {
     for access in [Access::REMOTE_READ, Access::READ_WRITE] {
         assert_eq!(nic.refusal(&map, access)?.cause, Cause::PrivateMapping);
     }
-    let adopted = Control::open()?.adopt(map.as_ptr(), LENGTH, Options::default());
+    let adopted = map.adopt(0, LENGTH);
     refused(adopted, Errno::EACCES, Cause::PrivateMapping);
     Ok(())
 }

@@ -5,6 +5,7 @@
 mod cgroup;
 mod child;
 pub mod cli;
+mod duel;
 mod foreign;
 mod in_use;
 mod kernel_log;
@@ -14,6 +15,7 @@ mod mmap;
 mod nic;
 mod pattern;
 pub mod pci;
+mod pending;
 mod privilege;
 mod probe;
 pub mod raw;
@@ -24,6 +26,7 @@ mod verdict;
 
 pub use cgroup::Cgroup;
 pub use child::{Channel, Child, in_child};
+pub use duel::Duel;
 pub use foreign::{cma_heap, reset_vfio};
 pub use in_use::{Adoption, InUse};
 pub use kernel_log::KernelLog;
@@ -33,12 +36,16 @@ pub use memory::{Kind, Memory};
 pub use mmap::Mmap;
 pub use nic::{Nic, add_link, assert_status, delete_link, remote};
 pub use pattern::{assert_bytes, pattern};
+pub use pending::Pending;
 pub use privilege::{CAP_SYS_ADMIN, CAP_SYS_RAWIO, MEMBER, OUTSIDER, as_user, without_capability};
 pub use probe::{load_signal, store_signal};
-pub use system::{Parameter, read_text, run, wait_until, write_text};
+pub use system::{KernelModule, Parameter, read_text, run, wait_until, write_text};
 pub use trace::{Trace, system_calls};
 pub use traffic::Traffic;
-pub use verdict::{assert_live, assert_revoked, latest_refusal, refused};
+pub use verdict::{
+    assert_errno, assert_live, assert_revoked, assert_revoked_soon, assert_revoking,
+    latest_refusal, refused,
+};
 
 use std::time::Duration;
 

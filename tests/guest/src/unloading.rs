@@ -2,14 +2,18 @@
 
 //! Unloading the module, and taking the NIC away.
 
+use crate::support::cli::Names;
 use crate::support::*;
 use anyhow::Result;
+use itertools::Itertools;
 use nix::errno::Errno;
 use nix::kmod::{DeleteModuleFlags, ModuleInitFlags, delete_module, finit_module};
-use peermem::{Control, Options};
+use nix::sys::stat::{Mode, SFlag, major, mknod};
+use peermem::{Control, Options, Permissions, Region};
 use peermem_harness::{device, guest_test};
 use peermem_verbs::Access;
-use std::fs::File;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 fn unload() -> nix::Result<()> {
@@ -83,6 +87,41 @@ fn gives_back_a_device_that_it_drives() -> Result<()> {
     unload()?;
     assert_eq!(pci::driver(device::SPARE), None);
     Ok(())
+}
+
+/// Container runtimes copy nodes with `mknod`, and nobody removes the copies.
+#[guest_test]
+fn stale_node_opens_nothing_even_after_reloads() -> Result<()> {
+    let copy_of = |number: u64| format!("/dev/copy-of-{number}");
+    let mut numbers = Vec::new();
+    for _ in 0..3 {
+        let reload = Reload;
+        wait_until("the module unloads", || Ok(unload().is_ok()))?;
+        assert!(Path::new("/sys/bus/platform/devices/peermem-numbers").exists());
+        assert_eq!(read_text("/proc/devices")?.matches(" peermem\n").count(), 1);
+        for &stale in &numbers {
+            assert_errno(File::open(copy_of(stale)), Errno::ENXIO);
+        }
+        drop(reload);
+
+        for _ in 0..3 {
+            let (region, _names) = (Memory::create(Kind::Host, PAGE, Options::default())?, Names);
+            region.publish("cam", Permissions::default())?;
+            for &stale in &numbers {
+                assert_errno(File::open(copy_of(stale)), Errno::ENXIO);
+            }
+            let number = fs::metadata("/dev/peermem-cam")?.rdev();
+            mknod(&*copy_of(number), SFlag::S_IFCHR, Mode::S_IRUSR, number)?;
+            let opened = Region::from_fd(File::open(copy_of(number))?.into())?;
+            assert_eq!(opened.id(), region.id());
+            numbers.push(number);
+        }
+    }
+    assert!(numbers.iter().map(|&number| major(number)).all_equal());
+    Ok(numbers
+        .into_iter()
+        .map(copy_of)
+        .try_for_each(fs::remove_file)?)
 }
 
 /// Each unload comes right behind the last release, while teardown may still be queued.

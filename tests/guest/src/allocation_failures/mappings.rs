@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Failures in what is not an ioctl: open, mmap, a page fault and munmap.
+//! Failures in what is not an ioctl: open, mmap, a page fault, read, write and munmap.
 
 use super::Injector;
 use crate::support::*;
@@ -10,6 +10,8 @@ use peermem::sys::{PEERMEM_STATE_REVOKED, PEERMEM_STATUS_OFFSET};
 use peermem::{Cause, Control, Options, Permissions, Reason, Region};
 use peermem_harness::guest_test;
 use peermem_verbs::Access;
+use std::cell::RefCell;
+use std::os::unix::fs::FileExt;
 
 const LENGTH: usize = 2 * PAGE;
 
@@ -38,6 +40,33 @@ fn mmap(kind: Kind) -> Result<()> {
     })
 }
 for_kinds!(mmap: Bar, Cma; kernels = [Debug]);
+
+fn read_and_write(kind: Kind) -> Result<()> {
+    let memory = Memory::new(kind, LENGTH)?;
+    let bytes = pattern(0, LENGTH);
+    Injector::sweep_allocations(
+        "write",
+        || memory.fill(1),
+        |_| Ok(memory.file.write_at(&bytes, 0)?),
+        |before, count| {
+            let count = count.unwrap_or(0);
+            let expected = [&bytes[..count], &before[count..]].concat();
+            assert_bytes(&memory.contents()?, &expected);
+            Ok(())
+        },
+    )?;
+    Injector::sweep_allocations(
+        "read",
+        || Ok(RefCell::new(vec![0; LENGTH])),
+        |found| Ok(memory.file.read_at(&mut found.borrow_mut(), 0)?),
+        |found, count| {
+            let count = count.unwrap_or(0);
+            assert_bytes(&found.borrow()[..count], &bytes[..count]);
+            Ok(())
+        },
+    )
+}
+for_kinds!(read_and_write: Bar, Host; kernels = [Debug]);
 
 /// The page is made by the first mmap, so each round needs a region that has had none.
 #[guest_test(kernels = [Debug])]

@@ -13,7 +13,7 @@ use std::os::fd::AsFd;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// A region that is a BAR window.
+    /// A region that is a range of a BAR.
     Bar,
     /// A CMA region.
     Cma,
@@ -52,7 +52,7 @@ impl Kind {
 
     /// The device and offset that a test gets if it has no wishes. Where the offset can be other
     /// than zero it is, so that dropping it shows.
-    fn default_window(self) -> (Device, u64) {
+    fn default_place(self) -> (Device, u64) {
         let device = self.driver().map_or(device::BAR, |_| device::SPARE);
         (device, if self == Self::Uio { 0 } else { 2 * MIB as u64 })
     }
@@ -94,7 +94,7 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(kind: Kind, length: usize) -> Result<Self> {
-        let (device, offset) = kind.default_window();
+        let (device, offset) = kind.default_place();
         Self::on(kind, device, offset, length)
     }
 
@@ -131,7 +131,7 @@ impl Memory {
 
     /// A region over the memory that [`Self::new`] would use, not mapped.
     pub fn create(kind: Kind, length: usize, options: Options) -> Result<Region> {
-        let (device, offset) = kind.default_window();
+        let (device, offset) = kind.default_place();
         create(kind, device, offset, length, options)
     }
 
@@ -141,7 +141,7 @@ impl Memory {
 
     /// Adopts the whole mapping by ioctl.
     pub fn adopt(&self) -> peermem::Result<Adopted> {
-        Control::open()?.adopt(self.map.as_ptr(), self.map.length(), Options::default())
+        self.map.adopt(0, self.map.length())
     }
 
     /// Reads without the NIC: an ivshmem BAR from the host's file, all else through the mapping.

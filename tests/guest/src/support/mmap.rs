@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use nix::libc::{self, c_int, c_void};
 use nix::sys::mman::{MapFlags, ProtFlags};
 use nix::sys::signal::Signal;
+use peermem::{Adopted, Control, Options};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -103,6 +104,21 @@ impl Mmap {
         // SAFETY: both ranges are ours.
         Errno::result(unsafe { libc::mremap(from, old_length, length, flags, to) })?;
         Ok(moved)
+    }
+
+    /// Adopts the bytes at `at` by ioctl. They need not lie within the mapping.
+    pub fn adopt(&self, at: usize, length: usize) -> peermem::Result<Adopted> {
+        self.adopt_with(at, length, Options::default())
+    }
+
+    pub fn adopt_with(
+        &self,
+        at: usize,
+        length: usize,
+        options: Options,
+    ) -> peermem::Result<Adopted> {
+        // SAFETY: no reference points into another driver's mapping, and nothing else is adopted.
+        unsafe { Control::open()?.adopt_mapping(self.as_ptr().wrapping_add(at), length, options) }
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

@@ -73,12 +73,16 @@ impl Call<'_> {
                 .cast::<peermem_header>()
                 .read_unaligned()
         };
-        (header.out_refusal != PEERMEM_REFUSAL_NONE).then(|| Refusal {
-            cause: Cause::from_raw(header.out_refusal),
-            asked: header.out_asked,
-            limit: header.out_limit,
-        })
+        refusal_in(header)
     }
+}
+
+fn refusal_in(header: peermem_header) -> Option<Refusal> {
+    (header.out_refusal != PEERMEM_REFUSAL_NONE).then(|| Refusal {
+        cause: Cause::from_raw(header.out_refusal),
+        asked: header.out_asked,
+        limit: header.out_limit,
+    })
 }
 
 /// What the calls work on. Making one of them does not make another invalid.
@@ -95,7 +99,7 @@ pub struct Stage {
 const OLD_NAME: &str = "stage-old";
 const NEW_NAME: &str = "stage-new";
 
-fn name_field(name: &str) -> [u8; PEERMEM_NAME_SIZE as usize] {
+pub fn name_field(name: &str) -> [u8; PEERMEM_NAME_SIZE as usize] {
     std::array::from_fn(|at| name.as_bytes().get(at).copied().unwrap_or(0))
 }
 
@@ -252,4 +256,31 @@ pub fn bare_region(control: &Control) -> Result<OwnedFd> {
     let reply = call(control, PEERMEM_CREATE_RAM, argument, "create a region")?;
     // SAFETY: the call has just made the descriptor.
     Ok(unsafe { OwnedFd::from_raw_fd(reply.out_fd) })
+}
+
+fn forced() -> peermem_header {
+    peermem_header {
+        flags: PEERMEM_REVOKE_FORCE,
+        ..Default::default()
+    }
+}
+
+fn force(file: impl AsFd, command: u32, id: u64) -> peermem::Result<Option<Refusal>> {
+    let header = forced();
+    call(file, command, peermem_revoke { header, id }, "revoke").map(|it| refusal_in(it.header))
+}
+
+/// This and the next two return what the header says is left.
+pub fn force_revoke(handle: impl AsFd) -> peermem::Result<Option<Refusal>> {
+    force(handle, PEERMEM_REVOKE, 0)
+}
+
+pub fn force_revoke_id(control: &Control, id: u64) -> peermem::Result<Option<Refusal>> {
+    force(control, PEERMEM_REVOKE_ID, id)
+}
+
+pub fn force_unpublish(control: &Control, name: &str) -> peermem::Result<Option<Refusal>> {
+    let (header, name) = (forced(), name_field(name));
+    let argument = peermem_unpublish { header, name };
+    call(control, PEERMEM_UNPUBLISH, argument, "remove").map(|it| refusal_in(it.header))
 }

@@ -4,6 +4,8 @@
 
 use super::PATIENCE;
 use anyhow::{Context, Result, ensure};
+use nix::kmod::{DeleteModuleFlags, delete_module};
+use std::ffi::CString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -56,7 +58,11 @@ pub struct Parameter {
 
 impl Parameter {
     pub fn set(name: &str, value: &str) -> Result<Self> {
-        let path = Path::new(PARAMETERS).join(name);
+        Self::of_module("peermem", name, value)
+    }
+
+    pub fn of_module(module: &str, name: &str, value: &str) -> Result<Self> {
+        let path = PathBuf::from(format!("/sys/module/{module}/parameters/{name}"));
         let before = read_text(&path)?;
         write_text(&path, value)?;
         Ok(Self { path, before })
@@ -67,5 +73,23 @@ impl Drop for Parameter {
     fn drop(&mut self) {
         // The check after each test reports a failure.
         let _ = write_text(&self.path, &self.before);
+    }
+}
+
+/// A kernel module that is loaded until drop.
+#[must_use]
+pub struct KernelModule(&'static str);
+
+impl KernelModule {
+    pub fn load(name: &'static str, parameters: &[&str]) -> Result<Self> {
+        run(&[&["modprobe", name], parameters].concat()).map(|_| Self(name))
+    }
+}
+
+impl Drop for KernelModule {
+    fn drop(&mut self) {
+        // It stays only if the test has leaked a file, which fails the check after each test.
+        let name = CString::new(self.0).expect("a module's name");
+        let _ = delete_module(&name, DeleteModuleFlags::O_NONBLOCK);
     }
 }

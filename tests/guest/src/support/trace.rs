@@ -17,10 +17,22 @@ impl Trace {
         write_text(format!("{TRACING}/set_event"), events).map(Self)
     }
 
-    /// Each event so far, as "name: fields".
+    /// Records only what happens on the main thread.
+    pub fn of_this_process(events: &str) -> Result<Self> {
+        let process = std::process::id().to_string();
+        write_text(format!("{TRACING}/set_event_pid"), &process)?;
+        Self::start(events)
+    }
+
+    /// Each event so far, as "name: fields", but for those of interrupt handlers.
     pub fn events(&self) -> Result<Vec<String>> {
         let trace = read_text(format!("{TRACING}/trace"))?;
-        let events = trace.lines().filter(|line| !line.starts_with('#'));
+        // The third flag after the CPU's number marks an interrupt.
+        let in_task = |line: &&str| line.split_once("] ").is_some_and(|it| &it.1[2..3] == ".");
+        let events = trace
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .filter(in_task);
         Ok(events
             .filter_map(|line| Some(line.split_once(": ")?.1.to_owned()))
             .collect())
@@ -36,11 +48,7 @@ impl Drop for Trace {
 
 /// The numbers of the system calls that `work` makes.
 pub fn system_calls<T>(work: impl FnOnce() -> T) -> Result<(T, Vec<i64>)> {
-    write_text(
-        format!("{TRACING}/set_event_pid"),
-        &std::process::id().to_string(),
-    )?;
-    let trace = Trace::start("raw_syscalls:sys_enter")?;
+    let trace = Trace::of_this_process("raw_syscalls:sys_enter")?;
     let mark = nix::unistd::getppid;
     let (_, result, _) = (mark(), work(), mark());
     // Or reading the trace would add to it without end.

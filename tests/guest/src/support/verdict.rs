@@ -19,6 +19,12 @@ pub fn refused<T>(result: peermem::Result<T>, errno: Errno, cause: Cause) -> Ref
     error.refusal().expect("it has a cause")
 }
 
+#[track_caller]
+pub fn assert_errno<T>(result: std::io::Result<T>, errno: Errno) {
+    let found = result.err().and_then(|error| error.raw_os_error());
+    assert_eq!(found.map(Errno::from_raw), Some(errno));
+}
+
 /// The newest entry in the module's log of refused registrations.
 pub fn latest_refusal() -> Result<Refusal> {
     let control = Control::open()?;
@@ -37,6 +43,23 @@ pub fn assert_revoked(handle: &Handle, reason: Reason) -> Result<()> {
     assert_eq!((status.state, status.reason), (State::Revoked, reason));
     assert_eq!((info.state, info.reason), (State::Revoked, reason));
     assert_eq!(poll_now(handle)?, PollFlags::POLLIN | PollFlags::POLLHUP);
+    Ok(())
+}
+
+/// For a revocation that ends in the background.
+#[track_caller]
+pub fn assert_revoked_soon(handle: &Handle, reason: Reason) -> Result<()> {
+    handle.wait(Some(super::PATIENCE))?;
+    assert_revoked(handle, reason)
+}
+
+/// Checks that a revocation has begun, and that nothing says that it is over.
+#[track_caller]
+pub fn assert_revoking(handle: &Handle, reason: Reason) -> Result<()> {
+    let (status, info) = (handle.status(), handle.info()?);
+    assert_eq!((status.state, status.reason), (State::Revoking, reason));
+    assert_eq!((info.state, info.reason), (State::Revoking, reason));
+    assert_eq!(poll_now(handle)?, PollFlags::empty());
     Ok(())
 }
 
