@@ -8,9 +8,10 @@ export DESTDIR PREFIX LIBDIR
 # The sysroot has a target directory of its own, and another compiler.
 CARGO_TARGET_DIR ?= build/native
 programs := $(CARGO_TARGET_DIR)/release
+series_option = $(SERIES:%=--series=%)
 test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(T)
 
-.PHONY: module programs install deb demo test test-debug stress bench test-install test-rdma-core lint clean help
+.PHONY: module programs install deb demo test test-debug test-all stress bench test-install test-rdma-core lint clean help
 
 module: ## Build build/module/peermem.ko for the kernel in KDIR (the default task)
 	+@packaging/build-module "$(KDIR)" build/module
@@ -28,14 +29,17 @@ install: programs ## Install them, and the module's source for DKMS; takes DESTD
 deb: ## Build Debian 13 packages in build/deb
 	qemu/enter sh -c 'make programs && packaging/build-debs $$CARGO_TARGET_DIR/release build/deb'
 
-demo: ## Show RDMA between two guests, into a BAR and CMA, and its revocation
-	@qemu/tool peermem-demo
+demo: ## Show RDMA between two guests, into a BAR and RAM, and its revocation; takes SERIES
+	@qemu/tool peermem-demo $(series_option)
 
-test: ## Run the tests on the host and on the distro and stock kernels; T='a b' picks by name
-	@qemu/tool peermem-test --host $(addprefix --kernel=,$(or $(K),distro stock)) $(test_options)
+test: ## Run the tests on the host and on the distro and stock kernels; T='a b' picks by name, SERIES=6.12 a Linux
+	@qemu/tool peermem-test --host $(addprefix --kernel=,$(or $(K),distro stock)) $(series_option) $(test_options)
 
 test-debug: ## Run the lifetime tests on the debug kernel; ALL=1 adds the others
 	@qemu/tool peermem-test --kernel=debug $(test_options)
+
+test-all: ## Run the tests on the host and on every kernel: 7.3, its debug build, 6.12 and 6.1
+	@qemu/tool peermem-test --host --every-kernel $(test_options)
 
 SEED ?= $(shell date +%s)
 OPERATIONS ?= 100000

@@ -5,7 +5,7 @@
 use anyhow::{Context, Result};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use peermem::{Access, Bar, BarRange, Control, Mapping, Mr, Options, Region};
-use peermem_demo::{LENGTH, Memory, Order, WINDOW_OFFSET, matching, pattern};
+use peermem_demo::{LENGTH, Memory, Order, RANGE_OFFSET, matching, pattern};
 use peermem_verbs::{Buffer, Device, MemoryRegion, ProtectionDomain, QueuePair, Remote, Request};
 use serde_json::{Value, json};
 use std::fs::File;
@@ -27,9 +27,10 @@ impl Offer {
         let region = match memory {
             Memory::Bar => {
                 let bar = Bar::new(env::var("PEERMEM_BDF")?.parse()?, 2);
-                let window = BarRange::new(WINDOW_OFFSET, length);
-                control.create_bar(bar, &[window], Options::default())?
+                let range = BarRange::new(RANGE_OFFSET, length);
+                control.create_bar(bar, &[range], Options::default())?
             }
+            Memory::Host => control.create_host(length, Options::default())?,
             Memory::Cma => control.create_cma(length, Options::default())?,
         };
         let mapping = region.map()?;

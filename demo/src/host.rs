@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `make demo`: guest B reads and writes a BAR and CMA of guest A, until A revokes them.
+//! `make demo`: guest B reads and writes a BAR and RAM of guest A, until A revokes them.
 
 mod screen;
 
 use anyhow::{Result, ensure};
+use clap::Parser;
 use nix::errno::Errno;
 use peermem::Bytes;
-use peermem_demo::{LENGTH, Memory, Order, WINDOW_OFFSET, matching, pattern};
-use peermem_rig::{Build, Guest, Image, Kernel, Machine, Process, device};
+use peermem_demo::{LENGTH, Memory, Order, RANGE_OFFSET, matching, pattern};
+use peermem_rig::{
+    Build, Guest, Image, Kernel, Machine, Means, Process, Series, default_series, device,
+};
 use serde::de::DeserializeOwned;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -17,6 +20,14 @@ use std::time::{Duration, Instant};
 
 const PATIENCE: Duration = Duration::from_secs(180);
 const SIZE: Bytes = Bytes(LENGTH as u64);
+
+/// Shows RDMA between two guests, into a BAR and RAM, and its revocation.
+#[derive(Parser)]
+struct Options {
+    /// 7.3, 6.12 or 6.1 [default: 7.3, or 6.12 once Debian has dropped that]
+    #[arg(long)]
+    series: Option<Series>,
+}
 
 /// The demo's program in one guest.
 struct Agent(Process);
@@ -102,19 +113,19 @@ impl Demo {
         Ok(remote)
     }
 
-    fn window(&self) -> Result<Vec<u8>> {
+    fn range_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; LENGTH];
-        self.backing.read_exact_at(&mut bytes, WINDOW_OFFSET)?;
+        self.backing.read_exact_at(&mut bytes, RANGE_OFFSET)?;
         Ok(bytes)
     }
 
     fn bytes_changed_since(&self, earlier: &[u8]) -> Result<usize> {
-        Ok(LENGTH - matching(earlier, &self.window()?))
+        Ok(LENGTH - matching(earlier, &self.range_bytes()?))
     }
 
     fn revoke_in_mid_stream(&self, remote: String) -> Result<()> {
         self.b.tell(Order::Stream(remote))?;
-        let (before, start) = (self.window()?, Instant::now());
+        let (before, start) = (self.range_bytes()?, Instant::now());
         let mut changed = 0;
         while changed == 0 && start.elapsed() < PATIENCE {
             sleep(Duration::from_secs(1));
@@ -123,14 +134,14 @@ impl Demo {
         let seconds = start.elapsed().as_secs();
         step!(
             changed > 0,
-            "B streams into the window: the host sees {changed} bytes change in {seconds} s."
+            "B streams into the range: the host sees {changed} bytes change in {seconds} s."
         );
 
         let reason: String = self.a.ask(Order::Revoke)?;
-        let (at_revoke, start) = (self.window()?, Instant::now());
+        let (at_revoke, start) = (self.range_bytes()?, Instant::now());
         step!(
             reason == "requested",
-            "A revoked the window in mid-stream; its status page says \"{reason}\"."
+            "A revoked the range in mid-stream; its status page says \"{reason}\"."
         );
         let (writes, error): (u64, String) = self.b.answer()?;
         step!(
@@ -151,7 +162,13 @@ impl Demo {
 }
 
 fn main() -> Result<()> {
-    let image = Image::build(Kernel::Distro, Build::Dev)?;
+    let series = Options::parse().series.map_or_else(default_series, Ok)?;
+    ensure!(
+        series.has(Means::PeerRxe),
+        "the demo needs {}, which Linux {series} lacks",
+        Means::PeerRxe
+    );
+    let image = Image::of_series(series, Kernel::Distro, Build::Dev)?;
     let machine = Machine {
         load_peermem: false,
         ..Machine::default()
@@ -159,7 +176,7 @@ fn main() -> Result<()> {
     let start = Instant::now();
     let (a, b) = Guest::boot_pair(&image, &machine)?;
     println!(
-        "Guests A and B booted in {} s, with soft-RoCE over a UNIX socket.",
+        "Guests A and B booted Linux {series} in {} s, with soft-RoCE over a UNIX socket.",
         start.elapsed().as_secs()
     );
     let demo = Demo {
@@ -170,14 +187,19 @@ fn main() -> Result<()> {
     demo.plain_registration(&a)?;
 
     demo.connect()?;
-    demo.read_and_write(Memory::Cma, "CMA region", 1)?;
-    let window = demo.read_and_write(Memory::Bar, "BAR window", 2)?;
-    let count = matching(&demo.window()?, &pattern(2));
+    if series.has(Means::Cma) {
+        demo.read_and_write(Memory::Cma, "CMA region", 1)?;
+    } else {
+        println!("This kernel has no CMA, so A offers a region of ordinary pages instead.");
+        demo.read_and_write(Memory::Host, "host region", 1)?;
+    }
+    let range = demo.read_and_write(Memory::Bar, "BAR range", 2)?;
+    let count = matching(&demo.range_bytes()?, &pattern(2));
     step!(
         count == LENGTH,
         "The host finds {count} of those {LENGTH} bytes in the file behind the BAR."
     );
-    demo.revoke_in_mid_stream(window)?;
+    demo.revoke_in_mid_stream(range)?;
 
     let is_equal = screen::paint(&a, &b)?;
     step!(

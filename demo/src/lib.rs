@@ -7,16 +7,18 @@ use serde::{Deserialize, Serialize};
 
 /// The size of each region, and of each transfer.
 pub const LENGTH: usize = 1 << 20;
-/// Where the window starts in its BAR.
-pub const WINDOW_OFFSET: u64 = 16 << 20;
+/// Where the range starts in its BAR.
+pub const RANGE_OFFSET: u64 = 16 << 20;
 
 /// The memory of a region.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub enum Memory {
-    /// A window of the BAR that `$PEERMEM_BDF` names.
+    /// A range of the BAR that `$PEERMEM_BDF` names.
     Bar,
     /// Contiguous RAM.
     Cma,
+    /// Ordinary pages, for a kernel without CMA.
+    Host,
 }
 
 /// An order to a guest. Addresses are in the text form of `peermem-verbs`.

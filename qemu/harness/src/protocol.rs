@@ -44,6 +44,8 @@ pub enum Profile {
     IommuPassthrough,
     /// An IOMMU that flushes its IOTLB some time after an unmap, which is Debian's default.
     IommuLazy,
+    /// No IOMMU, and all DMA goes through bounce buffers, as in a confidential VM.
+    Bounce,
     /// A CPU and host bridge that the kernel does not trust with peer-to-peer DMA.
     NoP2p,
     /// No CMA area.

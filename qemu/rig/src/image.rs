@@ -2,8 +2,8 @@
 
 //! Everything that a boot needs, built from the checkout.
 
-use crate::kernel::Base;
-use crate::{Kernel, command, device, initramfs, modules, step};
+use crate::kernel::{Base, default_series};
+use crate::{Kernel, Series, command, device, initramfs, modules, step};
 use anyhow::{Context, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -73,10 +73,15 @@ pub struct Image {
 }
 
 impl Image {
-    /// Builds whatever is stale.
+    /// Builds whatever is stale, for the [`default_series`].
     pub fn build(kernel: Kernel, build: Build) -> Result<Self> {
+        Self::of_series(default_series()?, kernel, build)
+    }
+
+    /// Builds whatever is stale.
+    pub fn of_series(series: Series, kernel: Kernel, build: Build) -> Result<Self> {
         let sysroot = std::env::var_os("PEERMEM_SYSROOT").context("run this through qemu/enter")?;
-        let base = Base::obtain(kernel)?;
+        let base = Base::obtain(series, kernel)?;
         let programs = build.programs()?;
         let scratch = scratch_directory()?;
 
@@ -98,7 +103,7 @@ impl Image {
             ("PEERMEM_BDF", device::BAR.bdf.into()),
             ("PEERMEM_BUILD", programs.display().to_string()),
             ("PEERMEM_KERNEL", kernel.to_string()),
-            ("PEERMEM_SERIES", crate::Series::Linux7_3.to_string()),
+            ("PEERMEM_SERIES", series.to_string()),
         ];
         Ok(Self {
             base,

@@ -14,9 +14,17 @@ const LIBRARIES: [&str; 3] = [
     "lib/x86_64-linux-gnu/libgcc_s.so.1",
 ];
 
-/// What Debian's kernel needs for the root, in loading order. The debug kernel has it built in.
-const MODULES: [&str; 5] = [
+/// What Debian's kernel needs to reach the host and the root, in loading order. A kernel has
+/// built in those that it has no file for.
+const MODULES: &[&str] = &[
+    "drivers/virtio/virtio",
+    "drivers/virtio/virtio_ring",
+    "drivers/virtio/virtio_pci_modern_dev",
+    "drivers/virtio/virtio_pci_legacy_dev",
+    "drivers/virtio/virtio_pci",
+    "drivers/char/virtio_console",
     "fs/netfs/netfs",
+    "fs/fscache/fscache",
     "net/9p/9pnet",
     "net/9p/9pnet_virtio",
     "fs/9p/9p",
@@ -36,8 +44,11 @@ pub fn pack(base: &Base, init: &Path, out: &Path) -> Result<()> {
     }
     for (position, module) in MODULES.iter().enumerate() {
         let packed = base.modules.join(format!("kernel/{module}.ko.xz"));
-        if packed.exists() {
-            let copy = root.join(format!("modules/{position}.ko.xz"));
+        let plain = packed.with_extension("");
+        let copy = root.join(format!("modules/{position:02}.ko.xz"));
+        if plain.exists() {
+            fs::copy(plain, copy.with_extension(""))?;
+        } else if packed.exists() {
             fs::copy(packed, &copy)?;
             step::capture(command!("unxz", copy))?;
         }

@@ -3,12 +3,13 @@
 //! Fetches and builds the kernels.
 
 use crate::cache::{self, Key};
-use crate::{Kernel, command, step};
-use anyhow::Result;
-use std::fs;
+use crate::{Kernel, Series, command, step};
+use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
-const SERIES: &str = "7.3";
+/// How `fetch-kernel` says that Debian does not have a kernel.
+const NOT_IN_SUITE: i32 = 3;
 const TOOLCHAIN: [&str; 7] = [
     "bindgen", "binutils", "clang", "gcc", "lld", "pahole", "rustc",
 ];
@@ -17,6 +18,8 @@ const TOOLCHAIN: [&str; 7] = [
 pub struct Base {
     /// Names build directories. The stock and distro kernels share theirs.
     pub name: &'static str,
+    /// The series of Linux.
+    pub series: Series,
     /// What `uname -r` prints.
     pub release: String,
     /// The bootable image.
@@ -37,16 +40,56 @@ fn read_line(path: &Path) -> Result<String> {
     Ok(fs::read_to_string(path)?.trim().into())
 }
 
-fn fetch() -> Result<PathBuf> {
+/// The Debian suite that has a series.
+fn suite(series: Series) -> String {
+    match series {
+        Series::Linux6_1 => "bookworm".into(),
+        Series::Linux6_12 => "trixie".into(),
+        Series::Linux7_3 => env::var("PEERMEM_BACKPORTS").unwrap_or("trixie-backports".into()),
+    }
+}
+
+/// The point release of `series` that the user asks for, if any.
+fn pinned_version(series: Series) -> Option<String> {
+    let version = env::var("PEERMEM_KERNEL_VERSION").ok()?;
+    version
+        .starts_with(&format!("{series}."))
+        .then_some(version)
+}
+
+fn fetch(series: Series) -> Result<PathBuf> {
     let script = "qemu/steps/fetch-kernel";
-    let version = std::env::var("PEERMEM_KERNEL_VERSION").unwrap_or_default();
-    let key = Key::default().contents(script)?.value((SERIES, &version));
-    cache::entry("linux", key, |out| {
+    let version = pinned_version(series).unwrap_or_default();
+    let arguments = [suite(series), series.to_string(), version];
+    let key = Key::default().contents(script)?.value(&arguments);
+    cache::entry(&format!("linux-{series}"), key, |out| {
         step::run(
-            "Downloading Debian's kernel",
-            command!(script, out, SERIES, &version),
+            &format!("Downloading Debian's Linux {series}"),
+            command!(script, out).args(&arguments),
         )
     })
+}
+
+/// The series to use when the user names none: 7.3, or 6.12 once Debian has dropped that.
+pub fn default_series() -> Result<Series> {
+    let (newest, stable) = (Series::Linux7_3, Series::Linux6_12);
+    if let Ok(version) = env::var("PEERMEM_KERNEL_VERSION") {
+        let mut all = Series::ALL.into_iter();
+        return all
+            .find(|&series| pinned_version(series).is_some())
+            .with_context(|| {
+                format!("PEERMEM_KERNEL_VERSION={version} is of no series that the rig has")
+            });
+    }
+    match fetch(newest) {
+        Ok(_) => Ok(newest),
+        Err(error) if step::exit_code(&error) == Some(NOT_IN_SUITE) => {
+            let suite = suite(newest);
+            eprintln!("Debian's {suite} no longer has Linux {newest}: going on with {stable}.");
+            Ok(stable)
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// The inputs of anything compiled from the kernel's source.
@@ -55,31 +98,49 @@ fn compiled_from(linux: &Path) -> Result<Key> {
     Ok(Key::default().value((linux, versions)))
 }
 
-fn debian(linux: &Path) -> Result<Base> {
+/// Debian's headers with the Rust metadata that they lack.
+fn prepared(linux: &Path, release: &str) -> Result<PathBuf> {
     let script = "packaging/prepare-kernel";
-    let release = read_line(&linux.join("release"))?;
-    let source = linux.join("source");
-    let headers = linux.join(format!("debian/usr/src/linux-headers-{release}"));
+    let headers = linux.join("headers").canonicalize()?;
     let prepared = cache::entry("stock", compiled_from(linux)?.contents(script)?, |out| {
         step::run(
             "Generating the Rust metadata of Debian's kernel (about 3 minutes)",
-            command!(script, &source, headers, &release, out.join("build")),
+            command!(
+                script,
+                linux.join("source"),
+                headers,
+                release,
+                out.join("build")
+            ),
         )
     })?;
-    let modules = linux.join("debian/usr/lib/modules").join(&release);
+    Ok(prepared.join("build").canonicalize()?)
+}
+
+fn debian(series: Series, linux: &Path) -> Result<Base> {
+    let release = read_line(&linux.join("release"))?;
+    let mut kdir = linux.join("headers").canonicalize()?;
+    if series == Series::Linux7_3 {
+        kdir = prepared(linux, &release)?;
+    }
     Ok(Base {
-        name: "debian",
+        name: match series {
+            Series::Linux6_1 => "debian-6.1",
+            Series::Linux6_12 => "debian-6.12",
+            Series::Linux7_3 => "debian",
+        },
+        series,
         release,
-        image: modules.join("vmlinuz.unsigned"),
-        modules,
-        source,
-        kdir: prepared.join("build"),
+        image: linux.join("vmlinuz"),
+        modules: linux.join("modules"),
+        source: linux.join("source"),
+        kdir,
         make_arguments: &[],
         memory_mib: 2048,
     })
 }
 
-fn debug(linux: &Path) -> Result<Base> {
+fn debug(series: Series, linux: &Path) -> Result<Base> {
     let (script, config) = ("qemu/steps/build-debug", "/src/qemu/debug.config");
     let source = linux.join("source");
     let key = compiled_from(linux)?.contents(script)?.contents(config)?;
@@ -93,6 +154,7 @@ fn debug(linux: &Path) -> Result<Base> {
     let release = read_line(&kdir.join("include/config/kernel.release"))?;
     Ok(Base {
         name: "debug",
+        series,
         image: kdir.join("arch/x86/boot/bzImage"),
         modules: built.join("usr/lib/modules").join(&release),
         release,
@@ -107,11 +169,15 @@ fn debug(linux: &Path) -> Result<Base> {
 
 impl Base {
     /// Takes the kernel from the cache, or makes it.
-    pub fn obtain(kernel: Kernel) -> Result<Self> {
-        let linux = fetch()?;
+    pub fn obtain(series: Series, kernel: Kernel) -> Result<Self> {
+        ensure!(
+            series.kernels().contains(&kernel),
+            "the rig has no {kernel} kernel of Linux {series}"
+        );
+        let linux = fetch(series)?;
         match kernel {
-            Kernel::Distro | Kernel::Stock => debian(&linux),
-            Kernel::Debug => debug(&linux),
+            Kernel::Distro | Kernel::Stock => debian(series, &linux),
+            Kernel::Debug => debug(series, &linux),
         }
     }
 }

@@ -21,7 +21,7 @@ mod watched;
 
 pub use guest::Guest;
 pub use image::{Build, Image};
-pub use kernel::Base;
+pub use kernel::{Base, default_series};
 pub use machine::{Cpu, Iommu, Machine};
 pub use peermem_harness::protocol::{Kernel, Means, Output, Profile, Series, device};
 pub use process::Process;

@@ -2,7 +2,7 @@
 
 //! Describes a machine.
 
-use crate::Profile;
+use crate::{Means, Profile, Series};
 use std::path::PathBuf;
 
 /// How devices reach memory.
@@ -74,6 +74,10 @@ impl From<Profile> for Machine {
             Profile::IommuOff => machine.iommu = Iommu::Off,
             Profile::IommuPassthrough => machine.iommu = Iommu::Passthrough,
             Profile::IommuLazy => machine.iommu = Iommu::Lazy,
+            Profile::Bounce => {
+                machine.iommu = Iommu::Off;
+                machine.kernel_args.push("swiotlb=force".into());
+            }
             Profile::NoP2p => machine.cpu = Cpu::Westmere,
             Profile::NoCma => machine.cma_mib = 0,
         }
@@ -82,7 +86,7 @@ impl From<Profile> for Machine {
 }
 
 impl Machine {
-    pub(crate) fn kernel_command_line(&self) -> String {
+    pub(crate) fn kernel_command_line(&self, series: Series) -> String {
         let mut words = vec![
             // Warnings and worse reach the host, and a panic ends QEMU.
             "console=ttyS0 loglevel=5 printk.time=1 printk.devkmsg=on panic=-1",
@@ -102,6 +106,10 @@ impl Machine {
             words.push("mitigations=off");
             // An emulated CPU on a busy host can miss a one-shot timer, and then sleeps for good.
             words.push("nohz=off highres=off");
+        }
+        // The module cannot tell a good host bridge by itself there. modprobe passes this on.
+        if !series.has(Means::P2pCheck) && self.cpu == Cpu::Epyc {
+            words.push("peermem.trust_p2p=1");
         }
         words.extend(self.kernel_args.iter().map(String::as_str));
         format!("cma={}M {}", self.cma_mib, words.join(" "))

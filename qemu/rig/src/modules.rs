@@ -4,7 +4,7 @@
 
 use crate::cache::{self, Key};
 use crate::kernel::Base;
-use crate::{Kernel, command, step};
+use crate::{Kernel, Means, command, step};
 use anyhow::{Context, Result};
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -37,7 +37,8 @@ fn strip_modules(product: &Path) -> Result<()> {
 }
 
 fn patched_rdma(base: &Base) -> Result<PathBuf> {
-    let (script, patches) = ("packaging/build-rdma-modules", "/src/patches/7.3");
+    let script = "packaging/build-rdma-modules";
+    let patches = &format!("/src/patches/{}", base.series);
     let key = Key::default()
         .value(&base.kdir)
         .contents(script)?
@@ -158,7 +159,7 @@ pub fn install(kernel: Kernel, base: &Base, root: &Path) -> Result<()> {
         .transpose()?;
     let mut products = vec![peermem(base)?, test_modules(base, rdma.as_deref())?];
     products.extend(rdma);
-    if kernel != Kernel::Debug {
+    if kernel != Kernel::Debug && base.series.has(Means::Cma) {
         products.push(cma_heap(base)?);
     }
     let mut modules = Vec::new();

@@ -5,7 +5,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use std::io::{BufRead, BufReader, IsTerminal, stderr};
 use std::os::fd::OwnedFd;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,6 +13,13 @@ use std::time::{Duration, Instant};
 /// A step that ends sooner than this is not mentioned.
 const QUIET: Duration = Duration::from_secs(2);
 const LINES_ON_FAILURE: usize = 150;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Failure {
+    status: ExitStatus,
+    message: String,
+}
 
 /// Builds a [`Command`](std::process::Command) from a program and arguments of mixed types.
 #[macro_export]
@@ -62,9 +69,15 @@ pub fn run(title: &str, command: &mut Command) -> Result<()> {
     let status = child.wait()?;
     if !status.success() {
         let tail = log[log.len().saturating_sub(LINES_ON_FAILURE)..].join("\n");
-        bail!("{title}: {command:?} failed with {status}\n{tail}");
+        let message = format!("{title}: {command:?} failed with {status}\n{tail}");
+        bail!(Failure { status, message });
     }
     Ok(())
+}
+
+/// The exit code of the command that made [`run`] fail with `error`.
+pub fn exit_code(error: &anyhow::Error) -> Option<i32> {
+    error.downcast_ref::<Failure>()?.status.code()
 }
 
 /// Runs a quick command and returns what it printed.

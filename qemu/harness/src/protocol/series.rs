@@ -2,6 +2,7 @@
 
 //! The Linux series that the rig boots, and what the older ones lack.
 
+use super::Kernel;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -36,15 +37,28 @@ pub enum Means {
     P2pCheck,
     /// On-demand paging in soft-RoCE.
     Odp,
+    /// A soft-RoCE device that can be deleted while it is open. Older ones wait for their users.
+    RxeDisassociate,
 }
 
 impl Series {
+    /// Every series, the newest first.
+    pub const ALL: [Self; 3] = [Self::Linux7_3, Self::Linux6_12, Self::Linux6_1];
+
+    /// The kernels that the rig has of this series.
+    pub fn kernels(self) -> &'static [Kernel] {
+        match self {
+            Self::Linux7_3 => &[Kernel::Distro, Kernel::Stock, Kernel::Debug],
+            _ => &[Kernel::Distro, Kernel::Stock],
+        }
+    }
+
     /// Whether the rig's kernel of this series has `means`.
     pub fn has(self, means: Means) -> bool {
         use Means::*;
         self >= match means {
             PeerRxe | ReregGuard => Self::Linux6_12,
-            Cma | PinnedRevocable | IovaRun | P2pCheck | Odp => Self::Linux7_3,
+            Cma | PinnedRevocable | IovaRun | P2pCheck | Odp | RxeDisassociate => Self::Linux7_3,
         }
     }
 }
@@ -59,6 +73,7 @@ impl fmt::Display for Means {
             Self::IovaRun => "one run of IOVAs",
             Self::P2pCheck => "the kernel's peer-to-peer check",
             Self::Odp => "on-demand paging in soft-RoCE",
+            Self::RxeDisassociate => "deleting a soft-RoCE device that is open",
         })
     }
 }

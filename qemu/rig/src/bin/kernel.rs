@@ -3,7 +3,7 @@
 //! Tells scripts where the rig keeps a kernel.
 
 use clap::{Parser, ValueEnum};
-use peermem_rig::{Base, Kernel};
+use peermem_rig::{Base, Kernel, Series, default_series};
 
 #[derive(Clone, ValueEnum)]
 enum Fact {
@@ -21,12 +21,16 @@ struct Options {
     /// distro, stock or debug
     #[arg(long, default_value = "distro")]
     kernel: Kernel,
+    /// 7.3, 6.12 or 6.1 [default: 7.3, or 6.12 once Debian has dropped that]
+    #[arg(long)]
+    series: Option<Series>,
     fact: Fact,
 }
 
 fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    let base = Base::obtain(options.kernel)?;
+    let series = options.series.map_or_else(default_series, Ok)?;
+    let base = Base::obtain(series, options.kernel)?;
     match options.fact {
         Fact::Kdir => println!("{}", base.kdir.display()),
         Fact::Source => println!("{}", base.source.display()),

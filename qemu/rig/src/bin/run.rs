@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile};
+use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, Series, default_series};
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -29,7 +29,10 @@ struct Options {
     /// distro (Debian's, with the patched RDMA modules), stock (Debian's) or debug
     #[arg(long, default_value = "distro")]
     kernel: Kernel,
-    /// standard, iommu-off, iommu-passthrough, iommu-lazy, no-p2p or no-cma
+    /// 7.3, 6.12 or 6.1 [default: 7.3, or 6.12 once Debian has dropped that]
+    #[arg(long)]
+    series: Option<Series>,
+    /// standard, iommu-off, iommu-passthrough, iommu-lazy, bounce, no-p2p or no-cma
     #[arg(long, default_value = "standard", value_parser = single_machine)]
     machine: Profile,
     /// Use one CPU whose clock counts instructions
@@ -80,7 +83,8 @@ fn run(options: Options) -> Result<i32> {
     } else {
         Build::Dev
     };
-    let mut image = Image::build(options.kernel, build)?;
+    let series = options.series.map_or_else(default_series, Ok)?;
+    let mut image = Image::of_series(series, options.kernel, build)?;
     if let Some(root) = options.root {
         image.layers = vec![
             root.canonicalize()

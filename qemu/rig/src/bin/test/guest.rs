@@ -6,8 +6,9 @@ use crate::Options;
 use crate::report::Report;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use peermem_harness::protocol::test::{Description, PASSED};
-use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, command, step};
+use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, Series, command, step};
 use std::collections::BTreeMap;
+use std::fmt;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,7 @@ const HOOK_PATIENCE: Duration = Duration::from_secs(300);
 
 /// What the debug kernel runs without being asked: the modules about lifetimes and locking. All
 /// its tests together would not fit into CI's time.
-const DEBUG_TOPICS: [&str; 13] = [
+const DEBUG_TOPICS: &[&str] = &[
     "adoption",
     "allocation_failures",
     "devices",
@@ -26,6 +27,7 @@ const DEBUG_TOPICS: [&str; 13] = [
     "mixed",
     "published",
     "races",
+    "read_write",
     "revocation",
     "rig",
     "stress",
@@ -36,6 +38,19 @@ const DEBUG_TOPICS: [&str; 13] = [
 /// kmemleak ignores objects under 5 seconds old, and reports only what two scans found unchanged.
 const LEAK_SCAN: &str = "cd /sys/kernel/debug && sleep 5 && \
     echo scan >kmemleak && echo scan >kmemleak && cat kmemleak";
+
+/// One kernel of one series.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub series: Series,
+    pub kernel: Kernel,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.series, self.kernel)
+    }
+}
 
 pub fn list() -> Result<Vec<Description>> {
     let listing = step::capture(command!(Build::Dev.programs()?.join(PROGRAM), "list"))?;
@@ -68,7 +83,7 @@ struct Boot<'a> {
     options: &'a Options,
     guest: Guest,
     peer: Option<Guest>,
-    kernel: Kernel,
+    target: Target,
     profile: Profile,
     /// Whether a test has left the machine unfit for another.
     damaged: bool,
@@ -79,7 +94,7 @@ struct Boot<'a> {
 impl<'a> Boot<'a> {
     fn start(
         image: &Image,
-        kernel: Kernel,
+        target: Target,
         profile: Profile,
         options: &'a Options,
     ) -> Result<Self> {
@@ -92,7 +107,7 @@ impl<'a> Boot<'a> {
             options,
             guest,
             peer,
-            kernel,
+            target,
             profile,
             damaged: false,
             broken: false,
@@ -101,7 +116,7 @@ impl<'a> Boot<'a> {
         boot.execute(&["after-boot"], HOOK_PATIENCE, &mut output)
             .map_err(|error| anyhow!("after the boot: {error}\n{output}"))?;
         println!(
-            "booted {:6.1} s  {kernel} kernel, {profile} machine",
+            "booted {:6.1} s  {target} kernel, {profile} machine",
             start.elapsed().as_secs_f64()
         );
         Ok(boot)
@@ -146,7 +161,7 @@ impl<'a> Boot<'a> {
     }
 
     fn run(&mut self, test: &Description, output: &mut String) -> Result<()> {
-        let slowdown = if self.kernel == Kernel::Debug {
+        let slowdown = if self.target.kernel == Kernel::Debug {
             DEBUG_SLOWDOWN
         } else {
             1
@@ -178,7 +193,7 @@ impl<'a> Boot<'a> {
 
     /// Ends the boot. On the debug kernel, that is when leaks are looked for.
     fn finish(mut self, report: &mut Report) {
-        if self.kernel != Kernel::Debug || self.broken {
+        if self.target.kernel != Kernel::Debug || self.broken {
             return;
         }
         let start = Instant::now();
@@ -191,7 +206,7 @@ impl<'a> Boot<'a> {
                 self.check_logs()
             });
         report.record(
-            &format!("kmemleak [debug, {}]", self.profile),
+            &format!("kmemleak [{}, {}]", self.target, self.profile),
             start,
             verdict,
             "",
@@ -218,7 +233,7 @@ fn as_expected(test: &Description, verdict: Result<()>) -> Result<()> {
 
 fn run_on_machine(
     image: &Image,
-    kernel: Kernel,
+    target: Target,
     profile: Profile,
     tests: &[&Description],
     options: &Options,
@@ -228,7 +243,7 @@ fn run_on_machine(
     for (position, test) in tests.iter().enumerate() {
         let mut boot = match current
             .take()
-            .map_or_else(|| Boot::start(image, kernel, profile, options), Ok)
+            .map_or_else(|| Boot::start(image, target, profile, options), Ok)
         {
             Ok(boot) => boot,
             Err(error) => {
@@ -238,7 +253,7 @@ fn run_on_machine(
                         .take()
                         .unwrap_or_else(|| anyhow!("the machine did not boot"));
                     report.record(
-                        &label(test, kernel, profile),
+                        &label(test, target, profile),
                         Instant::now(),
                         Err(reason),
                         "",
@@ -249,7 +264,7 @@ fn run_on_machine(
         };
         let (start, mut output) = (Instant::now(), String::new());
         let verdict = as_expected(test, boot.run(test, &mut output));
-        report.record(&label(test, kernel, profile), start, verdict, &output);
+        report.record(&label(test, target, profile), start, verdict, &output);
         if boot.damaged || boot.broken || position + 1 == tests.len() {
             boot.finish(report);
         } else {
@@ -258,10 +273,10 @@ fn run_on_machine(
     }
 }
 
-fn label(test: &Description, kernel: Kernel, profile: Profile) -> String {
+fn label(test: &Description, target: Target, profile: Profile) -> String {
     match profile {
-        Profile::Standard => format!("{} [{kernel}]", test.name),
-        _ => format!("{} [{kernel}, {profile}]", test.name),
+        Profile::Standard => format!("{} [{target}]", test.name),
+        _ => format!("{} [{target}, {profile}]", test.name),
     }
 }
 
@@ -270,29 +285,32 @@ fn is_on_demand(test: &Description, kernel: Kernel) -> bool {
     kernel == Kernel::Debug && (test.debug_on_demand || !DEBUG_TOPICS.contains(&topic))
 }
 
-/// Runs those of `tests` that are meant for `kernel`.
+/// Runs those of `tests` that are meant for `target`, and lists those that it cannot run.
 pub fn run(
-    kernel: Kernel,
+    target: Target,
     tests: &[Description],
     options: &Options,
     report: &mut Report,
 ) -> Result<()> {
+    let Target { series, kernel } = target;
     let on_demand_too = options.all || !options.names.is_empty();
     let mut by_machine: BTreeMap<Profile, Vec<&Description>> = BTreeMap::new();
     for test in tests.iter().filter(|test| test.kernels.contains(&kernel)) {
         for &profile in &test.machines {
-            if is_on_demand(test, kernel) && !on_demand_too {
-                report.leave_out(&label(test, kernel, profile));
+            if let Some(means) = test.lacks(series, kernel) {
+                report.cannot_run(&label(test, target, profile), means);
+            } else if is_on_demand(test, kernel) && !on_demand_too {
+                report.leave_out(&label(test, target, profile));
             } else {
                 by_machine.entry(profile).or_default().push(test);
             }
         }
     }
     if !by_machine.is_empty() {
-        let mut image = Image::build(kernel, Build::Dev)?;
+        let mut image = Image::of_series(series, kernel, Build::Dev)?;
         image.environment.extend(options.env.iter().cloned());
         for (profile, tests) in by_machine {
-            run_on_machine(&image, kernel, profile, &tests, options, report);
+            run_on_machine(&image, target, profile, &tests, options, report);
         }
     }
     Ok(())

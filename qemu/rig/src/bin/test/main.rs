@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The program behind `make test` and `make test-debug`.
+//! The program behind `make test`, `make test-debug` and `make test-all`.
 
 mod guest;
 mod host;
@@ -8,7 +8,8 @@ mod report;
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
-use peermem_rig::Kernel;
+use guest::Target;
+use peermem_rig::{Kernel, Series, default_series};
 use report::Report;
 use std::process::ExitCode;
 
@@ -18,6 +19,12 @@ struct Options {
     /// Run the guest tests of this kernel
     #[arg(long = "kernel", value_name = "KERNEL")]
     kernels: Vec<Kernel>,
+    /// 7.3, 6.12 or 6.1 [default: 7.3, or 6.12 once Debian has dropped that]
+    #[arg(long)]
+    series: Option<Series>,
+    /// Run the guest tests of every kernel of every series
+    #[arg(long, conflicts_with_all = ["kernels", "series"])]
+    every_kernel: bool,
     /// Run the host's tests too
     #[arg(long)]
     host: bool,
@@ -49,6 +56,23 @@ fn assignment(text: &str) -> Result<(String, String)> {
 }
 
 impl Options {
+    fn targets(&self) -> Result<Vec<Target>> {
+        let of = |series, kernels: &[Kernel]| -> Vec<Target> {
+            kernels
+                .iter()
+                .map(|&kernel| Target { series, kernel })
+                .collect()
+        };
+        let newest = self.series.map_or_else(default_series, Ok)?;
+        if !self.every_kernel {
+            return Ok(of(newest, &self.kernels));
+        }
+        let available = Series::ALL.into_iter().filter(|&series| series <= newest);
+        Ok(available
+            .flat_map(|series| of(series, series.kernels()))
+            .collect())
+    }
+
     fn picks(&self, test: &str) -> bool {
         self.names.is_empty() || self.names.iter().any(|name| test.contains(name))
     }
@@ -61,13 +85,13 @@ impl Options {
 }
 
 fn run(options: &Options) -> Result<bool> {
+    let targets = options.targets()?;
     let mut guest_tests = guest::list()?;
     guest_tests.retain(|test| {
         options.picks(&test.name)
-            && test
-                .kernels
+            && targets
                 .iter()
-                .any(|kernel| options.kernels.contains(kernel))
+                .any(|target| test.kernels.contains(&target.kernel))
     });
     let mut picked: Vec<&str> = guest_tests.iter().map(|test| test.name.as_str()).collect();
 
@@ -94,8 +118,8 @@ fn run(options: &Options) -> Result<bool> {
     for test in &mut host_tests {
         test.run(&mut report);
     }
-    for &kernel in &options.kernels {
-        guest::run(kernel, &guest_tests, options, &mut report)?;
+    for target in targets {
+        guest::run(target, &guest_tests, options, &mut report)?;
     }
     Ok(report.conclude())
 }

@@ -3,6 +3,8 @@
 //! Prints and counts the verdicts.
 
 use anyhow::Result;
+use peermem_rig::Means;
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 /// A flood of output is cut to this many last lines.
@@ -14,6 +16,7 @@ pub struct Report {
     passed: usize,
     failed: Vec<String>,
     on_demand: usize,
+    lacking: BTreeMap<Means, usize>,
 }
 
 fn print_indented(text: &str) {
@@ -63,11 +66,19 @@ impl Report {
         self.on_demand += 1;
     }
 
+    pub fn cannot_run(&mut self, name: &str, means: Means) {
+        println!("cannot run       {name}: it needs {means}");
+        *self.lacking.entry(means).or_default() += 1;
+    }
+
     /// Prints the summary, and returns whether all is well.
     pub fn conclude(self) -> bool {
         println!();
         for failure in &self.failed {
             println!("FAILED {failure}");
+        }
+        for (means, count) in &self.lacking {
+            println!("{count} not run: the kernel lacks {means}");
         }
         if self.on_demand > 0 {
             println!(
