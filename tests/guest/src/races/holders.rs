@@ -19,13 +19,13 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub const BLOCK: usize = 2 * MIB;
-/// A fork should spend much of its time on the region's entries. How many blocks that takes
-/// depends on the size of the entries, so blocks are mapped until one of these limits is reached.
-const MAPPING_TIME: Duration = Duration::from_millis(60);
-const MOST_BLOCKS: usize = 1024;
+/// A fork should spend much of its time on the region's entries, so the region is mapped over and
+/// over until one of these limits is reached. Small entries reach the first, and huge ones the second.
+const MOST_TABLE_BYTES: usize = 12 * PAGE;
+const MOST_BLOCKS: usize = 2048;
 /// A revocation that is slow to begin must not fill the machine with children.
 const MOST_CHILDREN: usize = 3;
 
@@ -62,7 +62,7 @@ pub fn region_of_blocks(kind: Kind, action: Action, random: &mut Rng) -> Result<
     let blocks = match (action, kind) {
         (Action::Mremap, _) => random.usize(2..=3),
         // A BAR needs no zeroing, so a long one is cheap.
-        (Action::Fork, Kind::Bar) => random.usize(16..=32),
+        (Action::Fork, Kind::Bar) => random.usize(24..=32),
         (Action::Fork, _) => random.usize(4..=8),
     };
     match kind {
@@ -72,6 +72,15 @@ pub fn region_of_blocks(kind: Kind, action: Action, random: &mut Rng) -> Result<
         }
         _ => Memory::create(kind, blocks * BLOCK, Options::default()),
     }
+}
+
+fn page_table_bytes() -> Result<usize> {
+    let status = read_text("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmPTE:"));
+    let figure = line
+        .context("no VmPTE in the status")?
+        .trim_end_matches("kB");
+    Ok(figure.trim().parse::<usize>()? * KIB)
 }
 
 fn map_and_touch(file: BorrowedFd, offset: usize, length: usize) -> Result<Mmap> {
@@ -90,8 +99,8 @@ fn mappings(
 ) -> Result<Vec<Mmap>> {
     let whole = || map_and_touch(file, 0, length);
     if action == Action::Fork {
-        let (start, mut maps) = (Instant::now(), vec![whole()?]);
-        while start.elapsed() < MAPPING_TIME && maps.len() * length < MOST_BLOCKS * BLOCK {
+        let (limit, mut maps) = (page_table_bytes()? + MOST_TABLE_BYTES, Vec::new());
+        while page_table_bytes()? < limit && maps.len() * length < MOST_BLOCKS * BLOCK {
             maps.push(whole()?);
         }
         return Ok(maps);
