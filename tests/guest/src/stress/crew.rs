@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The worker processes, and the disruptions that they suffer.
+//! The worker processes, and the disruptions that end them.
 
-use super::part::{AREA, half_for};
-use super::scoreboard::{Event, Scoreboard};
+use super::canary::Canary;
+use super::place::AREA;
+use super::racer;
+use super::scoreboard::Scoreboard;
 use super::worker::{self, Exchange};
 use crate::edu::Edu;
 use crate::support::*;
@@ -15,8 +17,7 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, setpgid};
-use peermem_harness::device::{BAR, Device, HOTPLUG};
-use peermem_harness::host;
+use peermem_harness::device::BAR;
 use peermem_verbs::Access;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -26,51 +27,9 @@ use std::time::Duration;
 
 const WORKERS: usize = 2;
 /// More than there are workers, so that the area of one that was killed rests for a while.
-const AREAS: usize = 2 * WORKERS;
-
-#[derive(Clone, Copy, Debug)]
-pub enum Disruption {
-    Sigkill,
-    Replug,
-    DeleteLink,
-    Reload,
-}
-
-impl Disruption {
-    pub const ROUND: [Self; 5] = [
-        Self::Sigkill,
-        Self::Sigkill,
-        Self::Replug,
-        Self::DeleteLink,
-        Self::Reload,
-    ];
-}
-
-/// A range of a BAR that nobody may write to. The host fills it and checks it.
-struct Canary {
-    device: Device,
-    start: u64,
-    bytes: Vec<u8>,
-}
-
-impl Canary {
-    fn place(device: Device, start: u64, length: usize) -> Result<Self> {
-        let bytes = pattern(start, length);
-        host::write(device, start, &bytes)?;
-        Ok(Self {
-            device,
-            start,
-            bytes,
-        })
-    }
-
-    #[track_caller]
-    fn check(&self) -> Result<()> {
-        let found = host::read(self.device, self.start, self.bytes.len())?;
-        assert_bytes(&found, &self.bytes);
-        Ok(())
-    }
-}
+pub const AREAS: usize = 2 * WORKERS;
+/// The workers' threads are many, and must leave time for the racer and the disruptions.
+const WORKERS_NICENESS: libc::c_int = 5;
 
 /// A worker leads a process group, with the children that it forks.
 struct Member {
@@ -81,8 +40,7 @@ struct Member {
 pub struct Crew<'a> {
     members: Vec<Member>,
     resting_areas: VecDeque<Canary>,
-    /// Where the MRs on the previous hotplug device pointed.
-    old_half: Option<Canary>,
+    racer: Option<Child>,
     exchange: Arc<Exchange>,
     random: Rng,
     edu: Edu,
@@ -92,6 +50,24 @@ pub struct Crew<'a> {
 fn new_exchange() -> Result<Arc<Exchange>> {
     let (sender, receiver) = Channel::nonblocking_pair()?;
     Ok(Arc::new(Exchange { sender, receiver }))
+}
+
+/// Waits for the leader's children too, since they hold what it held.
+fn kill_group(leader: Child) -> Result<()> {
+    let group = leader.pid;
+    killpg(group, Signal::SIGKILL)?;
+    leader.kill()?;
+    while waitpid(Pid::from_raw(-group.as_raw()), None) != Err(Errno::ECHILD) {}
+    Ok(())
+}
+
+/// Starts a process that leads a group, and returns once it has said that it is ready.
+fn spawn_leader(work: impl FnOnce(&Channel) -> Result<()>) -> Result<Child> {
+    let leader = Child::spawn(|parent| {
+        setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+        work(parent)
+    })?;
+    leader.channel.wait().map(|()| leader)
 }
 
 /// Registers a BAR over and over, holding the module only for moments.
@@ -109,11 +85,13 @@ fn register_across_a_reload(parent: &Channel) -> Result<()> {
 impl<'a> Crew<'a> {
     pub fn start(random: Rng, edu: Edu, cgroup: &'a Cgroup) -> Result<Self> {
         set_child_subreaper(true)?;
+        // The first open loads the verbs providers. Each worker then inherits them.
+        Nic::open()?;
         let area = |index| Canary::place(BAR, (index * AREA) as u64, AREA);
         let mut crew = Self {
             members: Vec::new(),
             resting_areas: (0..AREAS).map(area).collect::<Result<_>>()?,
-            old_half: None,
+            racer: None,
             exchange: new_exchange()?,
             random,
             edu,
@@ -122,36 +100,42 @@ impl<'a> Crew<'a> {
         crew.fill_up().map(|()| crew)
     }
 
+    /// Replaces the processes that have been killed.
     fn fill_up(&mut self) -> Result<()> {
+        if self.racer.is_none() {
+            let random = self.random.fork();
+            self.racer = Some(spawn_leader(|parent| {
+                parent.notify()?;
+                racer::run(random)
+            })?);
+        }
         while self.members.len() < WORKERS {
             let canary = self.resting_areas.pop_front().context("no area is free")?;
             canary.check()?;
             let (area, random) = (canary.start, self.random.fork());
-            let process = Child::spawn(|parent| {
-                setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+            let process = spawn_leader(|parent| {
                 self.cgroup.join()?;
                 let nic = Nic::open()?;
                 parent.notify()?;
+                // SAFETY: the call takes no pointer.
+                Errno::result(unsafe { libc::nice(WORKERS_NICENESS) })?;
                 worker::work(random, nic, area, self.edu, Arc::clone(&self.exchange))
             })?;
-            process.channel.wait()?;
             self.members.push(Member { process, area });
         }
         Ok(())
     }
 
     pub fn check(&self) -> Result<()> {
-        let check = |member: &Member| member.process.check_running();
-        self.members.iter().try_for_each(check)
+        let workers = self.members.iter().map(|member| &member.process);
+        workers
+            .chain(&self.racer)
+            .try_for_each(Child::check_running)
     }
 
     fn kill(&mut self, index: usize) -> Result<()> {
         let Member { process, area } = self.members.swap_remove(index);
-        let group = process.pid;
-        killpg(group, Signal::SIGKILL)?;
-        process.kill()?;
-        // Its children hold its MRs too.
-        while waitpid(Pid::from_raw(-group.as_raw()), None) != Err(Errno::ECHILD) {}
+        kill_group(process)?;
         let canary = Canary::place(BAR, area, AREA)?;
         self.resting_areas.push_back(canary);
         Ok(())
@@ -161,55 +145,36 @@ impl<'a> Crew<'a> {
         (0..self.members.len()).try_for_each(|_| self.kill(0))
     }
 
-    pub fn suffer(&mut self, disruption: Disruption) -> Result<()> {
+    pub fn kill_one(&mut self) -> Result<()> {
         let victim = self.random.usize(..WORKERS);
-        let event = match disruption {
-            Disruption::Sigkill => self.kill(victim).map(|()| Event::Sigkill),
-            Disruption::Replug => self.replug().map(|()| Event::Replug),
-            Disruption::DeleteLink => self.delete_link().map(|()| Event::DeleteLink),
-            Disruption::Reload => self.reload().map(|()| Event::Reload),
-        };
-        Scoreboard::get().count(event?);
+        self.kill(victim)?;
         self.fill_up()
     }
 
-    fn replug(&mut self) -> Result<()> {
-        let board = Scoreboard::get();
-        self.old_half.iter().try_for_each(Canary::check)?;
-        board.unplugs_begun.fetch_add(1, SeqCst);
-        host::unplug(HOTPLUG)?;
-        board.unplugs_done.fetch_add(1, SeqCst);
-        host::plug(HOTPLUG)?;
-        pci::write(HOTPLUG, "enable", "1")?;
-
-        let (start, length) = (half_for(board.plugging()), AREAS * AREA);
-        assert_bytes(&host::read(HOTPLUG, start, length)?, &vec![0; length]);
-        self.old_half = Some(Canary::place(HOTPLUG, start, length)?);
-        board.plugs_done.fetch_add(1, SeqCst);
-        Ok(())
-    }
-
     /// The workers' contexts are of no more use afterwards, so new workers take over.
-    fn delete_link(&mut self) -> Result<()> {
+    pub fn delete_link(&mut self) -> Result<()> {
         let board = Scoreboard::get();
         board.link_is_going.store(true, SeqCst);
         delete_link()?;
         self.kill_all()?;
         board.link_is_going.store(false, SeqCst);
-        add_link()
+        add_link()?;
+        self.fill_up()
     }
 
-    fn reload(&mut self) -> Result<()> {
+    pub fn reload(&mut self) -> Result<()> {
         let unload = || delete_module(c"peermem", DeleteModuleFlags::O_NONBLOCK);
         assert_eq!(unload(), Err(Errno::EWOULDBLOCK));
         self.kill_all()?;
+        self.racer.take().map(kill_group).transpose()?;
         // Descriptors in flight hold the module.
         self.exchange = new_exchange()?;
         let bystander = Child::spawn(register_across_a_reload)?;
         bystander.channel.wait()?;
         wait_until("the module unloads", || Ok(unload().is_ok()))?;
         run(&peermem_harness::LOAD_MODULE)?;
-        bystander.kill()
+        bystander.kill()?;
+        self.fill_up()
     }
 
     /// Lets the workers drop all that they hold, which checks their canaries.
@@ -217,7 +182,7 @@ impl<'a> Crew<'a> {
         Scoreboard::get().finished.store(true, SeqCst);
         let join = |member: Member| member.process.join();
         self.members.drain(..).try_for_each(join)?;
-        let mut canaries = self.resting_areas.iter().chain(&self.old_half);
-        canaries.try_for_each(Canary::check)
+        self.racer.take().map(Child::join).transpose()?;
+        self.resting_areas.iter().try_for_each(Canary::check)
     }
 }

@@ -2,87 +2,22 @@
 
 //! A few pages of one kind of memory, and the canary that takes their place when they are revoked.
 
-use super::life::{Fate, Life, judge};
-use super::scoreboard::{Event, Plugging, Scoreboard};
+use super::life::{Fate, Life};
+use super::place::{MOST_PAGES, Place, Places};
+use super::scoreboard::{Event, Scoreboard};
 use crate::support::*;
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use peermem::{Adopted, BarRange, Control, Options, Reason, Region, Source, State};
-use peermem_harness::device::{BAR, Device, HOTPLUG};
-use std::collections::VecDeque;
+use peermem::{
+    Adopted, BarRange, Cause, Control, Options, Reason, Region, Revocation, Source, State,
+};
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 
-const MOST_PAGES: usize = 4;
-const WINDOW: usize = MOST_PAGES * PAGE;
-/// The bytes of a BAR that belong to one worker.
-pub const AREA: usize = 128 * WINDOW;
 /// The successors of freed RAM that are tried before giving up on getting the same pages.
 const SUCCESSORS: usize = 3;
-
-/// Devices take turns with the halves of the hotplug BAR, so an old MR points at a canary.
-pub fn half_for(plugging: Plugging) -> u64 {
-    plugging.0 % 2 * HOTPLUG.size() / 2
-}
-
-/// The free windows of a worker's area, the longest unused first.
-pub struct Windows(Mutex<VecDeque<u64>>);
-
-impl Windows {
-    pub fn new(start: u64) -> Arc<Self> {
-        let offsets = (start..start + AREA as u64).step_by(WINDOW);
-        Arc::new(Self(Mutex::new(offsets.collect())))
-    }
-}
-
-/// A place in a BAR that no other part has.
-struct Window {
-    device: Device,
-    /// `None` for the device that stays.
-    plugging: Option<Plugging>,
-    lease: u64,
-    windows: Arc<Windows>,
-}
-
-impl Window {
-    fn take(windows: &Arc<Windows>, random: &mut Rng) -> Result<Self> {
-        let plugging = Some(Scoreboard::get().plugging());
-        let plugging = plugging.filter(|it| random.u8(..4) == 0 && it.life() == Life::Live);
-        let lease = windows.0.lock().expect("unpoisoned").pop_front();
-        Ok(Self {
-            device: plugging.map_or(BAR, |_| HOTPLUG),
-            plugging,
-            lease: lease.context("the worker's area is full")?,
-            windows: Arc::clone(windows),
-        })
-    }
-
-    fn offset(&self) -> u64 {
-        self.lease + self.plugging.map_or(0, half_for)
-    }
-
-    fn life(&self) -> Life {
-        self.plugging.map_or(Life::Live, Plugging::life)
-    }
-
-    fn open(&self) -> Result<File> {
-        pci::open(self.device, &format!("resource{}", pci::MEMORY_BAR))
-    }
-
-    /// Makes something in the window. It is dropped if its device may be a later one.
-    fn make<T>(&self, make: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-        let made = judge(|| self.life().at_most_ending(), make)?;
-        Ok(made.filter(|_| self.life() == Life::Live))
-    }
-}
-
-impl Drop for Window {
-    fn drop(&mut self) {
-        let mut free = self.windows.0.lock().expect("unpoisoned");
-        free.push_back(self.lease);
-    }
-}
 
 enum Backing {
     Region(Region),
@@ -99,10 +34,14 @@ pub struct Part {
     pub bytes: Vec<u8>,
     /// Of an adopted range. A region has its status word, which other processes change too.
     pub adoption: Fate,
+    /// Whether it may be exported as pinned. Only its own process revokes such a region.
+    pub may_be_pinned: bool,
+    /// The status word does not show that a forced revocation has returned.
+    forced: Fate,
     /// Where a region's RAM was.
     physical: Option<u64>,
     canaries: OnceLock<Vec<Mmap>>,
-    window: Option<Window>,
+    place: Option<Place>,
 }
 
 fn create_ram(control: &Control, source: Source, length: usize) -> Result<Region> {
@@ -118,21 +57,23 @@ fn random_bytes(random: &mut Rng) -> Vec<u8> {
 }
 
 impl Part {
-    fn new(backing: Backing, bytes: Vec<u8>, window: Option<Window>) -> Self {
+    fn new(backing: Backing, bytes: Vec<u8>, place: Option<Place>) -> Self {
         Self {
             backing,
             bytes,
             adoption: Fate::default(),
+            may_be_pinned: false,
+            forced: Fate::default(),
             physical: None,
             canaries: OnceLock::new(),
-            window,
+            place,
         }
     }
 
-    /// `None` if its device was unplugged meanwhile.
+    /// `None` if an event has hit its device meanwhile.
     pub fn any_region(
         control: &Control,
-        windows: &Arc<Windows>,
+        places: &Arc<Places>,
         random: &mut Rng,
     ) -> Result<Option<Self>> {
         let bytes = random_bytes(random);
@@ -142,28 +83,31 @@ impl Part {
             let physical = region.info()?.physical;
             let mut part = Self::new(Backing::Region(region), bytes, None);
             part.physical = physical;
+            part.may_be_pinned = random.bool();
             return Ok(Some(part));
         }
-        let window = Window::take(windows, random)?;
+        let place = Place::take(places, || random.bool())?;
         let pages = (0..bytes.len() as u64).step_by(PAGE);
-        let page = |at| BarRange::new(window.offset() + at, PAGE as u64);
+        let page = |at| BarRange::new(place.offset() + at, PAGE as u64);
         let mut ranges: Vec<_> = pages.map(page).collect();
         random.shuffle(&mut ranges);
-        let bar = pci::bar(window.device);
-        let region = window.make(|| Ok(control.create_bar(bar, &ranges, Options::default())?))?;
-        Ok(region.map(|region| Self::new(Backing::Region(region), bytes, Some(window))))
+        let bar = pci::bar(place.device);
+        let region = place.make(|| Ok(control.create_bar(bar, &ranges, Options::default())?))?;
+        Ok(region.map(|region| Self::new(Backing::Region(region), bytes, Some(place))))
     }
 
     /// Another driver's memory, for one mapping only. `None` as above.
-    pub fn any_foreign(windows: &Arc<Windows>, random: &mut Rng) -> Result<Option<Self>> {
+    pub fn any_foreign(places: &Arc<Places>, random: &mut Rng) -> Result<Option<Self>> {
         let bytes = random_bytes(random);
         if random.u8(..3) == 0 {
             let backing = Backing::Heap(cma_heap(bytes.len())?.0, OnceLock::new());
             return Ok(Some(Self::new(backing, bytes, None)));
         }
-        let window = Window::take(windows, random)?;
-        let file = window.make(|| window.open())?;
-        Ok(file.map(|file| Self::new(Backing::Sysfs(file), bytes, Some(window))))
+        // sysfs may refuse to map a BAR that a driver has claimed.
+        let is_borrowed = || !Scoreboard::get().device_is_owned.load(SeqCst);
+        let place = Place::take(places, || random.bool() && is_borrowed())?;
+        let file = place.make(|| place.open())?;
+        Ok(file.map(|file| Self::new(Backing::Sysfs(file), bytes, Some(place))))
     }
 
     pub fn anonymous(random: &mut Rng) -> Self {
@@ -185,7 +129,7 @@ impl Part {
     fn file(&self) -> Option<(BorrowedFd, u64)> {
         match &self.backing {
             Backing::Region(region) => Some((region.as_fd(), 0)),
-            Backing::Sysfs(file) => Some((file.as_fd(), self.window.as_ref()?.offset())),
+            Backing::Sysfs(file) => Some((file.as_fd(), self.place.as_ref()?.offset())),
             Backing::Heap(file, _) => Some((file.as_fd(), 0)),
             Backing::Anonymous => None,
         }
@@ -199,20 +143,21 @@ impl Part {
         }
         if let Backing::Heap(_, handle) = &self.backing {
             let start = map.as_ptr().wrapping_add(at);
-            let adopted = control.adopt(start, length, Options::default())?;
+            // SAFETY: no reference points into an `Mmap`.
+            let adopted = unsafe { control.adopt_mapping(start, length, Options::default()) }?;
             ensure!(handle.set(adopted).is_ok(), "it was mapped twice");
         }
         Ok(())
     }
 
     pub fn device_life(&self) -> Life {
-        self.window.as_ref().map_or(Life::Live, Window::life)
+        self.place.as_ref().map_or(Life::Live, Place::life)
     }
 
     /// Of the MRs that cover it.
     pub fn life(&self) -> Life {
         let own = self.region().map_or(self.adoption.life(), region_life);
-        own.max(self.device_life())
+        own.max(self.forced.life()).max(self.device_life())
     }
 
     /// Of a new mapping or MR. A sysfs mapping outlives its device, and then shows the next one.
@@ -226,10 +171,13 @@ impl Part {
         }
     }
 
-    /// Returns whether it has a handle to revoke.
+    /// Returns false if it has no handle to revoke, or is pinned.
     pub fn revoke(&self) -> Result<bool> {
         match &self.backing {
-            Backing::Region(region) => revoke(region)?,
+            Backing::Region(region) => match revoke(region) {
+                Err(error) if self.may_be_pinned && is_pinned(&error) => return Ok(false),
+                result => result?,
+            },
             Backing::Heap(_, handle) => {
                 let handle = handle.get().context("it is not adopted")?;
                 self.adoption.end_by(|| Ok(handle.revoke()?))?;
@@ -237,6 +185,12 @@ impl Part {
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    /// The caller holds a pinned export, so the revocation must stop short of its end.
+    pub fn force_revoke(&self) -> Result<()> {
+        let region = self.region().context("only a region is pinned")?;
+        self.forced.end_by(|| force_revoke_pinned(region))
     }
 
     /// Puts canaries in place if it has just ended, and checks them if they were there.
@@ -255,12 +209,12 @@ impl Part {
 
     fn place_canaries(&self, control: &Control) -> Result<Vec<Mmap>> {
         let (board, length) = (Scoreboard::get(), self.bytes.len());
-        let canaries = match (&self.backing, &self.window) {
-            // It could land in the next device, which is the supervisor's to guard.
-            (_, Some(window)) if window.plugging.is_some() => vec![],
-            (_, Some(window)) => {
+        let canaries = match (&self.backing, &self.place) {
+            // It could land in the next epoch, which is the supervisor's to guard.
+            (_, Some(place)) if place.epoch.is_some() => vec![],
+            (_, Some(place)) => {
                 board.count(Event::CanaryInRevokedBar);
-                vec![Mmap::shared(window.open()?, window.offset(), length)?]
+                vec![Mmap::shared(place.open()?, place.offset(), length)?]
             }
             (Backing::Heap(file, _), _) => {
                 board.count(Event::CanaryInRevokedHeapBuffer);
@@ -305,12 +259,18 @@ impl Drop for Part {
         // The status word is trusted above, so a revocation that nobody caused must show here.
         let status = self.region().map(|region| region.status());
         if let Some(status) = status.filter(|status| status.state != State::Live) {
-            let unplugged = self.device_life() != Life::Live;
-            let reason = status.reason;
-            assert!(
-                reason == Reason::Requested || unplugged && reason == Reason::DeviceRemoved,
-                "a region was revoked for no cause: {reason:?}"
-            );
+            match status.reason {
+                Reason::Requested => {}
+                Reason::DriverBound
+                | Reason::DriverUnbound
+                | Reason::DeviceReset
+                | Reason::DeviceRemoved
+                    if self.device_life() != Life::Live =>
+                {
+                    Scoreboard::get().count(Event::RegionEndedByItsDevice);
+                }
+                reason => panic!("a region was revoked for no cause: {reason:?}"),
+            }
         }
     }
 }
@@ -328,4 +288,17 @@ pub fn revoke(region: &Region) -> Result<()> {
     let life = region_life(region);
     ensure!(life == Life::Ended, "a revoke returned with it {life:?}");
     Ok(())
+}
+
+pub fn force_revoke_pinned(region: &Region) -> Result<()> {
+    let (revocation, state) = (region.force_revoke()?, region.status().state);
+    ensure!(
+        matches!(revocation, Revocation::Pinned { dmabufs: 1.., .. }) && state == State::Revoking,
+        "forcing a pinned region gave {revocation:?}, and left it {state:?}"
+    );
+    Ok(())
+}
+
+fn is_pinned(error: &anyhow::Error) -> bool {
+    error.downcast_ref().and_then(peermem::Error::cause) == Some(Cause::Pinned)
 }

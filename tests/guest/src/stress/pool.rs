@@ -37,6 +37,10 @@ impl<T> Pool<T> {
         random.choice(self.lock().iter()).cloned()
     }
 
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.lock().iter().cloned().collect()
+    }
+
     pub fn remove(&self, item: &Arc<T>) {
         self.lock().retain(|other| !Arc::ptr_eq(other, item));
     }

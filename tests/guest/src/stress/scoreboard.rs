@@ -3,6 +3,7 @@
 //! The memory that all processes of a run share: what has happened, and what is happening now.
 
 use super::life::Life;
+use crate::races::holders::{Action, Overlap};
 use anyhow::{Result, anyhow};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 use std::fmt;
@@ -26,6 +27,8 @@ events! {
     Traffic,
     Deregister,
     Revoke,
+    ForceRevoke,
+    ReadAndWrite,
     Munmap,
     Mremap,
     Touch,
@@ -35,11 +38,19 @@ events! {
     ImportDmaBuf,
     RegisterForDma,
     Dma,
+    RevokeOfBlocks,
     Sigkill,
+    Bind,
+    Rebind,
+    Reset,
+    Removal,
     Replug,
     DeleteLink,
     Reload,
     // The rest are not operations. They show that the run is a test of something.
+    RevokeDuringFork,
+    RevokeDuringMremap,
+    RegionEndedByItsDevice,
     MixedMr,
     MrOnAnAdoptedRange,
     UseThatRacedAnEnd,
@@ -49,16 +60,16 @@ events! {
     CanaryInFreedRam,
 }
 
-/// One stay of a device in the hotplug slot.
+/// The time between two events that revoke the memory of the device in the hotplug slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Plugging(pub u64);
+pub struct Epoch(pub u64);
 
-impl Plugging {
+impl Epoch {
     pub fn life(self) -> Life {
         let board = Scoreboard::get();
-        if board.unplugs_done.load(SeqCst) > self.0 {
+        if board.device_events_done.load(SeqCst) > self.0 {
             Life::Ended
-        } else if board.unplugs_begun.load(SeqCst) > self.0 {
+        } else if board.device_events_begun.load(SeqCst) > self.0 {
             Life::Ending
         } else {
             Life::Live
@@ -68,9 +79,11 @@ impl Plugging {
 
 pub struct Scoreboard {
     counts: [AtomicU64; EVENTS.len()],
-    pub unplugs_begun: AtomicU64,
-    pub unplugs_done: AtomicU64,
-    pub plugs_done: AtomicU64,
+    pub device_events_begun: AtomicU64,
+    pub device_events_done: AtomicU64,
+    pub device_recoveries: AtomicU64,
+    /// It changes only between two epochs.
+    pub device_is_owned: AtomicBool,
     pub link_is_going: AtomicBool,
     pub finished: AtomicBool,
 }
@@ -100,9 +113,20 @@ impl Scoreboard {
         self.counts[event as usize].fetch_add(1, SeqCst);
     }
 
-    fn totals(&self) -> impl Iterator<Item = (Event, u64)> {
-        let total = |&event| (event, self.counts[event as usize].load(SeqCst));
-        EVENTS.iter().map(total)
+    pub fn count_overlap(&self, action: Action, overlap: Overlap) {
+        match (action, overlap) {
+            (_, Overlap::Missed) => {}
+            (Action::Fork, _) => self.count(Event::RevokeDuringFork),
+            (Action::Mremap, _) => self.count(Event::RevokeDuringMremap),
+        }
+    }
+
+    pub fn total(&self, event: Event) -> u64 {
+        self.counts[event as usize].load(SeqCst)
+    }
+
+    pub fn totals(&self) -> impl Iterator<Item = (Event, u64)> {
+        EVENTS.iter().map(|&event| (event, self.total(event)))
     }
 
     pub fn operations(&self) -> u64 {
@@ -110,13 +134,9 @@ impl Scoreboard {
         operations.map(|(_, total)| total).sum()
     }
 
-    pub fn has_seen_everything(&self) -> bool {
-        self.totals().all(|(_, total)| total > 0)
-    }
-
-    /// The device that was plugged in last. It may be gone already.
-    pub fn plugging(&self) -> Plugging {
-        Plugging(self.plugs_done.load(SeqCst))
+    /// The epoch that began last. It may be over already.
+    pub fn epoch(&self) -> Epoch {
+        Epoch(self.device_recoveries.load(SeqCst))
     }
 
     /// Once the link is going, any verb may fail.

@@ -29,10 +29,17 @@ impl Piece {
         self.part.bytes.len()
     }
 
-    /// Of the CPU's access. Only our own mappings are taken away by a revocation.
+    /// Of the CPU's access. Only our own mappings are taken away by a revocation, but a driver that
+    /// claims a BAR may take away those of sysfs.
     pub fn life_for_the_cpu(&self) -> Life {
-        let region = self.part.region().map(|_| self.part.life());
-        self.mapping.life().max(region.unwrap_or(Life::Live))
+        self.mapping.life().max(match self.part.region() {
+            Some(_) => self.part.life(),
+            None => self.part.device_life().at_most_ending(),
+        })
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.mapping.life() == Life::Live
     }
 
     /// That ends an adopted range, but no MR on a region or on pinned pages.

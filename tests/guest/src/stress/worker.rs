@@ -2,19 +2,31 @@
 
 //! A process whose threads do random operations on the same few regions, mappings and MRs.
 
+/// The value, or else the end of an operation that has nothing to work on.
+macro_rules! or_nothing {
+    ($option:expr) => {
+        match $option {
+            Some(value) => value,
+            None => return Ok(None),
+        }
+    };
+}
+
+mod handles;
+
 use super::life::{Life, judge};
-use super::part::{self, Part, Windows};
+use super::part::Part;
+use super::place::Places;
 use super::pool::Pool;
 use super::scoreboard::{Event, Scoreboard};
 use super::view::{DmaMr, Piece, SoftMr, View};
 use crate::edu::{Edu, Importer};
 use crate::support::*;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use fastrand::Rng;
-use nix::errno::Errno;
-use peermem::{Control, Region, Rights};
-use peermem_harness::device::HOTPLUG;
-use peermem_verbs::{Access, Remote, Status};
+use nix::sys::signal::Signal;
+use peermem::Control;
+use peermem_verbs::{Access, Status};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::{panic, process, thread};
@@ -25,13 +37,15 @@ const THREADS: usize = 3;
 type Operation = fn(&mut Thread) -> Result<Option<()>>;
 
 /// With their weights. A transfer of the edu device takes a quarter of a second.
-const OPERATIONS: [(Event, usize, Operation); 15] = [
+const OPERATIONS: [(Event, usize, Operation); 17] = [
     (Event::Create, 24, Thread::create),
     (Event::Mmap, 28, Thread::mmap),
     (Event::Register, 36, Thread::register),
     (Event::Traffic, 40, Thread::traffic),
     (Event::Deregister, 8, Thread::deregister),
     (Event::Revoke, 10, Thread::revoke),
+    (Event::ForceRevoke, 8, Thread::force_revoke),
+    (Event::ReadAndWrite, 16, Thread::read_and_write),
     (Event::Munmap, 6, Thread::munmap),
     (Event::Mremap, 6, Thread::mremap),
     (Event::Touch, 16, Thread::touch),
@@ -43,16 +57,6 @@ const OPERATIONS: [(Event, usize, Operation); 15] = [
     (Event::Dma, 3, Thread::dma),
 ];
 
-/// The value, or else the end of an operation that has nothing to work on.
-macro_rules! or_nothing {
-    ($option:expr) => {
-        match $option {
-            Some(value) => value,
-            None => return Ok(None),
-        }
-    };
-}
-
 /// The two ends of a socket that all workers share.
 pub struct Exchange {
     pub sender: Channel,
@@ -63,7 +67,7 @@ struct Worker {
     control: Control,
     edu: Edu,
     exchange: Arc<Exchange>,
-    windows: Arc<Windows>,
+    places: Arc<Places>,
     regions: Pool<Part>,
     views: Pool<View>,
     mrs: Pool<SoftMr>,
@@ -100,7 +104,7 @@ pub fn work(
         control: Control::open()?,
         edu,
         exchange,
-        windows: Windows::new(start),
+        places: Places::new(start),
         regions: Pool::new(6),
         views: Pool::new(4),
         mrs: Pool::new(6),
@@ -123,21 +127,23 @@ pub fn work(
     Ok(())
 }
 
-fn load(map: &Mmap, at: usize) -> Result<()> {
-    let signal = map.load_signal(at);
-    signal.map_or(Ok(()), |signal| Err(anyhow!("a load raised {signal}")))
+/// Judges a load from `at`, and returns the signal that it raised.
+fn load(map: &Mmap, at: usize, life: impl Fn() -> Life) -> Result<Option<Signal>> {
+    let mut signal = None;
+    judge(life, || {
+        signal = map.load_signal(at);
+        signal.map_or(Ok(()), |signal| Err(anyhow!("a load raised {signal}")))
+    })?;
+    Ok(signal)
 }
 
-fn touch(view: &View, piece: &Piece) -> Result<Option<()>> {
-    judge(|| piece.life_for_the_cpu(), || load(&view.map, piece.at))
-}
-
-/// Tells an empty or full socket from a failure.
-fn unless_it_would_block<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.downcast_ref() == Some(&Errno::EAGAIN) => Ok(None),
-        result => result.map(Some),
-    }
+fn touch(view: &View, piece: &Piece) -> Result<()> {
+    let signal = load(&view.map, piece.at, || piece.life_for_the_cpu())?;
+    ensure!(
+        signal != Some(Signal::SIGSEGV) || !piece.is_mapped(),
+        "a mapping raised SIGSEGV, not SIGBUS"
+    );
+    Ok(())
 }
 
 impl Worker {
@@ -151,6 +157,21 @@ impl Worker {
 
     fn guard_all(&self, view: &View) {
         view.parts().for_each(|part| self.guard(part));
+    }
+
+    /// Guards a part that has just been revoked, and tries each of this process's mappings of it.
+    fn check_holders(&self, part: &Arc<Part>) -> Result<()> {
+        self.guard(part);
+        let mut views = self.views.all();
+        views.extend(self.in_use.all());
+        views.extend(self.mrs.all().iter().map(|mr| Arc::clone(&mr.view)));
+        views.extend(self.dma_mrs.all().iter().map(|mr| Arc::clone(&mr.view)));
+        let _alone = self.probing.lock();
+        for view in &views {
+            let mut pieces = view.pieces.iter().filter(|it| Arc::ptr_eq(&it.part, part));
+            pieces.try_for_each(|piece| touch(view, piece))?;
+        }
+        Ok(())
     }
 
     /// Judges a registration of `view`, and returns an MR that is worth keeping.
@@ -217,7 +238,7 @@ impl Thread {
 
     fn create(&mut self) -> Result<Option<()>> {
         let worker = &self.worker;
-        let part = Part::any_region(&worker.control, &worker.windows, &mut self.random)?;
+        let part = Part::any_region(&worker.control, &worker.places, &mut self.random)?;
         worker.regions.add(Arc::new(or_nothing!(part)));
         Ok(Some(()))
     }
@@ -228,7 +249,7 @@ impl Thread {
         for index in 0..random.usize(1..=3) {
             parts.push(match random.u8(..4) {
                 0 if index > 0 => Arc::new(Part::anonymous(random)),
-                1 => Arc::new(or_nothing!(Part::any_foreign(&worker.windows, random)?)),
+                1 => Arc::new(or_nothing!(Part::any_foreign(&worker.places, random)?)),
                 _ => or_nothing!(worker.regions.pick(random)),
             });
         }
@@ -289,7 +310,7 @@ impl Thread {
         let (view, index) = or_nothing!(self.victim());
         let part = &view.pieces[index].part;
         let revoked = part.revoke()?;
-        self.worker.guard(part);
+        self.worker.check_holders(part)?;
         Ok(revoked.then_some(()))
     }
 
@@ -307,7 +328,7 @@ impl Thread {
         worker.guard_all(&view);
         if piece.part.region().is_some() {
             let _alone = worker.probing.lock();
-            judge(|| piece.part.life(), || load(&moved, 0))?;
+            load(&moved, 0, || piece.part.life())?;
         }
         Ok(Some(()))
     }
@@ -315,22 +336,32 @@ impl Thread {
     fn touch(&mut self) -> Result<Option<()>> {
         let (view, index) = or_nothing!(self.victim());
         let _alone = self.worker.probing.lock();
-        touch(&view, &view.pieces[index]).map(|_| Some(()))
+        touch(&view, &view.pieces[index]).map(Some)
     }
 
-    /// The child faults its own pages in, and its end must not harm the parent's MRs.
+    /// The child faults its own pages in, and loses them if the parent then revokes. The child's end
+    /// must not harm the parent's MRs.
     fn fork(&mut self) -> Result<Option<()>> {
-        let (view, _) = or_nothing!(self.victim());
+        let (view, index) = or_nothing!(self.victim());
         let is_killed = self.random.bool();
         let child = Child::spawn(|parent| {
-            for piece in &view.pieces {
-                touch(&view, piece)?;
-            }
+            let touch_all = || view.pieces.iter().try_for_each(|piece| touch(&view, piece));
+            touch_all()?;
+            parent.notify()?;
+            parent.wait()?;
+            touch_all()?;
             match is_killed {
                 true => parent.notify_and_hang(),
                 false => parent.notify(),
             }
         })?;
+        child.channel.wait()?;
+        if self.random.bool() {
+            let part = &view.pieces[index].part;
+            part.revoke()?;
+            self.worker.check_holders(part)?;
+        }
+        child.channel.notify()?;
         child.channel.wait()?;
         if is_killed {
             child.kill()
@@ -338,37 +369,6 @@ impl Thread {
             child.join()
         }
         .map(Some)
-    }
-
-    fn pass_fd(&mut self) -> Result<Option<()>> {
-        let part = or_nothing!(self.worker.regions.pick(&mut self.random));
-        let region = part.region().context("the pool holds regions")?;
-        let lent = region.lend(Rights::READ | Rights::REVOKE)?;
-        unless_it_would_block(self.worker.exchange.sender.send_fd(lent))
-    }
-
-    /// Reads a region that some worker made, who may be dead by now, and may revoke it.
-    fn receive_fd(&mut self) -> Result<Option<()>> {
-        let received = unless_it_would_block(self.worker.exchange.receiver.receive_fd())?;
-        let region = Region::from_fd(or_nothing!(received))?;
-        let board = Scoreboard::get();
-        let (plugging, bar) = (board.plugging(), region.info()?.bar);
-        let life = || {
-            let may_be_unplugged = bar == Some(pci::bar(HOTPLUG));
-            let device = may_be_unplugged.then(|| plugging.life().at_most_ending());
-            let others = board.link().max(device.unwrap_or(Life::Live));
-            part::region_life(&region).max(others)
-        };
-        judge(life, || {
-            let mapping = region.map()?;
-            let mr = mapping.register(&self.nic.domain, peermem::Access::REMOTE_READ)?;
-            let (address, key) = (mr.address(), mr.rkey());
-            Ok(self.nic.read(Remote { address, key }, PAGE)?)
-        })?;
-        if self.random.bool() {
-            part::revoke(&region)?;
-        }
-        Ok(Some(()))
     }
 
     fn import_dmabuf(&mut self) -> Result<Option<()>> {
