@@ -29,9 +29,9 @@ enum Outcome {
 #[guest_test]
 fn revoke_while_registering() -> Result<()> {
     let (nic, log) = (Nic::open()?, KernelLog::follow()?);
-    let sweep = Sweep::across_a_registration(&nic, Kind::Cma, LENGTH)?;
+    let sweep = Sweep::across_a_registration(&nic, Kind::Host, LENGTH)?;
     sweep.expect([Outcome::Refused, Outcome::Revoked], |delays| {
-        let memory = Memory::new(Kind::Cma, LENGTH)?;
+        let memory = Memory::new(Kind::Host, LENGTH)?;
         let register = || nic.register(&memory.map, Access::READ_WRITE);
         let (mr, revoked) = delays.race(register, || memory.region().revoke());
         revoked?;
@@ -93,13 +93,13 @@ fn invalidation_while_deregistering(kind: Kind) -> Result<()> {
     }
     log.assert_silent()
 }
-for_kinds!(invalidation_while_deregistering: Cma, Sysfs);
+for_kinds!(invalidation_while_deregistering: Cma, Host, Sysfs);
 
 #[guest_test]
 fn revoke_while_faulting() -> Result<()> {
-    let sweep = Sweep::across_a_registration(&Nic::open()?, Kind::Cma, LENGTH)?;
+    let sweep = Sweep::across_a_registration(&Nic::open()?, Kind::Host, LENGTH)?;
     sweep.expect([Outcome::Refused, Outcome::Revoked], |delays| {
-        let memory = Memory::new(Kind::Cma, LENGTH)?;
+        let memory = Memory::new(Kind::Host, LENGTH)?;
         let reachable_pages = || {
             let pages = (0..LENGTH).step_by(PAGE);
             pages
@@ -143,17 +143,17 @@ fn churn(worker: u64) -> Result<()> {
     let (nic, mut random) = (Nic::open()?, fastrand::Rng::with_seed(worker));
     let offset = worker * LENGTH as u64;
     for _ in 0..8 {
-        let (bar, cma) = (
+        let (bar, ram) = (
             Memory::on(Kind::Sysfs, BAR, offset, PAGE)?,
-            Memory::new(Kind::Cma, PAGE)?,
+            Memory::new(Kind::Host, PAGE)?,
         );
         let map = Mmap::anonymous(3 * PAGE)?;
         map.overlay(0, &bar.file, offset, PAGE)?;
-        map.overlay(PAGE, &cma.file, 0, PAGE)?;
+        map.overlay(PAGE, &ram.file, 0, PAGE)?;
         let mut mr = Some(nic.register(&map, Access::READ_WRITE)?);
         let traffic = Traffic::start(&nic, mr.as_ref().unwrap().remote(0), 3 * PAGE)?;
         match random.u8(..3) {
-            0 => cma.region().revoke()?,
+            0 => ram.region().revoke()?,
             1 => map.unmap(0, 3 * PAGE)?,
             _ => drop(mr.take()),
         }

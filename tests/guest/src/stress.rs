@@ -130,7 +130,7 @@ fn stress(mut random: Rng, limits: Limits) -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro, Debug], seconds = 300)]
+#[guest_test(needs = [Cma, PinnedRevocable], seconds = 300)]
 fn random_operations() -> Result<()> {
     let seed = setting("SEED", 1)?;
     let limits = Limits {

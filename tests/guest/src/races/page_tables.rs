@@ -32,9 +32,9 @@ fn race_against(action: Action, kind: Kind) -> Result<()> {
 fn revoke_while_forking(kind: Kind) -> Result<()> {
     race_against(Action::Fork, kind)
 }
-for_kinds!(revoke_while_forking: Cma, Host, Bar; seconds = 300);
+for_kinds!(revoke_while_forking: Cma, Host, Bar; without_peer_rxe, seconds = 300);
 
 fn revoke_while_moving(kind: Kind) -> Result<()> {
     race_against(Action::Mremap, kind)
 }
-for_kinds!(revoke_while_moving: Cma, Host, Bar; seconds = 300);
+for_kinds!(revoke_while_moving: Cma, Host, Bar; without_peer_rxe, seconds = 300);
