@@ -2,7 +2,7 @@
 
 obj-m := peermem.o
 shim-sources := $(wildcard $(addprefix $(src)/kmod/sys/, \
-	shim.c trace.c shim/*.c arch/$(SRCARCH).c kernel/compat.c))
+	shim/*.c arch/$(SRCARCH).c kernel/compat.c))
 shim-headers := $(wildcard $(addprefix $(src)/kmod/sys/,*.h */*.h))
 peermem-y := kmod/main.o $(patsubst $(src)/%.c,%.o,$(shim-sources))
 
@@ -29,7 +29,14 @@ $(obj)/kmod/shim_generated.rs: private peermem_bindgen_flags = \
 $(obj)/kmod/shim_generated.rs: $(src)/kmod/sys/shim.h $(shim-headers) FORCE
 	$(call if_changed,peermem_bindgen)
 
-targets += kmod/uapi_generated.rs kmod/shim_generated.rs
+quiet_cmd_peermem_refusals = GEN     $@
+      cmd_peermem_refusals = mkdir -p $(@D); $(AWK) -f $(real-prereqs) >$@
+
+$(obj)/kmod/refusals_generated.rs: $(src)/kmod/refusals.awk $(src)/uapi/linux/peermem.h FORCE
+	$(call if_changed,peermem_refusals)
+
+generated := $(addprefix kmod/,uapi_generated.rs shim_generated.rs refusals_generated.rs)
+targets += $(generated)
 
 export PEERMEM_GENERATED := $(abspath $(obj))/kmod
-$(obj)/kmod/main.o: $(obj)/kmod/uapi_generated.rs $(obj)/kmod/shim_generated.rs
+$(obj)/kmod/main.o: $(addprefix $(obj)/,$(generated))

@@ -2,6 +2,7 @@
 
 //! What processes see: the control device, handles and published nodes.
 
+mod argument;
 mod control;
 mod describe;
 mod handle;
@@ -10,4 +11,4 @@ mod publish;
 mod query;
 
 pub(crate) use control::Control;
-pub(crate) use publish::Published;
+pub(crate) use handle::Handle;

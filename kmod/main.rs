@@ -4,12 +4,13 @@
 //!
 //! Each layer uses only those above it; `docs/architecture.md` has the lock order.
 //!
-//! 1. [`sys`], [`uapi`], [`refusal`], [`counters`]: the kernel, the ABI and errors.
-//! 2. [`extent`], [`rights`], [`memory`]: what memory is, and where.
-//! 3. [`region`]: its state, and revocation.
-//! 4. [`map`]: addresses for one NIC.
-//! 5. [`source`]: where regions come from.
-//! 6. [`route`], [`file`]: how NICs and processes get at them.
+//! 1. [`uapi`], [`refusal`], [`rights`], [`counters`], [`allocation`]: the ABI and small words.
+//! 2. [`extent`], [`address`], [`range`]: ranges, and the kinds of address.
+//! 3. [`sys`]: the kernel, behind safe wrappers.
+//! 4. [`memory`], [`region`]: what memory is, its state, and revocation.
+//! 5. [`map`]: addresses for one NIC.
+//! 6. [`source`], [`published`], [`shared`]: where regions come from, and where they are found.
+//! 7. [`route`], [`file`]: how NICs and processes get at them.
 
 #![deny(unsafe_code)]
 // Overflow checks are on in distribution kernels, so each of these is a panic.
@@ -21,30 +22,30 @@
     clippy::unwrap_used
 )]
 
+mod address;
+mod allocation;
 mod counters;
 mod extent;
 mod file;
 mod map;
 mod memory;
+mod published;
+mod range;
 mod refusal;
 mod region;
 mod rights;
 mod route;
+mod shared;
 mod source;
 mod sys;
 mod uapi;
-mod view;
 
 use kernel::{
     miscdevice::{MiscDeviceOptions, MiscDeviceRegistration},
     prelude::*,
-    sync::Arc,
 };
-use sys::{
-    pci,
-    pci_events::{self, Event},
-    slot::{Filled, Slot},
-};
+use shared::Shared;
+use sys::{node::Nodes, pci_events, slot::Filled};
 
 module! {
     type: Peermem,
@@ -52,25 +53,6 @@ module! {
     description: "Revocable RDMA access to PCIe BARs, CMA and driver mappings",
     license: "GPL",
     imports_ns: ["DMA_BUF"],
-}
-
-/// What all callers share.
-#[pin_data]
-struct Shared {
-    registry: Arc<region::Registry>,
-    adoptions: Arc<source::adopt::Adoptions>,
-    #[pin]
-    published: file::Published,
-}
-
-static SHARED: Slot<Shared> = Slot::new();
-
-impl pci_events::Observer for Shared {
-    fn before(device: &pci::Device, event: Event) {
-        if let Ok(shared) = SHARED.get() {
-            source::bar::revoke_all(&shared.registry, device, event);
-        }
-    }
 }
 
 /// Whatever holds a region also holds the module, so at unload there is none to tear down.
@@ -85,12 +67,7 @@ struct Peermem {
 
 impl kernel::Module for Peermem {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        let shared = try_pin_init!(Shared {
-            registry: region::Registry::new()?,
-            adoptions: source::adopt::Adoptions::new()?,
-            published <- file::Published::new(),
-        });
-        let shared = SHARED.fill(Arc::pin_init(shared, GFP_KERNEL)?)?;
+        let shared = Shared::install(Nodes::new::<file::Handle>()?)?;
         let pci = pci_events::Registration::new::<Shared>()?;
         let peer = sys::peer::Registration::new::<route::peer::Mr>()?;
         if peer.is_none() {

@@ -3,44 +3,28 @@
 //! Turns memory into addresses that one NIC can use. Both routes come through here.
 
 use crate::{
-    counters::{self, Counted},
-    extent::Extent,
-    memory::{self, Memory},
+    allocation::charged,
+    counters,
+    extent::{Extent, Position},
+    range,
     refusal::{self, Outcome},
-    region::Region,
+    region::Subscription,
     sys::{
-        charged,
         dma::{self, DirectMapping, IovaMapping},
-        iomem,
-        sg::SgTable,
-        task, HUGE_PAGE_SIZE,
+        frames::{Frames, Span},
+        sg::{Mapped, Piece},
+        task,
+        view::KernelView,
     },
-    view::KernelView,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
 
-/// An entry's length has 32 bits. A power of two keeps the entries of a long extent aligned.
-const LONGEST_ENTRY: u64 = 1 << 31;
-
-enum Undo {
-    Direct { _mapping: DirectMapping },
-    Iova { _mapping: IovaMapping },
-    Kernel { _view: Arc<KernelView> },
-}
-
-/// Keeps the addresses valid. Once it is dropped, an IOMMU blocks them.
-pub(crate) struct Mapping {
-    _undo: KVVec<Undo>,
-    _counted: Counted,
-}
-
-/// Collects addresses piece by piece. Dropping it takes back all that was mapped so far.
+/// Collects mappings piece by piece. Dropping it takes back all that was mapped so far.
 pub(crate) struct Mapper<'a> {
     /// `None` for a software NIC, which copies with the CPU.
     device: Option<&'a dma::Device>,
     writable: bool,
-    addresses: KVVec<Extent>,
-    undo: KVVec<Undo>,
+    pieces: KVVec<Piece>,
 }
 
 impl<'a> Mapper<'a> {
@@ -48,115 +32,83 @@ impl<'a> Mapper<'a> {
         Self {
             device,
             writable,
-            addresses: KVVec::new(),
-            undo: KVVec::new(),
+            pieces: KVVec::new(),
         }
     }
 
-    pub(crate) fn add_region(&mut self, region: &Region, offsets: Extent) -> Outcome {
-        region.check_live()?;
-        region.memory.check_still_there()?;
-        if self.device.is_some() || region.memory.is_ram() {
-            return self.add_memory(&region.memory, offsets);
-        }
-        let view = region.kernel_view()?;
-        for extent in view.addresses.slice(offsets) {
-            self.emit(extent, extent.start())?;
-        }
-        Ok(self.undo.push(Undo::Kernel { _view: view }, charged())?)
-    }
-
-    /// For memory that the caller keeps in place. A software NIC can be given only RAM this way.
-    pub(crate) fn add_memory(&mut self, memory: &Memory, offsets: Extent) -> Outcome {
-        let mut extents = memory.extents.slice(offsets);
+    /// Adds a part of a region or an adopted range. The subscription's listener ends the mapping.
+    pub(crate) fn add_revocable(
+        &mut self,
+        subscription: &Subscription,
+        offsets: Extent,
+    ) -> Outcome {
+        let held = subscription.held();
+        held.check_usable()?;
         let Some(device) = self.device else {
-            if !memory.is_ram() {
-                return Err(refusal::DMA_MAP.of(offsets.length()));
-            }
-            return extents.try_for_each(|e| self.emit(e, iomem::direct_map_address(e.start())));
+            return self.push(Piece::Kernel(held.kernel_view()?, offsets));
         };
-        if memory
+        if held
+            .memory
             .bar()
             .is_some_and(|bar| !bar.device.is_reachable_from(device))
         {
             return Err(refusal::TOPOLOGY);
         }
-        let access = dma::Access {
-            ram: memory.is_ram(),
-            writable: self.writable,
-        };
-        if device.is_translated() {
-            self.add_translated(device, memory, offsets, access)
-        } else {
-            extents.try_for_each(|extent| self.add_direct(device, extent, access))
+        self.add_for_device(device, &held.frames()?, offsets)
+    }
+
+    /// Adds a process's own pages, which are never taken back.
+    pub(crate) fn add_pinned(&mut self, pages: &Frames, offsets: Extent) -> Outcome {
+        match self.device {
+            Some(device) => self.add_for_device(device, pages, offsets),
+            None => {
+                let view =
+                    KernelView::of_ram(pages).ok_or(refusal::DMA_MAP.of(offsets.length()))?;
+                self.push(Piece::Kernel(view, offsets))
+            }
         }
     }
 
-    fn add_direct(&mut self, device: &dma::Device, extent: Extent, access: dma::Access) -> Outcome {
-        let (last, limit) = (extent.end().saturating_sub(1), device.address_limit());
+    fn add_for_device(
+        &mut self,
+        device: &dma::Device,
+        frames: &Frames,
+        offsets: Extent,
+    ) -> Outcome {
+        if device.is_translated() {
+            let mapping = IovaMapping::new(device, frames, offsets, self.writable)?;
+            return self.push(Piece::Iova(mapping));
+        }
+        frames
+            .spans(offsets)
+            .try_for_each(|span| self.add_direct(device, span))
+    }
+
+    fn add_direct(&mut self, device: &dma::Device, span: Span<'_>) -> Outcome {
+        let (last, limit) = (
+            span.extent().end().get().saturating_sub(1),
+            device.address_limit(),
+        );
         if last > limit {
             let bits = |address: u64| u64::BITS.saturating_sub(address.leading_zeros());
             return Err(refusal::DMA_MASK.of(bits(last)).against(bits(limit)));
         }
-        let mapping = DirectMapping::new(device, extent.start(), extent.length(), access)
-            .ok_or(refusal::DMA_MAP.of(extent.length()))?;
-        self.emit(extent, mapping.address())?;
-        Ok(self
-            .undo
-            .push(Undo::Direct { _mapping: mapping }, charged())?)
+        let mapping = DirectMapping::new(device, span, self.writable)
+            .ok_or(refusal::DMA_MAP.of(span.extent().length()))?;
+        self.push(Piece::Direct(mapping))
     }
 
-    /// However scattered the memory is, the NIC sees one run of addresses.
-    fn add_translated(
-        &mut self,
-        device: &dma::Device,
-        memory: &Memory,
-        offsets: Extent,
-        access: dma::Access,
-    ) -> Outcome {
-        let length = offsets.length();
-        // Agreeing with the physical address lets the IOMMU and the NIC use huge pages.
-        let skipped = match memory.extents.contiguous(offsets.start(), 1) {
-            Some(physical) if length >= HUGE_PAGE_SIZE => physical % HUGE_PAGE_SIZE,
-            _ => 0,
-        };
-        let mut mapping = IovaMapping::new(device, skipped, length, access)
-            .ok_or(refusal::NO_IOVA.of(length).against(device.address_limit()))?;
-        let failed = |error| refusal::DMA_MAP.of(length).unless_transient(error);
-        for extent in memory.extents.slice(offsets) {
-            task::pause_point()?;
-            mapping
-                .append(extent.start(), extent.length())
-                .map_err(failed)?;
-        }
-        self.emit(offsets, mapping.commit().map_err(failed)?)?;
-        Ok(self
-            .undo
-            .push(Undo::Iova { _mapping: mapping }, charged())?)
-    }
-
-    /// Records that the bytes of `extent` are at `address`.
-    fn emit(&mut self, extent: Extent, address: u64) -> Outcome {
-        if self.addresses.len() % 1024 == 1023 {
+    fn push(&mut self, piece: Piece) -> Outcome {
+        if self.pieces.len() % 1024 == 1023 {
             task::pause_point()?;
         }
-        memory::check_room_for_extent(self.addresses.len())?;
-        let placed = memory::bytes(address, extent.length())?;
-        Ok(self.addresses.push(placed, charged())?)
+        range::check_extent_count(self.pieces.len().saturating_add(1))?;
+        Ok(self.pieces.push(piece, charged())?)
     }
 
-    pub(crate) fn finish(self) -> Outcome<(Mapping, SgTable)> {
-        let entries = self
-            .addresses
-            .iter()
-            .flat_map(|extent| extent.cut_at_multiples(LONGEST_ENTRY))
-            .map(|entry| (entry.start(), entry.length() as u32));
-        let table = SgTable::new(entries)?;
+    pub(crate) fn finish(self) -> Outcome<Mapped> {
+        let mapped = Mapped::new(self.pieces)?;
         counters::TOTAL_REGISTRATIONS.bump();
-        let mapping = Mapping {
-            _undo: self.undo,
-            _counted: counters::MAPPINGS.hold(1),
-        };
-        Ok((mapping, table))
+        Ok(mapped)
     }
 }

@@ -5,5 +5,6 @@
 pub(crate) mod adopt;
 pub(crate) mod area;
 pub(crate) mod bar;
+pub(crate) mod claims;
 pub(crate) mod inspect;
 pub(crate) mod ram;

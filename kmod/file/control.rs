@@ -6,19 +6,23 @@ use super::{
     describe,
     handle::Handle,
     ioctl::{self, check_reserved, hand_out, run, run_with_file},
-    query,
+    publish, query,
 };
 use crate::{
-    extent::Extent,
-    memory,
+    address::{PhysAddr, UserAddr},
+    allocation::charged,
+    extent::{Extent, Position},
+    range,
     refusal::{self, Outcome},
+    region::{Held, Reason},
+    shared::Shared,
     source::{
-        adopt::Adoptions,
         bar::{self, Permit},
+        claims::Adoptions,
         ram,
     },
-    sys::{charged, file::NewFile, iomem::Cache, pci},
-    uapi, Shared, SHARED,
+    sys::{cache::Cache, file::NewFile, pci},
+    uapi,
 };
 use kernel::{
     fs::File,
@@ -35,7 +39,7 @@ impl MiscDevice for Control {
     type Ptr = Arc<Shared>;
 
     fn open(_: &File, _: &MiscDeviceRegistration<Self>) -> Result<Arc<Shared>> {
-        SHARED.get()
+        Shared::get()
     }
 
     fn ioctl(
@@ -44,24 +48,19 @@ impl MiscDevice for Control {
         number: u32,
         argument: usize,
     ) -> Result<isize> {
-        const CREATE: u32 = uapi::PEERMEM_CREATE_READ_ONLY;
-        const EVENT: u32 = uapi::PEERMEM_EVENT_WAIT;
-        const REVOKE: u32 = uapi::PEERMEM_REVOKE_FORCE;
         let (shared, registry) = (&*shared, &shared.registry);
         let at = UserPtr::from_addr(argument);
         match ioctl::command_of(number) {
-            uapi::PEERMEM_CMD_GET_MODULE => run(at, 0, |a| describe::module(registry, a)),
-            uapi::PEERMEM_CMD_CREATE_BAR => run_with_file(at, CREATE, |a| create_bar(shared, a)),
-            uapi::PEERMEM_CMD_CREATE_PHYSICAL => {
-                run_with_file(at, CREATE, |a| create_physical(shared, a))
-            }
-            uapi::PEERMEM_CMD_CREATE_RAM => run_with_file(at, CREATE, |a| create_ram(shared, a)),
-            uapi::PEERMEM_CMD_ADOPT => run_with_file(at, CREATE, |a| adopt(shared, a)),
-            uapi::PEERMEM_CMD_QUERY => run(at, 0, |a| query::answer(shared, a)),
-            uapi::PEERMEM_CMD_NEXT_REGION => run(at, 0, |a| describe::next_region(registry, a)),
-            uapi::PEERMEM_CMD_NEXT_EVENT => run(at, EVENT, |a| describe::next_event(registry, a)),
-            uapi::PEERMEM_CMD_REVOKE_ID => run(at, REVOKE, |a| revoke_id(shared, a)),
-            uapi::PEERMEM_CMD_UNPUBLISH => run(at, REVOKE, |a| shared.published.remove(a)),
+            uapi::PEERMEM_CMD_GET_MODULE => run(at, |a| describe::module(registry, a)),
+            uapi::PEERMEM_CMD_CREATE_BAR => run_with_file(at, |a| create_bar(shared, a)),
+            uapi::PEERMEM_CMD_CREATE_PHYSICAL => run_with_file(at, |a| create_physical(shared, a)),
+            uapi::PEERMEM_CMD_CREATE_RAM => run_with_file(at, |a| create_ram(shared, a)),
+            uapi::PEERMEM_CMD_ADOPT => run_with_file(at, |a| adopt(shared, a)),
+            uapi::PEERMEM_CMD_QUERY => run(at, |a| query::answer(shared, a)),
+            uapi::PEERMEM_CMD_NEXT_REGION => run(at, |a| describe::next_region(registry, a)),
+            uapi::PEERMEM_CMD_NEXT_EVENT => run(at, |a| describe::next_event(registry, a)),
+            uapi::PEERMEM_CMD_REVOKE_ID => run(at, |a| revoke_id(shared, a)),
+            uapi::PEERMEM_CMD_UNPUBLISH => run(at, |a| publish::unpublish(&shared.published, a)),
             _ => Err(ENOTTY),
         }
         .map(|()| 0)
@@ -83,7 +82,7 @@ fn bar_options(header: &uapi::peermem_header, cache: uapi::peermem_cache) -> Out
     })
 }
 
-fn read_windows(ranges: u64, count: u32) -> Outcome<KVVec<Extent>> {
+fn read_ranges(pointer: u64, count: u32) -> Outcome<KVVec<Extent>> {
     if count == 0 {
         return Err(refusal::ZERO_LENGTH);
     }
@@ -92,23 +91,24 @@ fn read_windows(ranges: u64, count: u32) -> Outcome<KVVec<Extent>> {
             .of(count)
             .against(uapi::PEERMEM_MAX_RANGES));
     }
-    let first = UserPtr::from_addr(ranges as usize);
-    let mut windows = KVVec::with_capacity(count as usize, charged())?;
+    let first = UserPtr::from_addr(pointer as usize);
+    let mut ranges = KVVec::with_capacity(count as usize, charged())?;
     let mut next = first;
     for _ in 0..count {
         let mut range = uapi::peermem_range::new_zeroed();
-        ioctl::read(next, &mut range).map_err(|_| ioctl::bad_pointer(first))?;
-        windows.push(memory::whole_pages(range.offset, range.length)?, charged())?;
+        ioctl::read(next, size_of_val(&range), &mut range)
+            .map_err(|_| ioctl::bad_pointer(first))?;
+        ranges.push(range::whole_pages(range.offset, range.length)?, charged())?;
         next = next.wrapping_byte_add(size_of_val(&range));
     }
-    Ok(windows)
+    Ok(ranges)
 }
 
 fn create_bar(shared: &Shared, call: &mut uapi::peermem_create_bar) -> Outcome<Option<NewFile>> {
     check_reserved(call.reserved)?;
     let options = bar_options(&call.header, call.cache)?;
     let permit = Permit::for_caller()?;
-    let windows = read_windows(call.ranges, call.range_count)?;
+    let ranges = read_ranges(call.ranges, call.range_count)?;
     let address = pci::Address {
         domain: call.bar.domain,
         bus: call.bar.bus,
@@ -116,15 +116,18 @@ fn create_bar(shared: &Shared, call: &mut uapi::peermem_create_bar) -> Outcome<O
         function: call.bar.function,
     };
     let device = pci::Device::find(address).ok_or(refusal::NO_DEVICE)?;
-    let held = bar::create(
+    let region = bar::create(
         permit,
         &shared.registry,
         &device,
         call.bar.index,
-        &windows,
+        &ranges,
         options,
     )?;
-    hand_out(Handle::for_creator(held, None)?, &mut call.out_fd)
+    hand_out(
+        Handle::for_creator(Held::Region(region), None)?,
+        &mut call.out_fd,
+    )
 }
 
 fn create_physical(
@@ -133,30 +136,44 @@ fn create_physical(
 ) -> Outcome<Option<NewFile>> {
     let options = bar_options(&call.header, call.cache)?;
     let permit = Permit::for_caller()?;
-    let range = memory::whole_pages(call.address, call.length)?;
-    let held = bar::create_physical(permit, &shared.registry, range, options)?;
-    hand_out(Handle::for_creator(held, None)?, &mut call.out_fd)
+    let range = range::whole_pages(PhysAddr::new(call.address), call.length)?;
+    let region = bar::create_physical(permit, &shared.registry, range, options)?;
+    hand_out(
+        Handle::for_creator(Held::Region(region), None)?,
+        &mut call.out_fd,
+    )
 }
 
 fn create_ram(shared: &Shared, call: &mut uapi::peermem_create_ram) -> Outcome<Option<NewFile>> {
     let writable = is_writable(&call.header);
-    let held = ram::create(&shared.registry, call.source, call.length, writable)?;
-    hand_out(Handle::for_creator(held, None)?, &mut call.out_fd)
+    let create = match call.source {
+        uapi::PEERMEM_SOURCE_CMA => ram::cma,
+        uapi::PEERMEM_SOURCE_HOST => ram::host,
+        source => return Err(refusal::UNKNOWN_VALUE.of(source)),
+    };
+    let region = create(&shared.registry, call.length, writable)?;
+    hand_out(
+        Handle::for_creator(Held::Region(region), None)?,
+        &mut call.out_fd,
+    )
 }
 
 fn adopt(shared: &Shared, call: &mut uapi::peermem_adopt) -> Outcome<Option<NewFile>> {
     check_reserved(call.reserved)?;
-    let range = memory::whole_pages(call.address, call.length)?;
+    let range = range::whole_pages(UserAddr::new(call.address), call.length)?;
     let writable = is_writable(&call.header);
-    let (held, claim) = Adoptions::adopt(&shared.adoptions, &shared.registry, range, writable)?;
-    hand_out(Handle::for_creator(held, Some(claim))?, &mut call.out_fd)
+    let (adopted, claim) = Adoptions::adopt(&shared.adoptions, &shared.registry, range, writable)?;
+    hand_out(
+        Handle::for_creator(Held::Adopted(adopted), Some(claim))?,
+        &mut call.out_fd,
+    )
 }
 
 fn revoke_id(shared: &Shared, call: &mut uapi::peermem_revoke) -> Outcome {
     ioctl::require_admin()?;
-    let region = shared
+    let core = shared
         .registry
         .get(call.id)
         .ok_or(refusal::NOT_FOUND.of(call.id))?;
-    ioctl::revoke(&region, uapi::PEERMEM_REASON_REQUESTED, &mut call.header)
+    ioctl::revoke(&core, Reason::Requested, &mut call.header)
 }

@@ -4,12 +4,13 @@
 
 use crate::{
     counters,
+    extent::Position,
     memory::Memory,
     refusal::{self, Outcome},
-    region::{Name, Region, Registry, Resource, NO_NAME},
+    region::{Core, Name, Registry, Resource, NO_NAME},
     rights::Rights,
     sys::{
-        iomem::Cache,
+        cache::Cache,
         pages::CmaArea,
         params, peer,
         task::{self, Process, User},
@@ -25,8 +26,11 @@ fn visibility() -> impl Fn(&Process, &Name) -> bool {
     move |process, name| admin || process.user == caller || *name != NO_NAME
 }
 
-fn physical_address(region: &Region) -> Option<u64> {
-    task::is_admin().then(|| region.memory.extents.contiguous(0, 1))?
+fn physical_address(region: &Core) -> Option<u64> {
+    region
+        .first_address
+        .filter(|_| task::is_admin())
+        .map(Position::get)
 }
 
 fn process(process: &Process) -> uapi::peermem_process {
@@ -89,30 +93,30 @@ pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -
         out_cma_bytes: counters::CMA_BYTES.get(),
         out_host_bytes: counters::HOST_BYTES.get(),
         out_total_registrations: counters::TOTAL_REGISTRATIONS.get(),
-        out_total_revocations: registry.revocations.total(),
-        out_total_refusals: registry.refusals.total(),
+        out_total_revocations: registry.commons.revocations.total(),
+        out_total_refusals: registry.commons.refusals.total(),
     };
     Ok(())
 }
 
-pub(super) fn region(region: &Region, rights: Rights, call: &mut uapi::peermem_info) {
+pub(super) fn region(region: &Core, rights: Rights, call: &mut uapi::peermem_info) {
     let status = region.status();
     let (out_bar, out_device_mode) = device(&region.memory);
     *call = uapi::peermem_info {
         header: call.header,
         after_id: call.after_id,
         out_id: region.id,
-        out_length: region.length(),
+        out_length: region.length,
         out_start: region.start,
         out_physical: physical_address(region).unwrap_or(0),
         out_bar,
-        out_source: region.source,
-        out_state: status.state,
-        out_reason: status.reason,
+        out_source: region.source as u32,
+        out_state: status.state.number(),
+        out_reason: status.state.reason_number(),
         out_rights: rights.bits(),
         out_cache: cache(&region.memory),
         out_device_mode,
-        out_extents: region.memory.extents.count() as u32,
+        out_extents: region.extent_count as u32,
         out_mrs: status.users.mrs,
         out_dmabufs: status.users.dmabufs,
         out_pinned: status.users.pinned,
@@ -137,8 +141,8 @@ pub(super) fn next_region(registry: &Registry, call: &mut uapi::peermem_info) ->
 
 pub(super) fn next_event(registry: &Registry, call: &mut uapi::peermem_event) -> Outcome {
     let log = match call.log {
-        uapi::PEERMEM_LOG_REVOCATIONS => &registry.revocations,
-        uapi::PEERMEM_LOG_REFUSALS => &registry.refusals,
+        uapi::PEERMEM_LOG_REVOCATIONS => &registry.commons.revocations,
+        uapi::PEERMEM_LOG_REFUSALS => &registry.commons.refusals,
         log => return Err(refusal::UNKNOWN_VALUE.of(log)),
     };
     let wait = call.header.flags & uapi::PEERMEM_EVENT_WAIT != 0;
@@ -165,15 +169,15 @@ pub(super) fn next_event(registry: &Registry, call: &mut uapi::peermem_event) ->
 }
 
 /// The values are those of the header's enums.
-pub(super) fn fdinfo(region: &Region, rights: Rights, out: &SeqFile) {
+pub(super) fn fdinfo(region: &Core, rights: Rights, out: &SeqFile) {
     let status = region.status();
     let lines = [
         ("id", region.id),
-        ("source", region.source.into()),
-        ("state", status.state.into()),
-        ("reason", status.reason.into()),
+        ("source", region.source as u64),
+        ("state", status.state.number().into()),
+        ("reason", status.state.reason_number().into()),
         ("rights", rights.bits().into()),
-        ("length", region.length()),
+        ("length", region.length),
         ("mrs", status.users.mrs.into()),
         ("dmabufs", status.users.dmabufs.into()),
     ];

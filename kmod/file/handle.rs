@@ -1,42 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A file that holds one region, with some of its rights.
+//! A file that holds one region or adopted range, with some of its rights.
 
 use super::{
     describe,
     ioctl::{self, check_reserved, hand_out, run, run_with_file},
+    publish,
 };
 use crate::{
+    address::PhysAddr,
+    range::PAGE_SIZE,
     refusal::{self, Outcome},
-    region::Held,
+    region::{Held, Reason, Region},
     rights::Rights,
     route,
-    source::adopt::Claim,
+    shared::Shared,
+    source::claims::Claim,
     sys::{
         anchor::Anchor,
         file::{FileOperations, NewFile, WaitQueue},
+        mm,
         node::Open,
-        pager, PAGE_SIZE,
     },
-    uapi, SHARED,
+    uapi,
 };
 use kernel::{
     mm::virt::VmaNew,
     prelude::*,
     seq_file::SeqFile,
-    sync::Arc,
     uaccess::{UserSliceReader, UserSliceWriter},
 };
 
-pub(super) struct Handle {
+pub(crate) struct Handle {
     /// Before `held`, which must outlive it.
     _claim: Option<Claim>,
-    held: Arc<Held>,
+    held: Held,
     rights: Rights,
 }
 
 impl Handle {
-    pub(super) fn for_creator(held: Arc<Held>, claim: Option<Claim>) -> Result<NewFile> {
+    pub(super) fn for_creator(held: Held, claim: Option<Claim>) -> Result<NewFile> {
         let handle = Self {
             _claim: claim,
             rights: Rights::access(held.writable).with(Rights::REVOKE),
@@ -45,7 +48,7 @@ impl Handle {
         handle.into_file()
     }
 
-    fn borrowed(held: Arc<Held>, rights: Rights) -> Self {
+    fn borrowed(held: Held, rights: Rights) -> Self {
         Self {
             _claim: None,
             held,
@@ -71,7 +74,7 @@ impl Handle {
     fn revoke(&self, call: &mut uapi::peermem_revoke) -> Outcome {
         check_reserved(call.id)?;
         self.rights.require(Rights::REVOKE)?;
-        ioctl::revoke(&self.held, uapi::PEERMEM_REASON_REQUESTED, &mut call.header)
+        ioctl::revoke(&self.held, Reason::Requested, &mut call.header)
     }
 
     fn lend(&self, call: &mut uapi::peermem_lend) -> Outcome<Option<NewFile>> {
@@ -85,18 +88,9 @@ impl Handle {
         hand_out(lent.into_file()?, &mut call.out_fd)
     }
 
-    /// An adopted range is revoked from an MMU notifier, which can neither take a dma-buf's lock
-    /// nor zap a mapping of ours.
-    fn check_not_adopted(&self) -> Outcome {
-        if self.held.is_adopted() {
-            return Err(refusal::ADOPTED);
-        }
-        Ok(())
-    }
-
     fn export(&self, call: &mut uapi::peermem_export) -> Outcome<Option<NewFile>> {
         check_reserved(call.reserved)?;
-        self.check_not_adopted()?;
+        let region = self.held.region()?;
         if !self.is_writable() {
             return Err(refusal::EXPORT_READ_ONLY);
         }
@@ -106,77 +100,74 @@ impl Handle {
             // A borrower must not be able to block the owner's revocation.
             self.rights.require(Rights::REVOKE)?;
         }
-        hand_out(route::dmabuf::export(&self.held, pinned)?, &mut call.out_fd)
+        hand_out(route::dmabuf::export(region, pinned)?, &mut call.out_fd)
     }
 
     fn publish(&self, call: &mut uapi::peermem_publish) -> Outcome {
         self.rights.require(Rights::REVOKE)?;
-        self.check_not_adopted()?;
-        SHARED
-            .get()?
-            .published
-            .add(&self.held, self.is_writable(), call)
+        let region = self.held.region()?;
+        publish::publish(&Shared::get()?.published, region, self.is_writable(), call)
     }
 }
 
 impl Open for Handle {
     fn open(minor: u32, readable: bool, writable: bool) -> Result<Self> {
-        let (held, may_write) = SHARED.get()?.published.find(minor).ok_or(ENXIO)?;
+        let (region, may_write) = Shared::get()?.published.find(minor).ok_or(ENXIO)?;
         let rights = match (readable, writable && may_write) {
             (true, writable) => Rights::access(writable),
             (false, true) => Rights::WRITE,
             (false, false) => return Err(EACCES),
         };
-        Ok(Self::borrowed(held, rights))
+        Ok(Self::borrowed(Held::Region(region), rights))
     }
 }
 
 impl FileOperations for Handle {
     fn anchor(&self) -> Option<&Anchor> {
-        self.held.anchor.as_ref()
+        self.held.region().ok().map(|region| region.anchor())
     }
 
     fn length(&self) -> u64 {
-        self.held.length()
+        self.held.length
     }
 
     /// Only a handle that is open for reading gets here, and each of those has the right.
     fn read(&self, offset: u64, out: UserSliceWriter) -> Result<usize> {
-        self.held.read(offset, out)
+        self.held.region()?.read(offset, out)
     }
 
     fn write(&self, offset: u64, data: UserSliceReader) -> Result<usize> {
         if !self.is_writable() {
             return Err(EACCES);
         }
-        self.held.write(offset, data)
+        self.held.region()?.write(offset, data)
     }
 
     fn ioctl(&self, number: u32, at: UserPtr) -> Result {
-        const EXPORT: u32 = uapi::PEERMEM_EXPORT_PINNED;
-        const REVOKE: u32 = uapi::PEERMEM_REVOKE_FORCE;
         match ioctl::command_of(number) {
-            uapi::PEERMEM_CMD_GET_INFO => run(at, 0, |call| self.info(call)),
-            uapi::PEERMEM_CMD_REVOKE => run(at, REVOKE, |call| self.revoke(call)),
-            uapi::PEERMEM_CMD_LEND => run_with_file(at, 0, |call| self.lend(call)),
-            uapi::PEERMEM_CMD_EXPORT => run_with_file(at, EXPORT, |call| self.export(call)),
-            uapi::PEERMEM_CMD_PUBLISH => run(at, 0, |call| self.publish(call)),
+            uapi::PEERMEM_CMD_GET_INFO => run(at, |call| self.info(call)),
+            uapi::PEERMEM_CMD_REVOKE => run(at, |call| self.revoke(call)),
+            uapi::PEERMEM_CMD_LEND => run_with_file(at, |call| self.lend(call)),
+            uapi::PEERMEM_CMD_EXPORT => run_with_file(at, |call| self.export(call)),
+            uapi::PEERMEM_CMD_PUBLISH => run(at, |call| self.publish(call)),
             _ => Err(ENOTTY),
         }
     }
 
     fn mmap(&self, vma: &VmaNew) -> Result {
-        if pager::file_offset(vma, vma.start() as u64) != uapi::PEERMEM_STATUS_OFFSET {
-            return Held::mmap(&self.held, vma, self.is_writable());
+        let offsets = mm::file_range(vma).ok_or(EINVAL)?;
+        if offsets.start() != uapi::PEERMEM_STATUS_OFFSET {
+            let region = self.held.region().map_err(|_| ENODEV)?;
+            return Region::mmap(region, vma, self.is_writable());
         }
-        if vma.end().abs_diff(vma.start()) as u64 != PAGE_SIZE {
+        if offsets.length() != PAGE_SIZE {
             return Err(EINVAL);
         }
         self.held.status_page()?.map(vma)
     }
 
-    fn physical_address(&self, offset: u64) -> Option<u64> {
-        self.held.memory.extents.contiguous(offset, 1)
+    fn physical_address(&self, offset: u64) -> Option<PhysAddr> {
+        self.held.frames().ok()?.extents().address_of(offset)
     }
 
     fn wait_queue(&self) -> &WaitQueue {

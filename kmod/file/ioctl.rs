@@ -2,13 +2,14 @@
 
 //! The part of every ioctl that is the same: sizes, flags, and reporting a refusal.
 
+use super::argument::Argument;
 use crate::{
+    range::PAGE_SIZE,
     refusal::{self, Outcome},
-    region::Region,
+    region::{Core, Reason},
     sys::{
         file::NewFile,
         task::{self, Capability},
-        PAGE_SIZE,
     },
     uapi::{self, peermem_header as Header},
 };
@@ -20,19 +21,17 @@ pub(super) fn command_of(number: u32) -> uapi::peermem_command {
     number ^ (uapi::PEERMEM_IOCTL_TYPE << 8)
 }
 
-/// Runs a command whose argument is an `A`, and which knows `flags`.
-pub(super) fn run<A: FromBytes + IntoBytes + Immutable>(
+/// Runs a command whose argument is an `A`.
+pub(super) fn run<A: Argument>(
     pointer: UserPtr,
-    flags: u32,
     command: impl FnOnce(&mut A) -> Outcome,
 ) -> Result {
-    run_with_file(pointer, flags, |argument| command(argument).map(|()| None))
+    run_with_file(pointer, |argument| command(argument).map(|()| None))
 }
 
 /// As [`run`]. A file that the command makes is installed last, when nothing can fail any more.
-pub(super) fn run_with_file<A: FromBytes + IntoBytes + Immutable>(
+pub(super) fn run_with_file<A: Argument>(
     pointer: UserPtr,
-    flags: u32,
     command: impl FnOnce(&mut A) -> Outcome<Option<NewFile>>,
 ) -> Result {
     let size: u32 = UserSlice::new(pointer, size_of::<u32>()).reader().read()?;
@@ -40,16 +39,16 @@ pub(super) fn run_with_file<A: FromBytes + IntoBytes + Immutable>(
         return Err(EINVAL);
     }
     let mut header = Header::new_zeroed();
-    read(pointer, &mut header)?;
+    read(pointer, size as usize, &mut header)?;
     header.size = size;
     report(&mut header, Ok(()));
     // Writing now finds a read-only argument before the command has had any effect.
-    write(pointer, &header)?;
+    write(pointer, size as usize, &header)?;
 
     let attempt = || -> Outcome<Option<NewFile>> {
-        let mut argument = read_argument(pointer, &header, flags)?;
+        let mut argument = read_argument(pointer, &header)?;
         let file = command(&mut argument)?;
-        write(pointer, &argument)?;
+        write(pointer, size as usize, &argument)?;
         Ok(file)
     };
     match attempt() {
@@ -59,7 +58,7 @@ pub(super) fn run_with_file<A: FromBytes + IntoBytes + Immutable>(
         }
         Err(refusal) => {
             report(&mut header, Err(refusal));
-            write(pointer, &header)?;
+            write(pointer, size as usize, &header)?;
             Err(refusal.errno)
         }
     }
@@ -72,30 +71,29 @@ pub(super) fn report(header: &mut Header, outcome: Outcome) {
     };
 }
 
-/// Every struct has had only one size so far, which is therefore also its least.
-fn read_argument<A: FromBytes + IntoBytes>(
-    pointer: UserPtr,
-    header: &Header,
-    flags: u32,
-) -> Outcome<A> {
-    let known = size_of::<A>();
-    let sizes = |refusal: refusal::Refusal| refusal.of(header.size).against(known as u64);
-    let tail = (header.size as usize)
-        .checked_sub(known)
-        .ok_or(sizes(refusal::STRUCT_TOO_SHORT))?;
+fn read_argument<A: Argument>(pointer: UserPtr, header: &Header) -> Outcome<A> {
+    let (given, known) = (header.size as usize, size_of::<A>());
+    if given < A::OLDEST_SIZE {
+        return Err(refusal::STRUCT_TOO_SHORT
+            .of(header.size)
+            .against(A::OLDEST_SIZE as u64));
+    }
+    let tail = given.saturating_sub(known);
     let bad_pointer = |_| bad_pointer(pointer);
     if u64::from(header.size) > PAGE_SIZE
         || !is_zero(pointer.wrapping_byte_add(known), tail).map_err(bad_pointer)?
     {
-        return Err(sizes(refusal::STRUCT_TOO_LONG));
+        return Err(refusal::STRUCT_TOO_LONG
+            .of(header.size)
+            .against(known as u64));
     }
-    if header.flags & !flags != 0 {
-        return Err(refusal::UNKNOWN_FLAGS.of(header.flags).against(flags));
+    if header.flags & !A::FLAGS != 0 {
+        return Err(refusal::UNKNOWN_FLAGS.of(header.flags).against(A::FLAGS));
     }
     check_reserved(header.reserved)?;
 
     let mut argument = A::new_zeroed();
-    read(pointer, &mut argument).map_err(bad_pointer)?;
+    read(pointer, given, &mut argument).map_err(bad_pointer)?;
     // The command must see the header that was checked, not a second copy.
     header
         .write_to_prefix(argument.as_mut_bytes())
@@ -113,14 +111,26 @@ fn is_zero(pointer: UserPtr, length: usize) -> Result<bool> {
     Ok(true)
 }
 
-pub(super) fn read<T: FromBytes + IntoBytes>(pointer: UserPtr, value: &mut T) -> Result {
-    let mut reader = UserSlice::new(pointer, size_of::<T>()).reader();
-    reader.read_slice(value.as_mut_bytes())
+/// Reads as much of `value` as the `size` bytes at `pointer` hold.
+pub(super) fn read<T: FromBytes + IntoBytes>(
+    pointer: UserPtr,
+    size: usize,
+    value: &mut T,
+) -> Result {
+    let bytes = value
+        .as_mut_bytes()
+        .get_mut(..size.min(size_of::<T>()))
+        .ok_or(EINVAL)?;
+    UserSlice::new(pointer, size).reader().read_slice(bytes)
 }
 
-fn write<T: IntoBytes + Immutable>(pointer: UserPtr, value: &T) -> Result {
-    let mut writer = UserSlice::new(pointer, size_of::<T>()).writer();
-    writer.write_slice(value.as_bytes())
+/// Writes as much of `value` as fits in the `size` bytes at `pointer`.
+fn write<T: IntoBytes + Immutable>(pointer: UserPtr, size: usize, value: &T) -> Result {
+    let bytes = value
+        .as_bytes()
+        .get(..size.min(size_of::<T>()))
+        .ok_or(EINVAL)?;
+    UserSlice::new(pointer, size).writer().write_slice(bytes)
 }
 
 pub(super) fn bad_pointer(pointer: UserPtr) -> refusal::Refusal {
@@ -134,14 +144,12 @@ pub(super) fn check_reserved(value: impl Into<u64>) -> Outcome {
     }
 }
 
-/// Revokes `region` as the flags of `header` say, and notes there what a forced revocation left.
-pub(super) fn revoke(
-    region: &Region,
-    reason: uapi::peermem_reason,
-    header: &mut Header,
-) -> Outcome {
-    let left = region.end(reason, header.flags & uapi::PEERMEM_REVOKE_FORCE != 0)?;
-    report(header, left.map_or(Ok(()), Err));
+/// Revokes as the flags of `header` say, and notes there what a forced revocation left.
+pub(super) fn revoke(core: &Core, reason: Reason, header: &mut Header) -> Outcome {
+    if header.flags & uapi::PEERMEM_REVOKE_FORCE == 0 {
+        return core.revoke_unless_pinned(reason);
+    }
+    report(header, core.revoke(reason).map_or(Ok(()), Err));
     Ok(())
 }
 

@@ -4,23 +4,27 @@
 
 use super::{describe, ioctl};
 use crate::{
-    extent::Extent,
-    memory::{self, Memory},
+    address::UserAddr,
+    extent::{Extent, Position},
+    memory::Memory,
+    range,
     refusal::Outcome,
-    region::Region,
+    region::Core,
     rights::Rights,
+    shared::Shared,
     source::{
-        adopt::{self, Lookup},
+        adopt,
         area::{Area, Content},
+        claims::Lookup,
         inspect::inspect,
     },
     sys::mm::AddressSpace,
-    uapi, Shared,
+    uapi,
 };
 use zerocopy::FromZeros;
 
 pub(super) fn answer(shared: &Shared, call: &mut uapi::peermem_query) -> Outcome {
-    let pages = memory::touched_pages(call.address, call.length)?;
+    let pages = range::touched_pages(UserAddr::new(call.address), call.length)?;
     let space = AddressSpace::current()?;
     let area = Area::first_in(&space.lock()?, pages);
     *call = uapi::peermem_query {
@@ -36,8 +40,8 @@ pub(super) fn answer(shared: &Shared, call: &mut uapi::peermem_query) -> Outcome
             call.out_memory = uapi::PEERMEM_MEMORY_HOST;
             Ok(true)
         }
-        Content::Region(held, _) => {
-            let verdict = judge_region(call, held);
+        Content::Region(region, _) => {
+            let verdict = judge_region(call, region);
             call.out_memory = uapi::PEERMEM_MEMORY_REGION;
             verdict
         }
@@ -54,8 +58,12 @@ pub(super) fn answer(shared: &Shared, call: &mut uapi::peermem_query) -> Outcome
     Ok(())
 }
 
-fn cover(call: &mut uapi::peermem_query, span: Extent) {
-    call.out_length = span.end().saturating_sub(call.address).min(call.length);
+fn cover(call: &mut uapi::peermem_query, span: Extent<UserAddr>) {
+    call.out_length = span
+        .end()
+        .get()
+        .saturating_sub(call.address)
+        .min(call.length);
 }
 
 fn describe_memory(call: &mut uapi::peermem_query, memory: &Memory) {
@@ -68,11 +76,10 @@ fn describe_memory(call: &mut uapi::peermem_query, memory: &Memory) {
 }
 
 /// Returns whether an MR could write.
-fn judge_region(call: &mut uapi::peermem_query, region: &Region) -> Outcome<bool> {
+fn judge_region(call: &mut uapi::peermem_query, region: &Core) -> Outcome<bool> {
     describe_memory(call, &region.memory);
     call.out_id = region.id;
-    region.check_live()?;
-    region.memory.check_still_there()?;
+    region.check_usable()?;
     Ok(region.writable)
 }
 
@@ -81,12 +88,12 @@ fn judge_foreign(
     call: &mut uapi::peermem_query,
     shared: &Shared,
     space: &AddressSpace,
-    span: Extent,
+    span: Extent<UserAddr>,
 ) -> Outcome<bool> {
     match shared.adoptions.lookup(space, span) {
-        Lookup::Adopted(span, held, _) => {
+        Lookup::Adopted(span, adopted, _) => {
             cover(call, span);
-            judge_region(call, &held)
+            judge_region(call, &adopted)
         }
         Lookup::Nobody(span) => {
             cover(call, span);

@@ -6,10 +6,11 @@
 //! very region. So the bytes pass through a buffer of the kernel, and the process's side is touched
 //! under no lock.
 
-use super::Held;
+use super::owned::Region;
 use crate::{
+    allocation::charged,
     extent::Extent,
-    sys::{charged, iomem, task},
+    sys::{task, view::KernelView},
 };
 use kernel::{
     prelude::*,
@@ -19,11 +20,11 @@ use kernel::{
 /// A revocation waits for one step at most.
 const STEP: usize = 64 << 10;
 
-impl Held {
+impl Region {
     /// Returns how many bytes it copied from `offset` to `out`.
     pub(crate) fn read(&self, offset: u64, mut out: UserSliceWriter) -> Result<usize> {
         self.in_steps(offset, out.len(), |offsets, buffer| {
-            self.for_each_piece(offsets, buffer, iomem::copy_from)?;
+            self.with_view(|view| view.read(offsets.start(), buffer))?;
             out.write_slice(buffer)
         })
     }
@@ -33,9 +34,7 @@ impl Held {
         let wanted = data.len();
         let written = self.in_steps(offset, wanted, |offsets, buffer| {
             data.read_slice(buffer)?;
-            self.for_each_piece(offsets, buffer, |address, ram, bytes| {
-                iomem::copy_to(address, ram, bytes)
-            })
+            self.with_view(|view| view.write(offsets.start(), buffer))
         })?;
         if written == 0 && wanted != 0 {
             return Err(ENOSPC);
@@ -50,11 +49,8 @@ impl Held {
         wanted: usize,
         mut step: impl FnMut(Extent, &mut [u8]) -> Result,
     ) -> Result<usize> {
-        if self.is_adopted() {
-            return Err(EOPNOTSUPP);
-        }
         self.check_usable()?;
-        let end = offset.saturating_add(wanted as u64).min(self.length());
+        let end = offset.saturating_add(wanted as u64).min(self.length);
         let Some(all) = Extent::between(offset, end) else {
             return Ok(0);
         };
@@ -70,36 +66,11 @@ impl Held {
         Ok(all.length() as usize)
     }
 
-    /// Calls `copy` with the kernel address of each contiguous piece at `offsets`, whether it is
-    /// RAM, and its part of `buffer`.
-    fn for_each_piece(
-        &self,
-        offsets: Extent,
-        mut buffer: &mut [u8],
-        copy: impl Fn(u64, bool, &mut [u8]),
-    ) -> Result {
-        let _gate = self.faults.lock();
-        self.check_live().map_err(|refusal| refusal.errno)?;
-        let ram = self.memory.is_ram();
-        let view = (!ram)
-            .then(|| self.kernel_view())
-            .transpose()
-            .map_err(|refusal| refusal.errno)?;
-        let list = view
-            .as_ref()
-            .map_or(&self.memory.extents, |view| &view.addresses);
-        for extent in list.slice(offsets) {
-            let (piece, rest) = buffer
-                .split_at_mut_checked(extent.length() as usize)
-                .ok_or(EINVAL)?;
-            let address = if ram {
-                iomem::direct_map_address(extent.start())
-            } else {
-                extent.start()
-            };
-            copy(address, ram, piece);
-            buffer = rest;
-        }
-        Ok(())
+    /// A revocation waits for `access`.
+    fn with_view(&self, access: impl FnOnce(&KernelView)) -> Result {
+        let done = self
+            .anchor()
+            .while_open(|| self.kernel_view().map(|view| access(&view)));
+        Ok(done.ok_or(EKEYREVOKED)??)
     }
 }

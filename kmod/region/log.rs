@@ -3,7 +3,7 @@
 //! Rings of recent revocations and refusals. They stand in for the kernel log, which any user could
 //! otherwise flood.
 
-use super::{Name, Region, NO_NAME};
+use super::status::{Name, Reason, NO_NAME};
 use crate::{
     refusal::Refusal,
     sys::task::{self, Process},
@@ -32,16 +32,22 @@ pub(crate) struct Event {
 }
 
 impl Event {
-    pub(super) fn revocation(region: &Region, reason: uapi::peermem_reason, name: Name) -> Self {
+    pub(super) fn revocation(
+        reason: Reason,
+        id: u64,
+        length: u64,
+        creator: Process,
+        name: Name,
+    ) -> Self {
         Self {
             time_ns: task::real_time_ns(),
-            cause: reason,
-            id: region.id,
+            cause: reason as u32,
+            id,
             address: 0,
-            length: region.length(),
+            length,
             asked: 0,
             limit: 0,
-            process: region.creator,
+            process: creator,
             name,
         }
     }

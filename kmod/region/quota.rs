@@ -3,9 +3,10 @@
 //! How much each user may hold. CMA cannot be charged to a cgroup, so this is its only bound.
 
 use crate::{
+    allocation::charged,
     counters::{self, Counted},
     refusal::{self, Outcome, Refusal},
-    sys::{charged, params, task::User},
+    sys::{params, task::User},
 };
 use kernel::{
     new_spinlock,

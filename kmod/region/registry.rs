@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Every region that has a holder, and what regions share.
+//! Every region and adopted range that has a holder.
 
 use super::{
-    quota::{Charge, Ledger},
-    Draft, Held, Log, Region, Resource,
+    commons::Commons,
+    core::{Core, Draft, Listener, LockClass},
+    quota::{Charge, Resource},
+    status::Reason,
 };
 use crate::{
+    allocation::charged,
     counters::Counter,
     refusal::Outcome,
-    sys::{anchor::AnchorFs, charged},
-    view::Remappings,
+    sys::{task, trace},
 };
 use kernel::{
     new_mutex,
@@ -21,69 +23,75 @@ use kernel::{
 
 #[pin_data]
 pub(crate) struct Registry {
-    /// A leaf lock, but for the `state` of a region.
+    /// A leaf lock, but for the spinlock of a core.
     #[pin]
-    regions: Mutex<RBTree<u64, Arc<Region>>>,
+    cores: Mutex<RBTree<u64, Arc<Core>>>,
     last_id: Counter,
-    ledger: Arc<Ledger>,
-    pub(super) anchors: Arc<AnchorFs>,
-    pub(crate) remappings: Arc<Remappings>,
-    #[pin]
-    pub(crate) revocations: Log,
-    #[pin]
-    pub(crate) refusals: Log,
+    pub(crate) commons: Arc<Commons>,
 }
 
 impl Registry {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let registry = try_pin_init!(Self {
-            regions <- new_mutex!(RBTree::new(), "peermem registry"),
+            cores <- new_mutex!(RBTree::new(), "peermem registry"),
             last_id: Counter::new(),
-            ledger: Ledger::new()?,
-            anchors: AnchorFs::new()?,
-            remappings: Remappings::new()?,
-            revocations <- Log::new(),
-            refusals <- Log::new(),
+            commons: Commons::new()?,
         });
         Arc::pin_init(registry, GFP_KERNEL)
     }
 
-    /// Takes `amount` out of the caller's quota, until the result is dropped.
-    pub(crate) fn charge(&self, resource: Resource, amount: u64) -> Outcome<Charge> {
-        Charge::new(&self.ledger, resource, amount)
+    pub(crate) fn get(&self, id: u64) -> Option<Arc<Core>> {
+        self.cores.lock().get(&id).cloned()
     }
 
-    pub(crate) fn create(this: &Arc<Self>, draft: Draft) -> Outcome<Arc<Held>> {
-        let charge = this.charge(Resource::Regions, 1)?;
-        let (region, watch) = Region::create(this, this.last_id.bump(), draft)?;
-        let node = RBTreeNode::new(region.id, region.clone(), charged())?;
-        let held = Held {
-            region,
-            _watch: watch,
-            _charge: charge,
-        };
-        let held = Arc::new(held, charged())?;
-        this.regions.lock().insert(node);
-        Ok(held)
-    }
-
-    pub(super) fn forget(&self, id: u64) {
-        let node = self.regions.lock().remove_node(&id);
-        drop(node);
-    }
-
-    pub(crate) fn get(&self, id: u64) -> Option<Arc<Region>> {
-        self.regions.lock().get(&id).cloned()
-    }
-
-    /// The regions with a greater id, in order. No lock is held between the steps.
-    pub(crate) fn after(&self, id: u64) -> impl Iterator<Item = Arc<Region>> + '_ {
+    /// Those with a greater id, in order. No lock is held between the steps.
+    pub(crate) fn after(&self, id: u64) -> impl Iterator<Item = Arc<Core>> + '_ {
         let next = |id: u64| {
-            crate::sys::task::reschedule();
-            let regions = self.regions.lock();
-            let cursor = regions.cursor_lower_bound(&id.checked_add(1)?)?;
+            task::reschedule();
+            let cores = self.cores.lock();
+            let cursor = cores.cursor_lower_bound(&id.checked_add(1)?)?;
             Some(cursor.current().1.clone())
         };
-        core::iter::successors(next(id), move |region| next(region.id))
+        core::iter::successors(next(id), move |core| next(core.id))
+    }
+}
+
+/// Keeps a core live and in the registry. Dropping it gives the memory back, which can sleep.
+pub(super) struct Listing {
+    pub(super) core: Arc<Core>,
+    registry: Arc<Registry>,
+    _charge: Charge,
+}
+
+impl Listing {
+    /// `own_mappings` ends the mappings that the module itself makes of the memory, if it makes any.
+    pub(super) fn new(
+        registry: &Arc<Registry>,
+        draft: Draft,
+        class: LockClass,
+        own_mappings: Option<Arc<dyn Listener>>,
+    ) -> Outcome<Self> {
+        let charge = registry.commons.charge(Resource::Regions, 1)?;
+        let core = Core::new(&registry.commons, registry.last_id.bump(), draft, class)?;
+        if let Some(listener) = own_mappings {
+            // Emptying page tables takes long, and the NICs should not wait for it.
+            core.tell_last(listener)?;
+        }
+        let node = RBTreeNode::new(core.id, core.clone(), charged())?;
+        registry.cores.lock().insert(node);
+        Ok(Self {
+            core,
+            registry: registry.clone(),
+            _charge: charge,
+        })
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.core.revoke(Reason::Released);
+        let node = self.registry.cores.lock().remove_node(&self.core.id);
+        drop(node);
+        trace::release(self.core.id);
     }
 }

@@ -4,18 +4,19 @@
 
 use crate::{
     counters::{self, Counted},
-    map::{Mapper, Mapping},
-    memory,
+    map::Mapper,
+    range,
     refusal::{self, Outcome, Refusal},
-    region::{Event, Held, Listener, Subscription, Usage},
+    region::{Event, Listener, Region, Subscription},
     sys::{
         anchor::Anchor,
         dma,
         dmabuf::{self, Exporter, Importer, Recall, Tenure},
         file::NewFile,
-        sg::SgTable,
+        sg::Mapped,
         trace,
     },
+    uapi,
 };
 use kernel::{mm::virt::VmaNew, prelude::*, sync::Arc};
 
@@ -39,23 +40,17 @@ impl Listener for Recall {
 
 struct Export {
     subscription: Subscription,
+    region: Arc<Region>,
     pinned: bool,
     _counted: Counted,
 }
 
 /// The caller has checked that its handle may write: importers ignore the mode of a dma-buf.
-pub(crate) fn export(held: &Arc<Held>, pinned: bool) -> Outcome<NewFile> {
-    if pinned && !held.memory.is_ram() {
-        return Err(refusal::PINNED_BAR);
-    }
-    let usage = if pinned {
-        Usage::PinnedDmaBuf
-    } else {
-        Usage::DmaBuf
-    };
+pub(crate) fn export(region: &Arc<Region>, pinned: bool) -> Outcome<NewFile> {
     let recall = Recall::new()?;
     let export = Export {
-        subscription: Subscription::new(held.clone(), usage, recall.clone())?,
+        subscription: Subscription::for_dmabuf(region, pinned, recall.clone())?,
+        region: region.clone(),
         pinned,
         _counted: counters::DMABUFS.hold(1),
     };
@@ -63,12 +58,8 @@ pub(crate) fn export(held: &Arc<Held>, pinned: bool) -> Outcome<NewFile> {
 }
 
 impl Export {
-    fn held(&self) -> &Arc<Held> {
-        self.subscription.held()
-    }
-
     fn admit(&self, importer: Importer) -> Outcome<Tenure> {
-        self.held().check_live()?;
+        self.region.check_live()?;
         let revocable = match importer.pci_class {
             Some(class) if GPU_CLASSES.contains(&class) => Err(refusal::IMPORTER_IS_GPU.of(class)),
             _ if !importer.revocable => Err(refusal::IMPORTER_NOT_REVOCABLE),
@@ -79,52 +70,50 @@ impl Export {
             Err(_) if self.pinned => Tenure::Pinning,
             Err(refusal) => return Err(refusal),
         };
-        if !importer.peer_to_peer && !self.held().memory.is_ram() {
+        if !importer.peer_to_peer && !self.region.memory.is_ram() {
             return Err(refusal::IMPORTER_NO_P2P);
         }
         Ok(tenure)
     }
 
-    fn map_all(&self, device: &dma::Device) -> Outcome<(Mapping, SgTable)> {
+    fn map_all(&self, device: &dma::Device) -> Outcome<Mapped> {
         let mut mapper = Mapper::new(Some(device), true);
-        mapper.add_region(self.held(), memory::bytes(0, self.length())?)?;
+        mapper.add_revocable(&self.subscription, range::bytes(0, self.length())?)?;
         let mapped = mapper.finish()?;
-        trace::register(self.held().id, true, 0, self.length());
+        trace::register(self.region.id, true, 0, self.length());
         Ok(mapped)
     }
 
     /// Logs the cause, since the importer passes on an errno at best.
     fn report(&self, refusal: Refusal) -> Error {
-        let event = Event::refusal(refusal, self.held().id, 0, self.length());
-        self.held().registry.refusals.push(event);
+        let event = Event::refusal(refusal, self.region.id, 0, self.length());
+        self.region.commons.refusals.push(event);
         match refusal.code {
             // What importers know from VFIO.
-            crate::uapi::PEERMEM_REFUSAL_REVOKED => ENODEV,
+            uapi::PEERMEM_REFUSAL_REVOKED => ENODEV,
             _ => refusal.errno,
         }
     }
 }
 
 impl Exporter for Export {
-    type Mapping = Mapping;
-
-    fn anchor(&self) -> Option<&Anchor> {
-        self.held().anchor.as_ref()
+    fn anchor(&self) -> &Anchor {
+        self.region.anchor()
     }
 
     fn length(&self) -> u64 {
-        self.held().length()
+        self.region.length
     }
 
     fn attach(&self, importer: Importer) -> Result<Tenure> {
         self.admit(importer).map_err(|refusal| self.report(refusal))
     }
 
-    fn map(&self, device: &dma::Device) -> Result<(Mapping, SgTable)> {
+    fn map(&self, device: &dma::Device) -> Result<Mapped> {
         self.map_all(device).map_err(|refusal| self.report(refusal))
     }
 
     fn mmap(&self, vma: &VmaNew) -> Result {
-        Held::mmap(self.held(), vma, true)
+        Region::mmap(&self.region, vma, true)
     }
 }

@@ -6,25 +6,29 @@
 //! `munmap` takes, through our notifier, while it holds `mmap_lock`.
 
 use crate::{
+    address::UserAddr,
+    allocation::charged,
     counters::{self, Counted},
-    extent::Extent,
-    map::{Mapper, Mapping},
-    memory::{self, ExtentList, Memory},
+    extent::{Extent, Position},
+    map::Mapper,
+    range,
     refusal::{self, Outcome, Refusal},
-    region::{Event, Held, Listener, Subscription, Usage},
+    region::{Event, Held, Listener, Subscription},
+    shared::Shared,
     source::{
-        adopt::{self, Lookup},
+        adopt,
         area::{Area, Content},
+        claims::Lookup,
     },
     sys::{
-        charged, dma,
+        dma,
+        frames::Frames,
         mm::AddressSpace,
         pages::PinnedPages,
         peer::{Client, Fuse},
-        sg::SgTable,
-        task, trace, PAGE_SIZE,
+        sg::Mapped,
+        task, trace,
     },
-    Shared, SHARED,
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -35,38 +39,36 @@ impl Listener for Fuse {
 }
 
 enum Backing {
-    Region(Subscription),
+    Revocable(Subscription),
     /// No notifier watches these: a pin survives fork, reclaim and compaction.
-    Host(KBox<(Memory, PinnedPages)>),
+    Host(Frames),
 }
 
 /// The part of an MR that lies in one region, adopted range or host mapping.
 struct Part {
     backing: Backing,
     offsets: Extent,
-    address: u64,
+    address: UserAddr,
     writable: bool,
 }
 
 pub(crate) struct Mr {
     parts: KVVec<Part>,
-    address: u64,
+    address: UserAddr,
     length: u64,
     _counted: Counted,
 }
 
-fn log_refusal(refusal: Refusal, address: u64, length: u64) {
-    if let Ok(shared) = SHARED.get() {
-        let event = Event::refusal(refusal, 0, address, length);
-        shared.registry.refusals.push(event);
+fn log_refusal(refusal: Refusal, address: UserAddr, length: u64) {
+    if let Ok(shared) = Shared::get() {
+        let event = Event::refusal(refusal, 0, address.get(), length);
+        shared.registry.commons.refusals.push(event);
     }
 }
 
 impl Client for Mr {
-    type Mapping = Mapping;
-
     /// The core drops our errno here and reports its own EFAULT, so the cause goes to the log.
-    fn acquire(address: u64, length: u64, fuse: &Arc<Fuse>) -> Option<Self> {
+    fn acquire(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Option<Self> {
         let parts = resolve(address, length, fuse)
             .inspect_err(|refusal| log_refusal(*refusal, address, length))
             .ok()?;
@@ -78,7 +80,7 @@ impl Client for Mr {
         })
     }
 
-    fn map(&self, device: Option<&dma::Device>, writable: bool) -> Result<(Mapping, SgTable)> {
+    fn map(&self, device: Option<&dma::Device>, writable: bool) -> Result<Mapped> {
         self.map_parts(device, writable).map_err(|refusal| {
             log_refusal(refusal, self.address, self.length);
             match refusal.errno {
@@ -91,35 +93,33 @@ impl Client for Mr {
 }
 
 impl Mr {
-    fn map_parts(
-        &self,
-        device: Option<&dma::Device>,
-        writable: bool,
-    ) -> Outcome<(Mapping, SgTable)> {
+    fn map_parts(&self, device: Option<&dma::Device>, writable: bool) -> Outcome<Mapped> {
         if let Some(part) = self.parts.iter().find(|part| writable && !part.writable) {
             return Err(refusal::READ_ONLY.of(part.address));
         }
         let mut mapper = Mapper::new(device, writable);
         for part in &self.parts {
             match &part.backing {
-                Backing::Region(region) => mapper.add_region(region.held(), part.offsets)?,
-                Backing::Host(host) => mapper.add_memory(&host.0, part.offsets)?,
+                Backing::Revocable(subscription) => {
+                    mapper.add_revocable(subscription, part.offsets)?
+                }
+                Backing::Host(pages) => mapper.add_pinned(pages, part.offsets)?,
             }
         }
         let mapped = mapper.finish()?;
         for part in &self.parts {
-            if let Backing::Region(region) = &part.backing {
+            if let Backing::Revocable(subscription) = &part.backing {
                 let (offset, length) = (part.offsets.start(), part.offsets.length());
-                trace::register(region.held().id, false, offset, length);
+                trace::register(subscription.held().id, false, offset, length);
             }
         }
         Ok(mapped)
     }
 }
 
-fn resolve(address: u64, length: u64, fuse: &Arc<Fuse>) -> Outcome<KVVec<Part>> {
+fn resolve(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Outcome<KVVec<Part>> {
     let space = AddressSpace::current()?;
-    let areas = survey(&space, memory::touched_pages(address, length)?)?;
+    let areas = survey(&space, range::touched_pages(address, length)?)?;
     let mut resolver = Resolver {
         parts: KVVec::with_capacity(areas.len(), charged())?,
         space,
@@ -127,11 +127,16 @@ fn resolve(address: u64, length: u64, fuse: &Arc<Fuse>) -> Outcome<KVVec<Part>> 
     };
     for area in areas {
         match area.content {
-            Content::Region(held, offset) => {
-                let offsets = memory::bytes(offset, area.span.length())?;
-                resolver.add_region(held, offsets, area.span.start(), area.writable)?;
+            Content::Region(region, offset) => {
+                let offsets = range::bytes(offset, area.span.length())?;
+                resolver.add_revocable(
+                    Held::Region(region),
+                    offsets,
+                    area.span.start(),
+                    area.writable,
+                )?;
             }
-            Content::Foreign => resolver.add_foreign(&*SHARED.get()?, area.span)?,
+            Content::Foreign => resolver.add_foreign(&*Shared::get()?, area.span)?,
             Content::Host | Content::Unmapped => resolver.add_host(area.span, area.writable)?,
         }
     }
@@ -139,7 +144,7 @@ fn resolve(address: u64, length: u64, fuse: &Arc<Fuse>) -> Outcome<KVVec<Part>> 
 }
 
 /// Splits `range` by mapping, and declines it before anything is pinned if it cannot be ours.
-fn survey(space: &AddressSpace, range: Extent) -> Outcome<KVVec<Area>> {
+fn survey(space: &AddressSpace, range: Extent<UserAddr>) -> Outcome<KVVec<Area>> {
     let mut areas = KVVec::new();
     let locked = space.lock()?;
     let mut rest = Some(range);
@@ -166,39 +171,39 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    fn add_region(
+    fn add_revocable(
         &mut self,
-        held: Arc<Held>,
+        held: Held,
         offsets: Extent,
-        address: u64,
+        address: UserAddr,
         writable: bool,
     ) -> Outcome {
         // The mapper would cover less than the MR, and the NIC would go by a short table.
-        if offsets.end() > held.length() {
+        if offsets.end() > held.length {
             return Err(refusal::UNMAPPED.of(address));
         }
         let part = Part {
             writable: writable && held.writable,
-            backing: Backing::Region(Subscription::new(held, Usage::Mr, self.fuse.clone())?),
+            backing: Backing::Revocable(Subscription::for_mr(held, self.fuse.clone())?),
             offsets,
             address,
         };
         Ok(self.parts.push(part, charged())?)
     }
 
-    fn add_foreign(&mut self, shared: &Shared, span: Extent) -> Outcome {
+    fn add_foreign(&mut self, shared: &Shared, span: Extent<UserAddr>) -> Outcome {
         let mut rest = Some(span);
         while let Some(range) = rest {
             task::pause_point()?;
-            let (taken, held, offsets) = match shared.adoptions.lookup(&self.space, range) {
-                Lookup::Adopted(taken, held, offsets) => (taken, held, offsets),
+            let (taken, adopted, offsets) = match shared.adoptions.lookup(&self.space, range) {
+                Lookup::Adopted(taken, adopted, offsets) => (taken, adopted, offsets),
                 Lookup::Nobody(taken) => {
-                    let held = adopt::automatically(&shared.registry, &self.space, taken)?;
-                    (taken, held, memory::bytes(0, taken.length())?)
+                    let adopted = adopt::automatically(&shared.registry, &self.space, taken)?;
+                    (taken, adopted, range::bytes(0, taken.length())?)
                 }
             };
             // An adopted range has the rights of its mapping, and dies if those change.
-            self.add_region(held, offsets, taken.start(), true)?;
+            self.add_revocable(Held::Adopted(adopted), offsets, taken.start(), true)?;
             rest = Extent::between(taken.end(), range.end());
         }
         Ok(())
@@ -206,21 +211,17 @@ impl Resolver<'_> {
 
     /// The MR's access is not known yet, so the pages are pinned for writing where that works. It
     /// does not for a shared mapping of a disk file, which a read-only MR may still have.
-    fn add_host(&mut self, span: Extent, writable: bool) -> Outcome {
-        let pin = |writable| PinnedPages::new(span.start(), span.length(), writable);
+    fn add_host(&mut self, span: Extent<UserAddr>, writable: bool) -> Outcome {
+        let pin = |writable| PinnedPages::new(span, writable);
         let pages = match pin(writable) {
             Err(EFAULT) if writable => pin(false),
             pinned => pinned,
         }
         .map_err(|error| refusal::PIN_FAILED.of(span.start()).unless_transient(error))?;
         let writable = pages.is_writable();
-        let mut extents = ExtentList::default();
-        for physical in pages.physical_addresses() {
-            extents.push(physical, PAGE_SIZE)?;
-        }
         let part = Part {
-            backing: Backing::Host(KBox::new((Memory::ram(extents), pages), charged())?),
-            offsets: memory::bytes(0, span.length())?,
+            backing: Backing::Host(pages.into_frames()?),
+            offsets: range::bytes(0, span.length())?,
             address: span.start(),
             writable,
         };

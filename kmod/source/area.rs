@@ -3,9 +3,10 @@
 //! What kind of mapping lies at an address of the calling process.
 
 use crate::{
+    address::UserAddr,
     extent::Extent,
     refusal::{self, Outcome},
-    region::Held,
+    region::Region,
     sys::mm::Locked,
 };
 use kernel::sync::Arc;
@@ -15,14 +16,14 @@ pub(crate) enum Content {
     /// Pages that can be pinned.
     Host,
     /// One of our regions, from this offset.
-    Region(Arc<Held>, u64),
+    Region(Arc<Region>, u64),
     /// Someone else's mapping without ordinary pages.
     Foreign,
 }
 
 /// Addresses that lie in one mapping, or in one gap.
 pub(crate) struct Area {
-    pub(crate) span: Extent,
+    pub(crate) span: Extent<UserAddr>,
     pub(crate) content: Content,
     pub(crate) readable: bool,
     pub(crate) writable: bool,
@@ -30,9 +31,9 @@ pub(crate) struct Area {
 
 impl Area {
     /// The area that `range` starts with.
-    pub(crate) fn first_in(space: &Locked<'_>, range: Extent) -> Self {
+    pub(crate) fn first_in(space: &Locked<'_>, range: Extent<UserAddr>) -> Self {
         let start = range.start();
-        let up_to = |end: u64| Extent::between(start, end.min(range.end())).unwrap_or(range);
+        let up_to = |end: UserAddr| Extent::between(start, end.min(range.end())).unwrap_or(range);
         let vma = match space.vma_from(start) {
             Some(vma) if vma.start() <= start => vma,
             next => {
@@ -44,8 +45,8 @@ impl Area {
                 }
             }
         };
-        let content = match Held::behind(vma, start) {
-            Some((held, offset)) => Content::Region(held, offset),
+        let content = match Region::behind(vma, start) {
+            Some((region, offset)) => Content::Region(region, offset),
             None if vma.is_pinnable() => Content::Host,
             None => Content::Foreign,
         };

@@ -7,26 +7,34 @@ use super::{
     bar,
 };
 use crate::{
-    extent::Extent,
-    memory::{ExtentList, Kind, Memory},
+    address::{PhysAddr, UserAddr},
+    extent::{Extent, Position},
+    memory::{Kind, Memory},
+    range::{ExtentList, PAGE_SIZE},
     refusal::{self, Outcome},
     sys::{
-        iomem::{self, Cache},
+        arch::{self, Protection, HUGE_PAGE_SIZE},
+        iomem,
         mm::{AddressSpace, Leaf, Locked, Vma},
-        task, HUGE_PAGE_SIZE, PAGE_SIZE,
+        task,
     },
 };
 
 /// True of the moment when the page tables were read; a notifier must say whether it still is.
 pub(crate) struct Inspected {
     pub(crate) memory: Memory,
+    pub(crate) extents: ExtentList<PhysAddr>,
     pub(crate) writable: bool,
 }
 
 /// `range` is whole pages. With `want_write`, pages are faulted in for writing where that is allowed.
-pub(crate) fn inspect(space: &AddressSpace, range: Extent, want_write: bool) -> Outcome<Inspected> {
+pub(crate) fn inspect(
+    space: &AddressSpace,
+    range: Extent<UserAddr>,
+    want_write: bool,
+) -> Outcome<Inspected> {
     let mut walk = Walk {
-        extents: ExtentList::default(),
+        extents: ExtentList::new(),
         writable: want_write,
         first: None,
     };
@@ -44,23 +52,22 @@ pub(crate) fn inspect(space: &AddressSpace, range: Extent, want_write: bool) -> 
     if matches!(kind, Kind::Ram) && !first.is_encrypted_like_ram() {
         return Err(refusal::SPECIAL_MAPPING.of(range.start()));
     }
-    // The hardware does not cache a BAR whatever the page tables say.
-    let cache = match (&kind, first.cache()) {
-        (Kind::Bar(_), Cache::WriteBack) => Cache::Uncached,
-        (_, cache) => cache,
+    let cache = match kind {
+        Kind::Bar(_) => arch::effective_bar_cache(first.cache()),
+        Kind::Ram | Kind::Reserved => first.cache(),
     };
     Ok(Inspected {
-        memory: Memory {
-            kind,
-            cache,
-            extents: walk.extents,
-        },
+        memory: Memory { kind, cache },
+        extents: walk.extents,
         writable: walk.writable,
     })
 }
 
 /// The mapping that `range` starts in, and the part of `range` that it covers.
-fn adoptable_vma<'a>(space: &'a Locked<'_>, range: Extent) -> Outcome<(Vma<'a>, Extent)> {
+fn adoptable_vma<'a>(
+    space: &'a Locked<'_>,
+    range: Extent<UserAddr>,
+) -> Outcome<(Vma<'a>, Extent<UserAddr>)> {
     let address = range.start();
     let area = Area::first_in(space, range);
     // A PROT_NONE entry still resolves to its page.
@@ -79,53 +86,55 @@ fn adoptable_vma<'a>(space: &'a Locked<'_>, range: Extent) -> Outcome<(Vma<'a>, 
 }
 
 struct Walk {
-    extents: ExtentList,
+    extents: ExtentList<PhysAddr>,
     writable: bool,
-    first: Option<Leaf>,
+    first: Option<Protection>,
 }
 
 impl Walk {
-    fn read(&mut self, vma: Vma<'_>, span: Extent) -> Outcome {
+    fn read(&mut self, vma: Vma<'_>, span: Extent<UserAddr>) -> Outcome {
         self.writable &= vma.is_writable();
-        let mut address = span.start();
-        while address < span.end() {
-            if address % HUGE_PAGE_SIZE == 0 {
+        let mut rest = Some(span);
+        while let Some(range) = rest {
+            let address = range.start();
+            if address.get() % HUGE_PAGE_SIZE == 0 {
                 task::pause_point()?;
             }
-            let leaf = self.present_leaf(vma, address, span.end())?;
+            let leaf = self.present_leaf(vma, range)?;
             if !leaf.special {
                 return Err(refusal::SPECIAL_MAPPING.of(address));
             }
-            if leaf.cache() != self.first.get_or_insert(leaf).cache() {
+            if leaf.protection.cache() != self.first.get_or_insert(leaf.protection).cache() {
                 return Err(refusal::MIXED_MEMORY.of(address));
             }
             self.writable &= leaf.writable;
-            let length = leaf.length.min(span.end().abs_diff(address)).max(PAGE_SIZE);
+            let length = leaf.length.min(range.length()).max(PAGE_SIZE);
             self.extents.push(leaf.physical, length)?;
-            address = address.saturating_add(length);
+            rest = Extent::new(address, length)
+                .and_then(|read| Extent::between(read.end(), span.end()));
         }
         Ok(())
     }
 
-    fn present_leaf(&self, vma: Vma<'_>, address: u64, end: u64) -> Outcome<Leaf> {
+    fn present_leaf(&self, vma: Vma<'_>, range: Extent<UserAddr>) -> Outcome<Leaf> {
         if let Some(leaf) = vma
-            .leaf(address, end)
+            .leaf(range)
             .filter(|leaf| leaf.writable || !self.writable)
         {
             return Ok(leaf);
         }
-        let no_page = refusal::NO_PAGE.of(address);
-        vma.fault_in(address, self.writable)
+        let no_page = refusal::NO_PAGE.of(range.start());
+        vma.fault_in(range.start(), self.writable)
             .map_err(|error| no_page.unless_transient(error))?;
-        vma.leaf(address, end).ok_or(no_page)
+        vma.leaf(range).ok_or(no_page)
     }
 }
 
 /// Refusals name `address`, in the process: physical addresses are not for everyone.
-fn classify(extents: &ExtentList, address: u64) -> Outcome<Kind> {
+fn classify(extents: &ExtentList<PhysAddr>, address: UserAddr) -> Outcome<Kind> {
     // `matching` says how many of an extent's first bytes are of the kind.
-    let check = |matching: &dyn Fn(Extent) -> u64| {
-        extents.iter().try_fold(address, |at, extent| {
+    let check = |matching: &dyn Fn(Extent<PhysAddr>) -> u64| {
+        extents.iter().try_fold(address.get(), |at, extent| {
             task::pause_point()?;
             let length = matching(extent);
             let end = at.saturating_add(length);
@@ -134,24 +143,24 @@ fn classify(extents: &ExtentList, address: u64) -> Outcome<Kind> {
                 .ok_or(refusal::MIXED_MEMORY.of(end))
         })
     };
-    let all = |test: &dyn Fn(Extent) -> bool| {
+    let all = |test: &dyn Fn(Extent<PhysAddr>) -> bool| {
         check(&|extent| if test(extent) { extent.length() } else { 0 })
     };
-    let is_ram = |extent: Extent| iomem::is_ram(extent.start(), extent.length());
-    let is_reserved = |extent: Extent| {
-        is_ram(extent) == Some(false)
-            && iomem::is_reserved(extent.start(), extent.length())
+    let is_reserved = |extent| {
+        iomem::is_ram(extent) == Some(false)
+            && iomem::is_reserved(extent)
             && bar::overlapping(extent).is_none()
     };
 
     let first = extents.iter().next().ok_or(refusal::ZERO_LENGTH)?;
-    if is_ram(first) != Some(false) {
-        all(&|extent| is_ram(extent) == Some(true)).map(|_| Kind::Ram)
+    if iomem::is_ram(first) != Some(false) {
+        all(&|extent| iomem::is_ram(extent) == Some(true)).map(|_| Kind::Ram)
     } else if let Some(bar) = bar::overlapping(first) {
         bar::check_usable(&bar, extents)?;
-        let in_bar = |extent: Extent| match extent.start() {
-            start if start < bar.span.start() => 0,
-            start => bar.span.end().min(extent.end()).saturating_sub(start),
+        let in_bar = |extent: Extent<PhysAddr>| {
+            let part = bar.span.intersection(extent);
+            part.filter(|part| part.start() == extent.start())
+                .map_or(0, Extent::length)
         };
         check(&in_bar).map(|_| Kind::Bar(bar))
     } else if is_reserved(first) {

@@ -3,82 +3,71 @@
 //! Regions of zeroed RAM: one contiguous run of CMA, or ordinary pages.
 
 use crate::{
-    memory::{self, ExtentList, Memory},
+    memory::Memory,
+    range::{self, PAGE_SHIFT},
     refusal::{self, Outcome},
-    region::{Draft, Held, Origin, Registry, Resource},
+    region::{Charge, Draft, Region, Registry, Resource, Source},
     sys::{
-        charged,
-        pages::{CmaArea, PageBlock},
-        task, HUGE_PAGE_ORDER, PAGE_SHIFT,
+        arch::HUGE_PAGE_ORDER,
+        frames::Frames,
+        pages::{CmaArea, HostPages},
+        task,
     },
-    uapi,
 };
 use kernel::{prelude::*, sync::Arc};
 
 /// How many blocks under a huge page a region usually takes, at most.
 const SMALL_BLOCKS: u64 = 128;
 
-pub(crate) fn create(
-    registry: &Arc<Registry>,
-    source: uapi::peermem_source,
-    length: u64,
-    writable: bool,
-) -> Outcome<Arc<Held>> {
-    let allocate = match source {
-        uapi::PEERMEM_SOURCE_CMA => cma,
-        uapi::PEERMEM_SOURCE_HOST => host,
-        _ => return Err(refusal::UNKNOWN_VALUE.of(source)),
-    };
-    memory::whole_pages(0, length)?;
-    let (extents, backing) = allocate(registry, length)?;
-    let draft = Draft {
-        source,
-        start: 0,
-        writable,
-        memory: Memory::ram(extents),
-        view: None,
-        origin: Origin::Ours(backing),
-    };
-    Registry::create(registry, draft)
-}
-
-fn cma(registry: &Registry, length: u64) -> Outcome<(ExtentList, KBox<dyn Send>)> {
+pub(crate) fn cma(registry: &Arc<Registry>, length: u64, writable: bool) -> Outcome<Arc<Region>> {
+    range::whole_pages(0, length)?;
     let area = CmaArea::get().ok_or(refusal::NO_CMA)?;
-    let charge = registry.charge(Resource::CmaBytes, length)?;
-    let run = area.allocate(length).map_err(|error| {
-        let exhausted = refusal::CMA_EXHAUSTED.of(length);
-        exhausted
-            .against(CmaArea::free_bytes())
-            .unless_transient(error)
-    })?;
-    let mut extents = ExtentList::default();
-    extents.push(run.physical(), length)?;
-    Ok((extents, KBox::new((run, charge), charged())?))
+    let charge = registry.commons.charge(Resource::CmaBytes, length)?;
+    let frames = area
+        .allocate(length)
+        .map_err(|refusal| match refusal.errno {
+            ENOSPC => refusal::CMA_EXHAUSTED
+                .of(length)
+                .against(CmaArea::free_bytes()),
+            _ => refusal,
+        })?;
+    Region::new(registry, draft(Source::Cma, frames, charge, writable))
 }
 
 /// Takes the largest blocks that are easy to get, so that there are few extents.
-fn host(registry: &Registry, length: u64) -> Outcome<(ExtentList, KBox<dyn Send>)> {
-    let charge = registry.charge(Resource::HostBytes, length)?;
+pub(crate) fn host(registry: &Arc<Registry>, length: u64, writable: bool) -> Outcome<Arc<Region>> {
+    range::whole_pages(0, length)?;
+    let charge = registry.commons.charge(Resource::HostBytes, length)?;
     // A cgroup that these pages have filled refuses more of them, but kills for any other
     // allocation. So the lists get their room first.
-    let pages = length >> PAGE_SHIFT;
-    let expected = (pages >> HUGE_PAGE_ORDER).saturating_add(SMALL_BLOCKS);
-    let expected = (expected.min(pages) as usize).min(memory::MAX_EXTENTS);
-    let mut blocks = KVVec::with_capacity(expected, charged())?;
-    let mut extents = ExtentList::with_capacity(expected)?;
+    let count = length >> PAGE_SHIFT;
+    let expected = (count >> HUGE_PAGE_ORDER).saturating_add(SMALL_BLOCKS);
+    let mut pages =
+        HostPages::with_room_for((expected.min(count) as usize).min(range::MAX_EXTENTS))?;
     let mut order = HUGE_PAGE_ORDER;
-    while let Some(fitting) =
-        (length.saturating_sub(extents.length()) >> PAGE_SHIFT).checked_ilog2()
+    while let Some(fitting) = (length.saturating_sub(pages.length()) >> PAGE_SHIFT).checked_ilog2()
     {
         task::pause_point()?;
         order = order.min(fitting);
-        let Some(block) = PageBlock::new(order) else {
-            let exhausted = refusal::HOST_EXHAUSTED.of(length).against(extents.length());
+        if !pages.grow(order)? {
+            let exhausted = refusal::HOST_EXHAUSTED.of(length).against(pages.length());
             order = order.checked_sub(1).ok_or(exhausted)?;
-            continue;
-        };
-        extents.push(block.physical(), block.length())?;
-        blocks.push(block, charged())?;
+        }
     }
-    Ok((extents, KBox::new((blocks, charge), charged())?))
+    Region::new(
+        registry,
+        draft(Source::Host, pages.into_frames()?, charge, writable),
+    )
+}
+
+fn draft(source: Source, frames: Frames, charge: Charge, writable: bool) -> Draft {
+    Draft {
+        source,
+        start: 0,
+        writable,
+        memory: Memory::RAM,
+        frames,
+        view: None,
+        charge: Some(charge),
+    }
 }

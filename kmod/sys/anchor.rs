@@ -1,15 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Inodes that gather every user mapping of one region, whichever file made it.
+//! The CPU's access to one region: every user mapping, whichever file made it, and every copy.
 
-use super::shim;
+use super::{
+    cache::Cache,
+    frames::Frames,
+    mm::Vma,
+    pager::{Fault, Inserted},
+    shim,
+};
+use crate::{
+    allocation::charged,
+    extent::{Extent, Position},
+    range::PAGE_SIZE,
+};
 use core::ptr::NonNull;
 use kernel::{
     bindings,
     error::from_err_ptr,
-    mm::virt::VmaNew,
+    mm::virt::{flags, VmaNew, VmaRef},
+    new_mutex,
     prelude::*,
-    sync::Arc,
+    sync::{Arc, Mutex},
     types::Opaque, //
 };
 
@@ -70,33 +82,60 @@ impl Drop for AnchorFs {
 
 /// # Invariants
 ///
-/// It holds a reference on `inode`, which belongs to `_fs`.
-pub(crate) struct Anchor {
-    inode: NonNull<bindings::inode>,
+/// It holds a reference on `raw`, which belongs to `_fs`.
+struct Inode {
+    raw: NonNull<bindings::inode>,
     _fs: Arc<AnchorFs>,
 }
 
 // SAFETY: The VFS does its own locking.
-unsafe impl Send for Anchor {}
+unsafe impl Send for Inode {}
 // SAFETY: As above.
-unsafe impl Sync for Anchor {}
+unsafe impl Sync for Inode {}
+
+impl Drop for Inode {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::iput(self.raw.as_ptr()) };
+    }
+}
+
+/// An inode of its own for one region. Each file of the region points to it, so that one
+/// `unmap_mapping_range` finds the region's mappings in every process.
+///
+/// # Invariants
+///
+/// A page table entry for the frames exists only in a mapping of `inode`, and only while `frames`
+/// holds them.
+#[pin_data(PinnedDrop)]
+pub(crate) struct Anchor {
+    inode: Inode,
+    /// `None` once it is closed. The lock is held until a fault's entries are in place.
+    #[pin]
+    frames: Mutex<Option<Frames>>,
+}
 
 impl Anchor {
-    pub(crate) fn new(fs: &Arc<AnchorFs>) -> Result<Self> {
+    pub(crate) fn new(fs: &Arc<AnchorFs>, frames: Frames) -> Result<Arc<Self>> {
         // SAFETY: The mount is valid by its invariant.
-        let inode = from_err_ptr(unsafe { shim::shim_alloc_inode(fs.0.as_ptr()) })?;
-        Ok(Self {
-            inode: NonNull::new(inode).ok_or(ENOMEM)?,
+        let raw = from_err_ptr(unsafe { shim::shim_alloc_inode(fs.0.as_ptr()) })?;
+        let inode = Inode {
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
             _fs: fs.clone(),
-        })
+        };
+        let anchor = pin_init!(Self {
+            inode,
+            frames <- new_mutex!(Some(frames), "peermem anchor"),
+        });
+        Arc::pin_init(anchor, charged())
     }
 
     fn mapping(&self) -> *mut bindings::address_space {
         // SAFETY: The inode is valid, and the field never changes.
-        unsafe { (*self.inode.as_ptr()).i_mapping }
+        unsafe { (*self.inode.raw.as_ptr()).i_mapping }
     }
 
-    /// Makes mappings of `file` visible to [`Self::zap`].
+    /// Makes `file` one whose mappings [`Self::close`] finds.
     ///
     /// # Safety
     ///
@@ -106,26 +145,97 @@ impl Anchor {
         unsafe { (*file).f_mapping = self.mapping() };
     }
 
-    /// Whether [`Self::zap`] will find `vma`. It does not if a driver that passes `mmap` on to a
+    /// Whether [`Self::close`] will find `vma`. It does not if a driver that passes `mmap` on to a
     /// dma-buf leaves its own file in the VMA.
-    pub(crate) fn covers(&self, vma: &VmaNew) -> bool {
-        // SAFETY: A VMA that is being set up holds its file, if it has one.
+    fn covers(&self, vma: &VmaRef) -> bool {
+        // SAFETY: A VMA holds its file, if it has one.
         unsafe {
             let file = (*vma.as_ptr()).vm_file;
             !file.is_null() && (*file).f_mapping == self.mapping()
         }
     }
 
-    /// Removes the first `length` bytes from every process's page tables.
-    pub(crate) fn zap(&self, length: u64) {
-        // SAFETY: The mapping lives as long as its inode.
-        unsafe { bindings::unmap_mapping_range(self.mapping(), 0, length as i64, 1) };
+    /// Makes `vma` a mapping of page frames, which nobody can pin. It starts empty: `close` cannot
+    /// see a VMA before `mmap` has returned, so it would miss entries made here.
+    pub(crate) fn prepare(&self, vma: &VmaNew, cache: Cache) -> Result {
+        if !self.covers(vma) {
+            return Err(ENODEV);
+        }
+        // Inserting a PFN into a private mapping is a BUG_ON.
+        if !Vma(vma).is_shared() {
+            return Err(EINVAL);
+        }
+        vma.set_io();
+        vma.set_dontexpand();
+        vma.set_dontdump();
+        let raw = vma.as_ptr();
+        // SAFETY: The VMA is being set up, so nobody else sees it.
+        unsafe {
+            shim::shim_vma_set_flags(raw, flags::PFNMAP);
+            match cache {
+                Cache::Uncached => shim::shim_vma_set_uncached(raw),
+                Cache::WriteCombined => shim::shim_vma_set_write_combined(raw),
+                Cache::WriteBack => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Maps the page that was touched, and the others of its mapping that share its page table.
+    ///
+    /// The entries are always small ones. `fork` and `mremap` copy and move a huge PFN entry without
+    /// the locks that `unmap_mapping_range` relies on, so such an entry can outlive it.
+    pub(crate) fn fill(&self, fault: Fault<'_>) -> Option<Inserted> {
+        let (vma, addresses) = (fault.vma(), fault.neighbourhood()?);
+        if !self.covers(vma.0) || !vma.is_pfnmap() || !vma.is_shared() {
+            return None;
+        }
+        let offsets = addresses.moved_to(vma.file_offset(addresses.start()))?;
+        let frames = self.frames.lock();
+        let extents = frames.as_ref()?.extents();
+        if offsets.end() > extents.length() {
+            return None;
+        }
+
+        fn pages<P: Position>(range: Extent<P>) -> impl Iterator<Item = u64> {
+            (range.start().get()..range.end().get()).step_by(PAGE_SIZE as usize)
+        }
+        let mut answers = pages(addresses)
+            .zip(extents.slice(offsets).flat_map(pages))
+            .map(
+                // SAFETY: The fault holds the lock of this shared `VM_PFNMAP` mapping, and the checks
+                // above keep the invariant.
+                |(address, frame)| unsafe {
+                    shim::shim_insert_frame(vma.0.as_ptr(), address, frame)
+                },
+            );
+        const DONE: u32 = bindings::vm_fault_reason_VM_FAULT_NOPAGE;
+        Some(Inserted(
+            answers.find(|answer| *answer != DONE).unwrap_or(DONE),
+        ))
+    }
+
+    /// Runs `access` unless the anchor is closed. [`Self::close`] waits for it.
+    pub(crate) fn while_open<T>(&self, access: impl FnOnce() -> T) -> Option<T> {
+        let frames = self.frames.lock();
+        frames.is_some().then(access)
+    }
+
+    /// Waits for faults and accesses in progress, refuses later ones, and removes the frames from
+    /// every process's page tables.
+    pub(crate) fn close(&self) {
+        let frames = self.frames.lock().take();
+        if let Some(frames) = frames {
+            let length = frames.extents().length() as i64;
+            // SAFETY: The mapping lives as long as its inode.
+            unsafe { bindings::unmap_mapping_range(self.mapping(), 0, length, 1) };
+        }
     }
 }
 
-impl Drop for Anchor {
-    fn drop(&mut self) {
-        // SAFETY: By the invariant.
-        unsafe { bindings::iput(self.inode.as_ptr()) };
+#[pinned_drop]
+impl PinnedDrop for Anchor {
+    fn drop(self: Pin<&mut Self>) {
+        self.close();
     }
 }

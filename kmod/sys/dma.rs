@@ -2,7 +2,16 @@
 
 //! The DMA API, for physical ranges that need no `struct page`.
 
-use super::shim;
+use super::{
+    arch::HUGE_PAGE_SIZE,
+    frames::{Frames, Span},
+    shim, task,
+};
+use crate::{
+    address::DmaAddr,
+    extent::{Extent, Position},
+    refusal::{self, Outcome},
+};
 use core::ptr::NonNull;
 use kernel::{
     bindings::{self, dma_data_direction},
@@ -82,147 +91,167 @@ impl Drop for Device {
 
 /// What a mapping is of, and for.
 #[derive(Clone, Copy)]
-pub(crate) struct Access {
-    pub(crate) ram: bool,
-    pub(crate) writable: bool,
+struct Access {
+    direction: c_int,
+    attributes: c_ulong,
 }
 
 impl Access {
-    fn direction(self) -> dma_data_direction {
-        if self.writable {
+    fn new(frames: &Frames, writable: bool) -> Self {
+        let direction = if writable {
             dma_data_direction::DMA_BIDIRECTIONAL
         } else {
             dma_data_direction::DMA_TO_DEVICE
-        }
-    }
-
-    /// Either attribute makes the DMA API fail where it would otherwise bounce.
-    fn attributes(self) -> c_ulong {
-        if self.ram {
-            bindings::DMA_ATTR_REQUIRE_COHERENT as c_ulong
+        };
+        // Either attribute makes the DMA API fail where it would otherwise bounce.
+        let attributes = if frames.is_ram() {
+            bindings::DMA_ATTR_REQUIRE_COHERENT
         } else {
-            bindings::DMA_ATTR_MMIO as c_ulong
+            bindings::DMA_ATTR_MMIO
+        };
+        Self {
+            direction: direction.0 as c_int,
+            attributes: attributes as c_ulong,
         }
     }
 }
 
-/// One range, mapped for a device that no IOMMU translates for.
+/// One span, mapped for a device by itself.
 ///
 /// # Invariants
 ///
-/// The fields are the arguments and the result of a successful `dma_map_phys`.
+/// `addresses` came from a successful `dma_map_phys` for `device` with `access`.
 pub(crate) struct DirectMapping {
     device: Device,
-    address: u64,
-    length: usize,
+    addresses: Extent<DmaAddr>,
     access: Access,
+    _frames: Frames,
 }
 
 impl DirectMapping {
     /// The DMA API warns about a range above [`Device::address_limit`], so check that first.
-    pub(crate) fn new(device: &Device, start: u64, length: u64, access: Access) -> Option<Self> {
-        let (raw, length) = (device.as_raw(), length as usize);
+    pub(crate) fn new(device: &Device, span: Span<'_>, writable: bool) -> Option<Self> {
+        let (raw, extent) = (device.as_raw(), span.extent());
+        let access = Access::new(span.frames(), writable);
+        let (start, length) = (extent.start().get(), extent.length());
+        // SAFETY: The device is held, and so are the frames for as long as they are mapped.
+        let address =
+            unsafe { shim::shim_dma_map(raw, start, length, access.direction, access.attributes) };
         // SAFETY: The device is held.
-        let address = unsafe {
-            bindings::dma_map_phys(raw, start, length, access.direction(), access.attributes())
-        };
-        // SAFETY: As above.
-        let failed = unsafe { shim::shim_dma_mapping_error(raw, address) };
-        (!failed).then(|| Self {
+        if unsafe { shim::shim_dma_mapping_error(raw, address) } {
+            return None;
+        }
+        Some(Self {
+            addresses: extent.moved_to(DmaAddr::new(address))?,
             device: device.clone(),
-            address,
-            length,
             access,
+            _frames: span.frames().clone(),
         })
     }
 
-    pub(crate) fn address(&self) -> u64 {
-        self.address
+    pub(super) fn addresses(&self) -> Extent<DmaAddr> {
+        self.addresses
     }
 }
 
 impl Drop for DirectMapping {
     fn drop(&mut self) {
-        let (direction, attributes) = (self.access.direction(), self.access.attributes());
-        let raw = self.device.as_raw();
+        let Access {
+            direction,
+            attributes,
+        } = self.access;
+        let (start, length) = (self.addresses.start().get(), self.addresses.length());
         // SAFETY: By the invariant.
-        unsafe { bindings::dma_unmap_phys(raw, self.address, self.length, direction, attributes) };
+        unsafe { shim::shim_dma_unmap(self.device.as_raw(), start, length, direction, attributes) };
     }
 }
 
-/// A run of I/O virtual addresses that is filled from front to back.
+/// One run of I/O virtual addresses for memory that may be scattered.
 ///
 /// Dropping it flushes the IOTLB even in lazy mode, which `dma_unmap_phys` and `dma_iova_destroy`
 /// would put off.
 ///
 /// # Invariants
 ///
-/// `state` is allocated for `device`, with `room` bytes after the first `skipped`. Of those, the
-/// first `linked` are linked with `access`.
+/// `state` is allocated for `device`. After its first `skipped` bytes, `linked` bytes are linked to
+/// the frames with `access`.
 pub(crate) struct IovaMapping {
     device: Device,
     state: bindings::dma_iova_state,
     skipped: u64,
-    room: u64,
     linked: u64,
     access: Access,
+    _frames: Frames,
 }
 
 impl IovaMapping {
-    /// Reserves `room` bytes that start `skipped` bytes above an aligned address.
-    pub(crate) fn new(device: &Device, skipped: u64, room: u64, access: Access) -> Option<Self> {
-        let total = skipped
-            .checked_add(room)
-            .filter(|total| (1..1 << 62).contains(total))?;
+    pub(crate) fn new(
+        device: &Device,
+        frames: &Frames,
+        offsets: Extent,
+        writable: bool,
+    ) -> Outcome<Self> {
+        let (raw, length) = (device.as_raw(), offsets.length());
+        // Agreeing with the physical address lets the IOMMU and the NIC use huge pages.
+        let skipped = match frames.extents().address_of(offsets.start()) {
+            Some(physical) if length >= HUGE_PAGE_SIZE => physical.get() % HUGE_PAGE_SIZE,
+            _ => 0,
+        };
+        let total = skipped.saturating_add(length);
         let mut state = pin_init::zeroed();
         // SAFETY: The device is held.
-        let allocated = unsafe { shim::shim_iova_try_alloc(device.as_raw(), &mut state, total) };
-        allocated.then(|| Self {
+        if total >= 1 << 62 || !unsafe { shim::shim_iova_try_alloc(raw, &mut state, total) } {
+            return Err(refusal::NO_IOVA.of(length).against(device.address_limit()));
+        }
+        let mut this = Self {
             device: device.clone(),
             state,
             skipped,
-            room,
             linked: 0,
-            access,
-        })
-    }
+            access: Access::new(frames, writable),
+            _frames: frames.clone(),
+        };
 
-    pub(crate) fn append(&mut self, start: u64, length: u64) -> Result {
-        let linked = self.linked.saturating_add(length);
-        if linked > self.room {
-            return Err(ERANGE);
+        let failed = |error| refusal::DMA_MAP.of(length).unless_transient(error);
+        for extent in frames.extents().slice(offsets) {
+            task::pause_point()?;
+            // SAFETY: By the invariant. The extents are no longer than `offsets`, so this part of
+            // the run is reserved and not yet linked.
+            let linked = unsafe {
+                shim::shim_iova_link(
+                    raw,
+                    &mut this.state,
+                    extent.start().get(),
+                    skipped.saturating_add(this.linked),
+                    extent.length(),
+                    this.access.direction,
+                    this.access.attributes,
+                )
+            };
+            to_result(linked).map_err(failed)?;
+            this.linked = this.linked.saturating_add(extent.length());
         }
-        // SAFETY: By the invariant, and the range is reserved and not yet linked.
-        to_result(unsafe {
-            shim::shim_iova_link(
-                self.device.as_raw(),
-                &mut self.state,
-                start,
-                self.skipped.saturating_add(self.linked),
-                length,
-                self.access.direction().0,
-                self.access.attributes(),
-            )
-        })?;
-        self.linked = linked;
-        Ok(())
+        // SAFETY: By the invariant.
+        to_result(unsafe { shim::shim_iova_sync(raw, &mut this.state, skipped, this.linked) })
+            .map_err(failed)?;
+        Ok(this)
     }
 
-    /// Makes what was appended visible to the device, and returns its address.
-    pub(crate) fn commit(&mut self) -> Result<u64> {
-        let raw = self.device.as_raw();
-        // SAFETY: By the invariant.
-        to_result(unsafe {
-            shim::shim_iova_sync(raw, &mut self.state, self.skipped, self.linked)
-        })?;
-        Ok(self.state.addr.saturating_add(self.skipped))
+    pub(super) fn addresses(&self) -> Option<Extent<DmaAddr>> {
+        Extent::new(
+            DmaAddr::new(self.state.addr.saturating_add(self.skipped)),
+            self.linked,
+        )
     }
 }
 
 impl Drop for IovaMapping {
     fn drop(&mut self) {
         let (raw, state) = (self.device.as_raw(), &raw mut self.state);
-        let (direction, attributes) = (self.access.direction().0, self.access.attributes());
+        let Access {
+            direction,
+            attributes,
+        } = self.access;
         // SAFETY: By the invariant.
         unsafe {
             if self.linked != 0 {

@@ -2,7 +2,10 @@
 
 //! A dma-buf exporter whose importers can be made to let go.
 
-use super::{anchor::Anchor, charged, dma, file::NewFile, iomem, sg::SgTable, shim, task};
+use super::{
+    anchor::Anchor, arch, dma, file::NewFile, module::this_module, sg::Mapped, shim, task,
+};
+use crate::allocation::charged;
 use core::{marker::PhantomData, ptr};
 use kernel::{
     bindings::{self, dma_data_direction},
@@ -32,14 +35,11 @@ pub(crate) enum Tenure {
 
 /// The private data of a dma-buf, dropped when that is released.
 pub(crate) trait Exporter: Send + Sync + Sized + 'static {
-    /// What keeps the addresses of [`Self::map`] valid.
-    type Mapping: Send;
-
-    fn anchor(&self) -> Option<&Anchor>;
+    fn anchor(&self) -> &Anchor;
     fn length(&self) -> u64;
     fn attach(&self, importer: Importer) -> Result<Tenure>;
     /// Runs under the reservation lock.
-    fn map(&self, device: &dma::Device) -> Result<(Self::Mapping, SgTable)>;
+    fn map(&self, device: &dma::Device) -> Result<Mapped>;
     fn mmap(&self, vma: &VmaNew) -> Result;
 }
 
@@ -187,10 +187,9 @@ struct Private<T> {
 
 /// What an importer's `sg_table` pointer really points to.
 #[repr(C)]
-struct Mapped<T: Exporter> {
+struct Table {
     head: bindings::sg_table,
-    _table: SgTable,
-    _mapping: T::Mapping,
+    _mapped: Mapped,
 }
 
 pub(crate) fn export<T: Exporter>(exporter: T, recall: Arc<Recall>) -> Result<NewFile> {
@@ -199,7 +198,7 @@ pub(crate) fn export<T: Exporter>(exporter: T, recall: Arc<Recall>) -> Result<Ne
     let private = KBox::into_raw(KBox::new(Private { exporter, recall }, charged())?);
     let info = bindings::dma_buf_export_info {
         exp_name: c"peermem".as_char_ptr(),
-        owner: super::this_module(),
+        owner: this_module(),
         ops: Callbacks::<T>::OPS,
         size,
         flags: bindings::O_RDWR as c_int,
@@ -214,10 +213,9 @@ pub(crate) fn export<T: Exporter>(exporter: T, recall: Arc<Recall>) -> Result<Ne
     // SAFETY: The buffer owns `private` until its release, which cannot come before we give up
     // the only reference to its file.
     unsafe {
-        if let Some(anchor) = (*private).exporter.anchor() {
-            anchor.adopt_file((*buffer).file);
-        }
-        (*private).recall.state.lock().buffer = buffer;
+        let private = &*private;
+        private.exporter.anchor().adopt_file((*buffer).file);
+        private.recall.state.lock().buffer = buffer;
         NewFile::from_raw(descriptor, (*buffer).file)
     }
 }
@@ -285,26 +283,25 @@ impl<T: Exporter> Callbacks<T> {
                 dma::Device::get((*attachment).dev),
             )
         };
-        let map = || -> Result<KBox<Mapped<T>>> {
-            let (mapping, table) = private.exporter.map(&device.ok_or(ENODEV)?)?;
-            let mapped = Mapped {
+        let map = || -> Result<KBox<Table>> {
+            let mapped = private.exporter.map(&device.ok_or(ENODEV)?)?;
+            let table = Table {
                 // No `orig_nents` is how an importer learns that there are no pages.
                 head: bindings::sg_table {
                     orig_nents: 0,
-                    ..table.head()
+                    ..mapped.table.head()
                 },
-                _table: table,
-                _mapping: mapping,
+                _mapped: mapped,
             };
-            let mapped = KBox::new(mapped, charged())?;
+            let table = KBox::new(table, charged())?;
             let mut state = private.recall.state.lock();
             if state.recalled {
                 return Err(ENODEV);
             }
             state.count(tenure, 1);
-            Ok(mapped)
+            Ok(table)
         };
-        map().map_or_else(Error::to_ptr, |mapped| KBox::into_raw(mapped).cast())
+        map().map_or_else(Error::to_ptr, |table| KBox::into_raw(table).cast())
     }
 
     /// # Safety
@@ -316,7 +313,7 @@ impl<T: Exporter> Callbacks<T> {
         _: dma_data_direction,
     ) {
         // SAFETY: By the caller's promise, and `head` is the first field.
-        drop(unsafe { KBox::from_raw(table.cast::<Mapped<T>>()) });
+        drop(unsafe { KBox::from_raw(table.cast::<Table>()) });
         // SAFETY: An attachment holds its buffer.
         let (private, tenure) =
             unsafe { (Self::private((*attachment).dmabuf), tenure(attachment)) };
@@ -332,7 +329,7 @@ impl<T: Exporter> Callbacks<T> {
     ///
     /// See [`Callbacks`].
     unsafe extern "C" fn sync(buffer: *mut bindings::dma_buf, _: dma_data_direction) -> c_int {
-        iomem::flush_writes();
+        arch::flush_writes();
         // SAFETY: The buffer is valid during the call.
         let private = unsafe { Self::private(buffer) };
         from_result(|| private.recall.check().map(|()| 0))

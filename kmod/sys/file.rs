@@ -2,7 +2,8 @@
 
 //! Files that can be polled and mapped, which the `kernel` crate's misc devices cannot.
 
-use super::{anchor::Anchor, charged, shim, this_module, HUGE_PAGE_SIZE, PAGE_SIZE};
+use super::{anchor::Anchor, arch::HUGE_PAGE_SIZE, module::this_module, shim};
+use crate::{address::PhysAddr, allocation::charged, extent::Position, range::PAGE_SIZE};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
     bindings,
@@ -18,6 +19,7 @@ use kernel::{
 
 /// The private data of a file.
 pub(crate) trait FileOperations: Send + Sync + Sized + 'static {
+    /// `None` if the file maps no frames.
     fn anchor(&self) -> Option<&Anchor>;
     fn length(&self) -> u64;
     /// Both return how many bytes they copied.
@@ -26,7 +28,7 @@ pub(crate) trait FileOperations: Send + Sync + Sized + 'static {
     fn ioctl(&self, command: u32, argument: UserPtr) -> Result;
     fn mmap(&self, vma: &VmaNew) -> Result;
     /// The physical address at `offset`, with which a new mapping should line up.
-    fn physical_address(&self, offset: u64) -> Option<u64>;
+    fn physical_address(&self, offset: u64) -> Option<PhysAddr>;
     /// Woken when [`Self::has_hung_up`] turns true.
     fn wait_queue(&self) -> &WaitQueue;
     fn has_hung_up(&self) -> bool;
@@ -260,7 +262,9 @@ impl<T: FileOperations> Table<T> {
         // SAFETY: The VFS holds the file.
         let data = unsafe { Self::data(file) };
         let lined_up = || {
-            let physical = data.physical_address((pgoff as u64).checked_mul(PAGE_SIZE)?)? as usize;
+            let physical = data
+                .physical_address((pgoff as u64).checked_mul(PAGE_SIZE)?)?
+                .get() as usize;
             let room = search(length.checked_add(HUGE)?);
             // An errno is never page-aligned.
             (room as u64 % PAGE_SIZE == 0)

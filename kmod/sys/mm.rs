@@ -2,12 +2,20 @@
 
 //! Reading the current process's address space.
 
-use super::{iomem::Cache, shim, HUGE_PAGE_SIZE, PAGE_SHIFT, PAGE_SIZE};
+use super::{
+    arch::{PageTableEntry, Protection, HUGE_PAGE_SIZE},
+    shim,
+};
+use crate::{
+    address::{PhysAddr, UserAddr},
+    extent::{Extent, Position},
+    range::{PAGE_SHIFT, PAGE_SIZE},
+};
 use core::ptr::NonNull;
 use kernel::{
     bindings,
     error::to_result,
-    mm::virt::{flags, VmaRef},
+    mm::virt::{flags, VmaNew, VmaRef},
     prelude::*,
     types::NotThreadSafe,
 };
@@ -52,9 +60,9 @@ pub(crate) struct Locked<'a>(&'a AddressSpace);
 
 impl Locked<'_> {
     /// The first mapping that ends above `address`. It may also start above it.
-    pub(crate) fn vma_from(&self, address: u64) -> Option<Vma<'_>> {
+    pub(crate) fn vma_from(&self, address: UserAddr) -> Option<Vma<'_>> {
         // SAFETY: The lock is held.
-        let vma = NonNull::new(unsafe { shim::shim_find_vma(self.0.as_raw(), address) })?;
+        let vma = NonNull::new(unsafe { shim::shim_find_vma(self.0.as_raw(), address.get()) })?;
         // SAFETY: The lock keeps the VMA in place for the borrow of `self`.
         Some(Vma(unsafe { VmaRef::from_raw(vma.as_ptr()) }))
     }
@@ -74,27 +82,12 @@ pub(crate) struct Vma<'a>(pub(super) &'a VmaRef);
 /// Contiguous memory that one page table entry maps, or several alike, from the address asked for.
 #[derive(Clone, Copy)]
 pub(crate) struct Leaf {
-    pub(crate) physical: u64,
+    pub(crate) physical: PhysAddr,
     pub(crate) length: u64,
     pub(crate) writable: bool,
     /// False for an ordinary page, such as a private copy.
     pub(crate) special: bool,
-    protection: u64,
-}
-
-impl Leaf {
-    pub(crate) fn cache(&self) -> Cache {
-        Cache::from_protection(self.protection)
-    }
-
-    /// Whether the direct map would show the same bytes, on a machine that encrypts memory.
-    pub(crate) fn is_encrypted_like_ram(&self) -> bool {
-        // SAFETY: This is arithmetic only.
-        let encryption_bits = |flags: u64| flags ^ unsafe { shim::shim_pgprot_decrypted(flags) };
-        // SAFETY: No requirements.
-        let direct_map = unsafe { shim::shim_direct_map_protection() };
-        encryption_bits(self.protection) == encryption_bits(direct_map)
-    }
+    pub(crate) protection: Protection,
 }
 
 /// The bytes that `first` maps together with the entries behind it, as far as each maps the next page
@@ -105,17 +98,11 @@ impl Leaf {
 ///
 /// `first` and the `count` entries from it lie in one page table, which is locked.
 unsafe fn run_length(first: *mut bindings::pte_t, count: usize) -> u64 {
-    const PRESENT: u64 = 1 << 0;
-    const ACCESSED_OR_DIRTY: u64 = 3 << 5;
-    let entry = |index| {
-        // SAFETY: By the caller's promise, for each index below.
-        let value = unsafe { shim::shim_pte_value(first.add(index).cast()) };
-        value & !ACCESSED_OR_DIRTY
-    };
+    // SAFETY: By the caller's promise, for each index below.
+    let entry = |index| PageTableEntry(unsafe { shim::shim_pte_value(first.add(index).cast()) });
     let (start, mut length) = (entry(0), PAGE_SIZE);
     for index in 1..count {
-        // The address in an entry that the hardware must not use is inverted.
-        if start & PRESENT == 0 || entry(index) != start.wrapping_add(length) {
+        if !start.is_continued_by(entry(index), length) {
             break;
         }
         length = length.saturating_add(PAGE_SIZE);
@@ -123,13 +110,26 @@ unsafe fn run_length(first: *mut bindings::pte_t, count: usize) -> u64 {
     length
 }
 
+/// The part of its file that a new mapping shows.
+pub(crate) fn file_range(vma: &VmaNew) -> Option<Extent> {
+    let vma = Vma(vma);
+    Extent::between(vma.start(), vma.end())?.moved_to(vma.file_offset(vma.start()))
+}
+
 impl Vma<'_> {
-    pub(crate) fn start(self) -> u64 {
-        self.0.start() as u64
+    pub(crate) fn start(self) -> UserAddr {
+        UserAddr::new(self.0.start() as u64)
     }
 
-    pub(crate) fn end(self) -> u64 {
-        self.0.end() as u64
+    pub(crate) fn end(self) -> UserAddr {
+        UserAddr::new(self.0.end() as u64)
+    }
+
+    /// The position in its file of `address`, which lies in the mapping.
+    pub(super) fn file_offset(self, address: UserAddr) -> u64 {
+        // SAFETY: The VMA is valid.
+        unsafe { shim::shim_vma_page_index(self.0.as_ptr(), address.get()) }
+            .saturating_mul(PAGE_SIZE)
     }
 
     fn has(self, flag: bindings::vm_flags_t) -> bool {
@@ -168,9 +168,10 @@ impl Vma<'_> {
             .is_some_and(|ops| ops.pfn_mkwrite.is_some() || ops.mprotect.is_some())
     }
 
-    /// The entry for `address`, if one is present, with those below `end` that continue it. Only a
-    /// notifier tells how long it stays true.
-    pub(crate) fn leaf(self, address: u64, end: u64) -> Option<Leaf> {
+    /// The entry for the start of `range`, if one is present, with those in `range` that continue
+    /// it. Only a notifier tells how long it stays true.
+    pub(crate) fn leaf(self, range: Extent<UserAddr>) -> Option<Leaf> {
+        let address = range.start().get();
         let mut args = bindings::follow_pfnmap_args {
             vma: self.0.as_ptr(),
             address: address as usize,
@@ -184,16 +185,16 @@ impl Vma<'_> {
             (!args.addr_mask as u64 & !address).saturating_add(1)
         } else {
             let in_table = HUGE_PAGE_SIZE.saturating_sub(address % HUGE_PAGE_SIZE);
-            let pages = in_table.min(end.saturating_sub(address)) >> PAGE_SHIFT;
+            let pages = in_table.min(range.length()) >> PAGE_SHIFT;
             // SAFETY: The table has that many entries from here, and is locked until the end below.
             unsafe { run_length(args.ptep, pages as usize) }
         };
         let leaf = Leaf {
-            physical: (args.pfn as u64) << PAGE_SHIFT,
+            physical: PhysAddr::new((args.pfn as u64) << PAGE_SHIFT),
             length,
             writable: args.writable,
             special: args.special,
-            protection: args.pgprot.pgprot as u64,
+            protection: Protection(args.pgprot.pgprot as u64),
         };
         // SAFETY: Pairs with the successful start.
         unsafe { bindings::follow_pfnmap_end(&mut args) };
@@ -201,7 +202,7 @@ impl Vma<'_> {
     }
 
     /// Faults `address` in, as an access from user space would.
-    pub(crate) fn fault_in(self, address: u64, write: bool) -> Result {
+    pub(crate) fn fault_in(self, address: UserAddr, write: bool) -> Result {
         let flags = if write {
             bindings::fault_flag_FAULT_FLAG_WRITE
         } else {
@@ -210,7 +211,7 @@ impl Vma<'_> {
         let mm = self.0.mm().as_raw();
         // SAFETY: `mmap_lock` is held, and without an `unlocked` pointer it is never dropped.
         to_result(unsafe {
-            bindings::fixup_user_fault(mm, address as usize, flags, core::ptr::null_mut())
+            bindings::fixup_user_fault(mm, address.get() as usize, flags, core::ptr::null_mut())
         })
     }
 }

@@ -3,12 +3,13 @@
 //! Character device nodes that come and go, each with its own owner and mode.
 
 use super::{
-    charged,
     file::{FileOperations, Table},
+    module::{this_module, ModuleRef},
     numbers::{Numbers, MINORS},
     shim,
     task::{Group, User},
 };
+use crate::allocation::charged;
 use core::{
     marker::PhantomData,
     ptr::{self, NonNull},
@@ -16,6 +17,7 @@ use core::{
 use kernel::{
     bindings,
     error::{from_err_ptr, from_result, to_result},
+    fs::file::{flags, LocalFile},
     prelude::*,
     types::{ForeignOwnable, Opaque},
 };
@@ -39,13 +41,18 @@ impl<T: Open> Opener<T> {
     ///
     /// Called by the VFS, for a new file that has `Self::TABLE`.
     unsafe extern "C" fn open(inode: *mut bindings::inode, file: *mut bindings::file) -> c_int {
-        // SAFETY: Both are valid during the call.
-        let (minor, readable, writable) = unsafe {
+        // SAFETY: Both are valid during the call, and the file is not shared yet.
+        let (minor, flags) = unsafe {
             (
                 shim::shim_inode_minor(inode),
-                shim::shim_file_readable(file),
-                shim::shim_file_writable(file),
+                LocalFile::from_raw_file(file).flags(),
             )
+        };
+        let (readable, writable) = match flags & flags::O_ACCMODE {
+            flags::O_RDONLY => (true, false),
+            flags::O_WRONLY => (false, true),
+            flags::O_RDWR => (true, true),
+            _ => (false, false),
         };
         from_result(|| {
             let data = KBox::new(T::open(minor, readable, writable)?, charged())?;
@@ -73,7 +80,7 @@ impl CharDevice {
         let raw = this.0.as_ptr();
         // SAFETY: Nobody else sees it before it is added, and the table is static.
         unsafe {
-            (*raw).owner = super::this_module();
+            (*raw).owner = this_module();
             (*raw).ops = table;
             to_result(bindings::cdev_add(raw, numbers.device(0), MINORS))?;
         }
@@ -124,7 +131,7 @@ impl Nodes {
 
     /// Makes `/dev/peermem-NAME`. It has its owner and mode from the start, with or without udev.
     pub(crate) fn add(&self, name: &CStr, minor: u32, access: Access) -> Result<Node> {
-        let module = super::ModuleRef::new()?;
+        let module = ModuleRef::new()?;
         let device = NodeDevice {
             raw: Opaque::zeroed(),
             access,
@@ -220,7 +227,7 @@ impl NodeDevice {
 /// `raw` is an added device, on which this holds a reference.
 pub(crate) struct Node {
     raw: *mut bindings::device,
-    _module: super::ModuleRef,
+    _module: ModuleRef,
 }
 
 // SAFETY: Any thread may unregister a device.

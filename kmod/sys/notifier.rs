@@ -2,7 +2,12 @@
 
 //! MMU interval notifiers: being told before a range of an address space changes.
 
-use super::{charged, mm::AddressSpace, shim};
+use super::{mm::AddressSpace, shim};
+use crate::{
+    address::UserAddr,
+    allocation::charged,
+    extent::{Extent, Position},
+};
 use kernel::{
     bindings, container_of,
     error::to_result,
@@ -60,8 +65,9 @@ impl<T: Watcher> Notifier<T> {
         };
 
     /// `mmap_lock` must not be held.
-    pub(crate) fn new(space: &AddressSpace, start: u64, length: u64) -> Result<Arc<Self>> {
-        let (mm, start, length) = (space.as_raw(), start as usize, length as usize);
+    pub(crate) fn new(space: &AddressSpace, range: Extent<UserAddr>) -> Result<Arc<Self>> {
+        let (start, length) = (range.start().get() as usize, range.length() as usize);
+        let mm = space.as_raw();
         let notifier = try_pin_init!(Self {
             watcher <- new_spinlock!(None, "peermem notifier"),
             // Last, because the callback can run from here on.

@@ -1,23 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Mappings whose pages are inserted at fault time.
-//!
-//! Only small entries are ever inserted. `fork` and `mremap` copy and move a huge PFN entry without
-//! the locks that `unmap_mapping_range` relies on, so such an entry can outlive a zap.
 
-use super::{iomem::Cache, mm::Vma, shim, HUGE_PAGE_SIZE, PAGE_SIZE};
+use super::{arch::HUGE_PAGE_SIZE, mm::Vma, shim};
+use crate::{
+    address::UserAddr,
+    extent::{Extent, Position},
+};
 use core::marker::PhantomData;
 use kernel::{
     bindings,
     mm::virt::{VmaNew, VmaRef},
-    page::Page,
-    prelude::*,
     sync::{Arc, ArcBorrow},
     types::ForeignOwnable,
 };
 
 pub(crate) trait Pager: Send + Sync + Sized + 'static {
-    /// Answers with one of the methods of [`Fault`], or with `None` if there is no such memory.
+    /// `None` raises `SIGBUS`.
     fn fault(&self, fault: Fault<'_>) -> Option<Inserted>;
 }
 
@@ -25,73 +24,26 @@ pub(crate) trait Pager: Send + Sync + Sized + 'static {
 pub(crate) struct Fault<'a> {
     vma: &'a VmaRef,
     /// The start of the page that was touched.
-    address: u64,
+    address: UserAddr,
 }
 
 /// A `vm_fault_t`.
-pub(crate) struct Inserted(u32);
+pub(crate) struct Inserted(pub(super) u32);
 
-impl Fault<'_> {
-    /// Maps the page that was touched, and the others of the mapping that share its page table.
-    /// `physical` gives the address of the page at an offset in the file.
-    pub(crate) fn insert_frames(self, physical: impl Fn(u64) -> Option<u64>) -> Option<Inserted> {
-        let vma = Vma(self.vma);
-        let table = self.address & !(HUGE_PAGE_SIZE - 1);
-        let first = table.max(vma.start());
-        let end = table.saturating_add(HUGE_PAGE_SIZE).min(vma.end());
-        let insert = |address, offset| {
-            let physical = physical(offset)?;
-            // SAFETY: The fault holds the lock of this shared `VM_PFNMAP` mapping.
-            Some(unsafe { shim::shim_insert_frame(self.vma.as_ptr(), address, physical) })
-        };
-
-        let result = insert(self.address, file_offset(self.vma, self.address))?;
-        let offsets = (file_offset(self.vma, first)..u64::MAX).step_by(PAGE_SIZE as usize);
-        for (address, offset) in (first..end).step_by(PAGE_SIZE as usize).zip(offsets) {
-            if insert(address, offset) != Some(bindings::vm_fault_reason_VM_FAULT_NOPAGE) {
-                break;
-            }
-        }
-        Some(Inserted(result))
+impl<'a> Fault<'a> {
+    pub(super) fn vma(&self) -> Vma<'a> {
+        Vma(self.vma)
     }
 
-    /// Maps `page`, on which the entry holds a reference. The mapping must be `VM_MIXEDMAP`.
-    pub(super) fn insert_page(self, page: &Page) -> Option<Inserted> {
-        let vma = self.vma.as_mixedmap_vma()?;
-        Some(Inserted(
-            match vma.vm_insert_page(self.address as usize, page) {
-                // Another thread was faster.
-                Ok(()) | Err(EBUSY) => bindings::vm_fault_reason_VM_FAULT_NOPAGE,
-                Err(ENOMEM) => bindings::vm_fault_reason_VM_FAULT_OOM,
-                Err(_) => bindings::vm_fault_reason_VM_FAULT_SIGBUS,
-            },
-        ))
+    pub(super) fn address(&self) -> UserAddr {
+        self.address
     }
-}
 
-/// Makes `vma` a mapping of page frames, which nobody can pin.
-pub(crate) fn prepare_for_frames(vma: &VmaNew, cache: Cache) -> Result {
-    // Inserting a PFN into a private mapping is a BUG_ON.
-    if !Vma(vma).is_shared() {
-        return Err(EINVAL);
+    /// The part of the mapping that shares a page table with the page that was touched.
+    pub(super) fn neighbourhood(&self) -> Option<Extent<UserAddr>> {
+        let table = Extent::new(self.address, 1)?.rounded_out(HUGE_PAGE_SIZE)?;
+        table.intersection(Extent::between(self.vma().start(), self.vma().end())?)
     }
-    let raw = vma.as_ptr();
-    // SAFETY: The VMA is being set up, so nobody else sees it.
-    unsafe {
-        shim::shim_vma_set_pfnmap(raw);
-        match cache {
-            Cache::Uncached => shim::shim_vma_set_uncached(raw),
-            Cache::WriteCombined => shim::shim_vma_set_write_combined(raw),
-            Cache::WriteBack => {}
-        }
-    }
-    Ok(())
-}
-
-/// The position in its file of `address`, which lies in `vma`.
-pub(crate) fn file_offset(vma: &VmaRef, address: u64) -> u64 {
-    // SAFETY: The VMA is valid.
-    unsafe { shim::shim_vma_page_index(vma.as_ptr(), address) }.saturating_mul(PAGE_SIZE)
 }
 
 /// The `vm_ops` for `T`. It goes in a static, whose address tells our mappings from others'.
@@ -126,11 +78,15 @@ impl<T: Pager> Operations<T> {
     }
 
     /// The pager of `vma`, and the file offset of `address`, if the mapping is ours.
-    pub(crate) fn recognise(&'static self, vma: Vma<'_>, address: u64) -> Option<(Arc<T>, u64)> {
+    pub(crate) fn recognise(
+        &'static self,
+        vma: Vma<'_>,
+        address: UserAddr,
+    ) -> Option<(Arc<T>, u64)> {
         core::ptr::eq(vma.operations(), &self.0).then(|| {
             // SAFETY: The VMA has this table, and is locked.
             let pager = unsafe { Self::pager(vma.0.as_ptr()) };
-            (pager.into(), file_offset(vma.0, address))
+            (pager.into(), vma.file_offset(address))
         })
     }
 
@@ -167,7 +123,7 @@ impl<T: Pager> Operations<T> {
             let vma = shim::shim_fault_vma(raw);
             (
                 VmaRef::from_raw(vma),
-                shim::shim_fault_address(raw),
+                UserAddr::new(shim::shim_fault_address(raw)),
                 Self::pager(vma),
             )
         };

@@ -1,25 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Owners of RAM: CMA runs, page blocks, pinned user pages and the status page.
+//! Owners of RAM: CMA runs, blocks of host pages and pinned user pages. Each turns into [`Frames`].
 
 use super::{
-    charged,
-    pager::{Fault, Inserted, Operations, Pager},
-    shim, task, HUGE_PAGE_ORDER, HUGE_PAGE_SIZE, PAGE_SHIFT, PAGE_SIZE,
+    arch::{HUGE_PAGE_ORDER, HUGE_PAGE_SIZE},
+    frames::Frames,
+    shim, task,
+};
+use crate::{
+    address::{PhysAddr, UserAddr},
+    allocation::charged,
+    extent::{Extent, Position},
+    range::{self, ExtentList, PAGE_SHIFT, PAGE_SIZE},
+    refusal::Outcome,
 };
 use core::ptr::NonNull;
-use kernel::{
-    bindings,
-    error::to_result,
-    mm::virt::VmaNew,
-    page::Page,
-    prelude::*,
-    sync::atomic::{Atomic, Release},
-};
+use kernel::{bindings, error::to_result, prelude::*};
 
-fn physical(page: *mut bindings::page) -> u64 {
+fn physical(page: *mut bindings::page) -> PhysAddr {
     // SAFETY: This is arithmetic on the pointer only.
-    unsafe { shim::shim_page_to_phys(page) }
+    PhysAddr::new(unsafe { shim::shim_page_to_phys(page) })
 }
 
 /// The default CMA area, which is never freed.
@@ -38,8 +38,8 @@ impl CmaArea {
         unsafe { shim::shim_free_cma_pages() }.saturating_mul(PAGE_SIZE)
     }
 
-    /// Allocates zeroed pages, aligned so that huge mappings fit. `ENOSPC` if there is no such run.
-    pub(crate) fn allocate(self, length: u64) -> Result<CmaRun> {
+    /// Allocates zeroed pages, aligned so that a NIC's large pages fit. `ENOSPC` if there is no such run.
+    pub(crate) fn allocate(self, length: u64) -> Outcome<Frames> {
         let pages = length >> PAGE_SHIFT;
         let order = if length < HUGE_PAGE_SIZE {
             0
@@ -50,21 +50,25 @@ impl CmaArea {
         let first = unsafe { shim::shim_cma_alloc(self.0.as_ptr(), pages, order) };
         let Some(first) = NonNull::new(first) else {
             task::pause_point()?;
-            return Err(ENOSPC);
+            return Err(ENOSPC.into());
         };
         let run = CmaRun {
             area: self,
             first,
             pages,
         };
-        let end = run.physical().saturating_add(pages << PAGE_SHIFT);
-        for start in (run.physical()..end).step_by(HUGE_PAGE_SIZE as usize) {
+        let extent = range::bytes(physical(first.as_ptr()), pages << PAGE_SHIFT)?;
+        for part in extent.cut_at_multiples(HUGE_PAGE_SIZE) {
             task::pause_point()?;
-            let bytes = end.saturating_sub(start).min(HUGE_PAGE_SIZE) as usize;
             // SAFETY: These bytes lie in the run, which is ours and in the direct map.
-            unsafe { shim::shim_phys_to_virt(start).write_bytes(0, bytes) };
+            unsafe {
+                shim::shim_phys_to_virt(part.start().get()).write_bytes(0, part.length() as usize)
+            };
         }
-        Ok(run)
+        let mut extents = ExtentList::new();
+        extents.push(extent.start(), extent.length())?;
+        // SAFETY: The extent is that of the run, which nothing else uses.
+        Ok(unsafe { Frames::owned_by(run, extents, true) }?)
     }
 }
 
@@ -72,7 +76,7 @@ impl CmaArea {
 ///
 /// `pages` pages from `first` came from `area`. Nobody takes a reference on them, which would make
 /// `cma_release` leak the whole run.
-pub(crate) struct CmaRun {
+struct CmaRun {
     area: CmaArea,
     first: NonNull<bindings::page>,
     pages: u64,
@@ -80,12 +84,8 @@ pub(crate) struct CmaRun {
 
 // SAFETY: Any thread may release the run.
 unsafe impl Send for CmaRun {}
-
-impl CmaRun {
-    pub(crate) fn physical(&self) -> u64 {
-        physical(self.first.as_ptr())
-    }
-}
+// SAFETY: It has no methods.
+unsafe impl Sync for CmaRun {}
 
 impl Drop for CmaRun {
     fn drop(&mut self) {
@@ -94,41 +94,69 @@ impl Drop for CmaRun {
     }
 }
 
-/// Zeroed, contiguous pages that are charged to the caller's cgroup.
+/// Zeroed pages that are charged to the caller's cgroup, gathered block by block.
 ///
 /// # Invariants
 ///
+/// `extents` lists only pages of `blocks`.
+pub(crate) struct HostPages {
+    extents: ExtentList<PhysAddr>,
+    blocks: KVVec<PageBlock>,
+}
+
+impl HostPages {
+    pub(crate) fn with_room_for(blocks: usize) -> Outcome<Self> {
+        Ok(Self {
+            blocks: KVVec::with_capacity(blocks, charged())?,
+            extents: ExtentList::with_capacity(blocks)?,
+        })
+    }
+
+    pub(crate) fn length(&self) -> u64 {
+        self.extents.length()
+    }
+
+    /// Adds `1 << order` contiguous pages, and returns whether there were any. It tries hard only
+    /// for a single page, and never wakes the OOM killer.
+    pub(crate) fn grow(&mut self, order: u32) -> Outcome<bool> {
+        let order = order.min(HUGE_PAGE_ORDER);
+        // SAFETY: The statics are constant, and the order is one that the allocator has.
+        let first = unsafe {
+            let effort = match order {
+                0 => shim::shim_gfp_retry_mayfail,
+                _ => shim::shim_gfp_noretry,
+            };
+            let flags =
+                bindings::GFP_KERNEL_ACCOUNT | bindings::__GFP_ZERO | bindings::__GFP_NOWARN;
+            shim::shim_alloc_pages(flags | effort, order)
+        };
+        let Some(first) = NonNull::new(first) else {
+            return Ok(false);
+        };
+        self.blocks.push(PageBlock { first, order }, charged())?;
+        self.extents
+            .push(physical(first.as_ptr()), PAGE_SIZE << order)?;
+        Ok(true)
+    }
+
+    pub(crate) fn into_frames(self) -> Result<Frames> {
+        // SAFETY: By the invariant, and nothing else uses the blocks.
+        unsafe { Frames::owned_by(self.blocks, self.extents, true) }
+    }
+}
+
+/// # Invariants
+///
 /// `first` came from `alloc_pages` with `order`.
-pub(crate) struct PageBlock {
+struct PageBlock {
     first: NonNull<bindings::page>,
     order: u32,
 }
 
 // SAFETY: Any thread may free the block.
 unsafe impl Send for PageBlock {}
-
-impl PageBlock {
-    /// Tries hard only for a single page, and never wakes the OOM killer.
-    pub(crate) fn new(order: u32) -> Option<Self> {
-        let order = order.min(HUGE_PAGE_ORDER);
-        // SAFETY: The order is one that the allocator has.
-        let first = unsafe {
-            match order {
-                0 => shim::shim_alloc_page_or_fail(),
-                _ => shim::shim_alloc_pages_if_easy(order),
-            }
-        };
-        NonNull::new(first).map(|first| Self { first, order })
-    }
-
-    pub(crate) fn physical(&self) -> u64 {
-        physical(self.first.as_ptr())
-    }
-
-    pub(crate) fn length(&self) -> u64 {
-        PAGE_SIZE << self.order
-    }
-}
+// SAFETY: It has no methods.
+unsafe impl Sync for PageBlock {}
 
 impl Drop for PageBlock {
     fn drop(&mut self) {
@@ -155,9 +183,10 @@ unsafe impl Sync for PinnedPages {}
 
 impl PinnedPages {
     /// Pins whole pages of the current process, which must not hold its `mmap_lock`.
-    pub(crate) fn new(address: u64, length: u64, writable: bool) -> Result<Self> {
+    pub(crate) fn new(range: Extent<UserAddr>, writable: bool) -> Result<Self> {
         const BATCH: usize = 512;
-        let count = (length >> PAGE_SHIFT) as usize;
+        let count = (range.length() >> PAGE_SHIFT) as usize;
+        let flags = bindings::FOLL_LONGTERM | if writable { bindings::FOLL_WRITE } else { 0 };
         let mut pinned = Self {
             pages: KVVec::new(),
             writable,
@@ -167,10 +196,13 @@ impl PinnedPages {
             let done = pinned.pages.len();
             let batch = count.saturating_sub(done).min(BATCH);
             pinned.pages.reserve(batch, charged())?;
-            let next = address.saturating_add((done as u64) << PAGE_SHIFT);
+            let next = range
+                .start()
+                .get()
+                .saturating_add((done as u64) << PAGE_SHIFT) as usize;
             let out = pinned.pages.spare_capacity_mut().as_mut_ptr().cast();
             // SAFETY: `out` has room for `batch` pointers.
-            let got = unsafe { shim::shim_pin_pages(next, batch as c_int, writable, out) };
+            let got = unsafe { bindings::pin_user_pages_fast(next, batch as c_int, flags, out) };
             to_result(got)?;
             if got == 0 {
                 return Err(EFAULT);
@@ -185,8 +217,13 @@ impl PinnedPages {
         self.writable
     }
 
-    pub(crate) fn physical_addresses(&self) -> impl Iterator<Item = u64> + '_ {
-        self.pages.iter().copied().map(physical)
+    pub(crate) fn into_frames(self) -> Outcome<Frames> {
+        let mut extents = ExtentList::new();
+        for page in &self.pages {
+            extents.push(physical(*page), PAGE_SIZE)?;
+        }
+        // SAFETY: The pins keep the pages, which hold a process's data and none of the kernel's.
+        Ok(unsafe { Frames::owned_by(self, extents, true) }?)
     }
 }
 
@@ -203,45 +240,5 @@ impl Drop for PinnedPages {
             };
             task::reschedule();
         }
-    }
-}
-
-/// A page of words that the kernel writes and user space reads.
-#[derive(Clone)]
-pub(crate) struct SharedPage(kernel::sync::Arc<Page>);
-
-impl SharedPage {
-    pub(crate) fn new() -> Result<Self> {
-        let page = Page::alloc_page(charged() | __GFP_ZERO)?;
-        Ok(Self(kernel::sync::Arc::new(page, charged())?))
-    }
-
-    /// Stores a word, after all earlier stores.
-    pub(crate) fn store<const OFFSET: usize>(&self, value: u32) {
-        const { assert!(OFFSET % 4 == 0 && OFFSET < PAGE_SIZE as usize) };
-        // SAFETY: The word is aligned and inside the page, which is in the direct map. The kernel
-        // only ever accesses it atomically.
-        let word = unsafe {
-            let page = shim::shim_phys_to_virt(physical(self.0.as_ptr()));
-            Atomic::<u32>::from_ptr(page.byte_add(OFFSET).cast())
-        };
-        word.store(value, Release);
-    }
-
-    /// Maps the page, for good read-only. It is inserted at fault time, so that it comes back after
-    /// `MADV_DONTNEED`.
-    pub(crate) fn map(&self, vma: &VmaNew) -> Result {
-        static OPERATIONS: Operations<Page> = Operations::new();
-        vma.try_clear_maywrite().map_err(|_| EACCES)?;
-        vma.set_dontexpand();
-        vma.set_mixedmap();
-        OPERATIONS.install(vma, self.0.clone());
-        Ok(())
-    }
-}
-
-impl Pager for Page {
-    fn fault(&self, fault: Fault<'_>) -> Option<Inserted> {
-        fault.insert_page(self)
     }
 }

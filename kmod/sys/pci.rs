@@ -2,16 +2,31 @@
 
 //! PCI devices that we are not the driver of, which the `kernel` crate cannot look up.
 
-use super::{dma, shim};
+use super::{dma, frames::Frames, shim};
+use crate::{
+    address::PhysAddr,
+    extent::{Extent, Position},
+    range::ExtentList,
+    refusal::{self, Outcome},
+};
 use core::ptr::{self, NonNull};
 use kernel::{
     bindings,
     error::to_result,
     prelude::*,
-    types::NotThreadSafe, //
+    types::{NotThreadSafe, Opaque},
 };
 
 pub(crate) const BAR_COUNT: u8 = 6;
+
+/// The PCI driver `peermem`. It is filled in and registered by `pci_events`.
+pub(super) fn our_driver() -> *mut bindings::pci_driver {
+    struct Driver(Opaque<bindings::pci_driver>);
+    // SAFETY: Only its pointer is handed out.
+    unsafe impl Sync for Driver {}
+    static DRIVER: Driver = Driver(Opaque::zeroed());
+    DRIVER.0.get()
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Address {
@@ -26,8 +41,7 @@ pub(crate) enum Resource {
     Absent,
     Ports,
     Memory {
-        start: u64,
-        length: u64,
+        span: Extent<PhysAddr>,
         prefetchable: bool,
     },
 }
@@ -119,11 +133,11 @@ impl Device {
         {
             Resource::Absent
         } else {
-            Resource::Memory {
-                start: raw.start,
-                length: raw.end.wrapping_sub(raw.start).wrapping_add(1),
-                prefetchable: has(bindings::IORESOURCE_PREFETCH),
-            }
+            let end = PhysAddr::new(raw.end.wrapping_add(1));
+            let prefetchable = has(bindings::IORESOURCE_PREFETCH);
+            Extent::between(PhysAddr::new(raw.start), end).map_or(Resource::Absent, |span| {
+                Resource::Memory { span, prefetchable }
+            })
         }
     }
 
@@ -144,14 +158,15 @@ impl Device {
     pub(crate) fn decodes_memory(&self) -> bool {
         let raw = self.as_raw();
         // SAFETY: By the invariant.
-        let (offline, asleep, always) = unsafe {
+        let (offline, power, always) = unsafe {
             (
                 shim::shim_pci_offline(raw),
-                shim::shim_pci_asleep(raw),
+                (*raw).current_state,
                 shim::shim_pci_always_decodes(raw),
             )
         };
-        if offline || asleep {
+        // D1 to D3cold. A higher number means that the state is not known.
+        if offline || (1..=4).contains(&power) {
             return false;
         }
         let command = self.config_dword(bindings::PCI_COMMAND);
@@ -184,11 +199,11 @@ impl Device {
         ])
     }
 
-    /// Whether the device is bound to the driver of [`super::pci_events`].
+    /// Whether the device is bound to our driver.
     pub(crate) fn is_owned(&self) -> bool {
         // SAFETY: By the invariant. The pointer can change at any time and is only compared.
         let driver = unsafe { (&raw const (*self.as_raw()).driver).read_volatile() };
-        driver == super::pci_events::driver()
+        driver == our_driver()
     }
 
     /// Whether the kernel trusts the PCIe path from `client` to this device.
@@ -243,6 +258,20 @@ impl Drop for Locked<'_> {
 
 /// Holds a runtime PM reference.
 pub(crate) struct Awake(Device);
+
+impl Awake {
+    /// The frames of `extents`, which must lie in BAR `index`. They keep the device awake.
+    pub(crate) fn into_frames(self, index: u8, extents: ExtentList<PhysAddr>) -> Outcome<Frames> {
+        match self.0.resource(index) {
+            Resource::Memory { span, .. } if extents.iter().all(|extent| span.contains(extent)) => {
+                // SAFETY: A BAR lies in the address range of its host bridge, where there is never RAM. That
+                // stays so even if the device goes away.
+                Ok(unsafe { Frames::owned_by(self, extents, false) }?)
+            }
+            _ => Err(refusal::BAR_MOVED.of(index)),
+        }
+    }
+}
 
 impl Drop for Awake {
     fn drop(&mut self) {

@@ -4,7 +4,11 @@
 //!
 //! The `kernel` crate's PCI driver has no error handlers, which are the point of owning a device.
 
-use super::{pci::Device, shim, this_module};
+use super::{
+    module::this_module,
+    pci::{our_driver, Device},
+    shim,
+};
 use core::marker::PhantomData;
 use kernel::{
     bindings,
@@ -30,23 +34,18 @@ pub(crate) trait Observer: 'static {
     fn before(device: &Device, event: Event);
 }
 
-/// A C struct that only the kernel touches while it is registered.
-struct Shared<T>(Opaque<T>);
+/// Only the kernel touches it while it is registered.
+struct Notifier(Opaque<bindings::notifier_block>);
 
 // SAFETY: `REGISTERED` admits one writer, and the kernel does its own locking.
-unsafe impl<T> Sync for Shared<T> {}
+unsafe impl Sync for Notifier {}
 
-static DRIVER: Shared<bindings::pci_driver> = Shared(Opaque::zeroed());
-static NOTIFIER: Shared<bindings::notifier_block> = Shared(Opaque::zeroed());
+static NOTIFIER: Notifier = Notifier(Opaque::zeroed());
 static REGISTERED: Atomic<bool> = Atomic::new(false);
-
-pub(super) fn driver() -> *mut bindings::pci_driver {
-    DRIVER.0.get()
-}
 
 /// # Invariants
 ///
-/// `DRIVER` and `NOTIFIER` are registered.
+/// Our driver and `NOTIFIER` are registered.
 pub(crate) struct Registration(());
 
 impl Registration {
@@ -59,14 +58,14 @@ impl Registration {
         unsafe {
             let bus = &raw const bindings::pci_bus_type;
             (*notifier).notifier_call = Some(Callbacks::<T>::notify);
-            (*driver()).name = NAME.as_char_ptr();
-            (*driver()).probe = Some(probe);
-            (*driver()).remove = Some(remove);
-            (*driver()).err_handler = Callbacks::<T>::ERROR_HANDLERS;
+            (*our_driver()).name = NAME.as_char_ptr();
+            (*our_driver()).probe = Some(probe);
+            (*our_driver()).remove = Some(remove);
+            (*our_driver()).err_handler = Callbacks::<T>::ERROR_HANDLERS;
             to_result(bindings::bus_register_notifier(bus, notifier))?;
             let name = NAME.as_char_ptr();
             to_result(bindings::__pci_register_driver(
-                driver(),
+                our_driver(),
                 this_module(),
                 name,
             ))
@@ -82,7 +81,7 @@ impl Drop for Registration {
     fn drop(&mut self) {
         // SAFETY: By the invariant. Both calls wait for callbacks in progress.
         unsafe {
-            bindings::pci_unregister_driver(driver());
+            bindings::pci_unregister_driver(our_driver());
             bindings::bus_unregister_notifier(&raw const bindings::pci_bus_type, NOTIFIER.0.get());
         }
         REGISTERED.store(false, Release);

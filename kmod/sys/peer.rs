@@ -6,7 +6,13 @@
 //! every callback but `acquire` and `release`, and `invalidate` takes that same lock and calls
 //! `dma_unmap` under it. So no lock of ours is held across `invalidate` that a callback takes.
 
-use super::{charged, dma, sg::SgTable, shim, task, ModuleRef};
+use super::{
+    dma,
+    module::ModuleRef,
+    sg::{Mapped, Mappings, SgTable},
+    shim, task,
+};
+use crate::{address::UserAddr, allocation::charged, extent::Position};
 use core::{cell::UnsafeCell, marker::PhantomData, ptr};
 use kernel::{
     bindings,
@@ -21,16 +27,12 @@ use kernel::{
 
 /// One memory region of a NIC, from `acquire` to `release`, which drops it.
 pub(crate) trait Client: Send + Sync + Sized + 'static {
-    /// What keeps the addresses of [`Self::map`] valid. It may be dropped in an MMU notifier.
-    type Mapping: Send;
-
     /// Claims a range of the current process. This is the only step that may take `mmap_lock`.
-    fn acquire(address: u64, length: u64, fuse: &Arc<Fuse>) -> Option<Self>;
+    fn acquire(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Option<Self>;
 
     /// Covers the range, rounded outwards to pages, with addresses for `device`, or with kernel
-    /// addresses if there is none.
-    fn map(&self, device: Option<&dma::Device>, writable: bool)
-        -> Result<(Self::Mapping, SgTable)>;
+    /// addresses if there is none. The mappings may be dropped in an MMU notifier.
+    fn map(&self, device: Option<&dma::Device>, writable: bool) -> Result<Mapped>;
 }
 
 /// Kills one MR, at any point in its life.
@@ -157,7 +159,7 @@ impl Drop for Registration {
 struct Context<T: Client> {
     core_context: u64,
     writable: bool,
-    mapping: Option<T::Mapping>,
+    mappings: Option<Mappings>,
     /// Kept until `release`, as OFED may still write to the entries after `dma_unmap`.
     table: Option<SgTable>,
     client: T,
@@ -198,7 +200,7 @@ impl<T: Client> Callbacks<T> {
         flags: shim::PEER_MEM_KERNEL_ADDRESSES,
     };
 
-    fn claim(address: u64, length: u64) -> Option<KBox<Context<T>>> {
+    fn claim(address: UserAddr, length: u64) -> Option<KBox<Context<T>>> {
         if !is_registered() {
             return None;
         }
@@ -207,7 +209,7 @@ impl<T: Client> Callbacks<T> {
         let context = Context {
             core_context: 0,
             writable: false,
-            mapping: None,
+            mappings: None,
             table: None,
             client: T::acquire(address, length, &fuse)?,
             fuse,
@@ -226,7 +228,7 @@ impl<T: Client> Callbacks<T> {
         _peer_name: *mut c_char,
         out_context: *mut *mut c_void,
     ) -> c_int {
-        let Some(context) = Self::claim(address as u64, length as u64) else {
+        let Some(context) = Self::claim(UserAddr::new(address as u64), length as u64) else {
             return 0;
         };
         // SAFETY: The core passes a place for the context.
@@ -268,11 +270,12 @@ impl<T: Client> Callbacks<T> {
         let (context, device) =
             unsafe { (&mut *context.cast::<Context<T>>(), dma::Device::get(device)) };
         from_result(|| {
-            let (mapping, table) = context.client.map(device.as_ref(), context.writable)?;
+            let Mapped { table, mappings } =
+                context.client.map(device.as_ref(), context.writable)?;
             // An invalidation from here on waits in the core until this call has returned.
             context.fuse.arm(context.core_context)?;
             let head = table.head();
-            context.mapping = Some(mapping);
+            context.mappings = Some(mappings);
             context.table = Some(table);
             // SAFETY: Both are writable. `out_count` may point into `out_table`, so no references.
             unsafe {
@@ -292,7 +295,7 @@ impl<T: Client> Callbacks<T> {
         _device: *mut bindings::device,
     ) -> c_int {
         // SAFETY: See `Context`.
-        unsafe { (*context.cast::<Context<T>>()).mapping = None };
+        unsafe { (*context.cast::<Context<T>>()).mappings = None };
         0
     }
 

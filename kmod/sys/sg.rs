@@ -1,18 +1,57 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Scatter-gather tables of DMA addresses alone. The `kernel` crate's are made of pages.
+//! What a NIC's driver is given: a scatter-gather table of addresses alone, and the mappings that
+//! keep them valid. The `kernel` crate's tables are made of pages.
 
-use super::shim;
-use kernel::{
-    bindings,
-    error::to_result,
-    prelude::*, //
+use super::{
+    dma::{DirectMapping, IovaMapping},
+    shim, task,
+    view::KernelView,
 };
+use crate::{
+    counters::{self, Counted},
+    extent::{Extent, Position},
+    range,
+    refusal::Outcome,
+};
+use kernel::{bindings, error::to_result, prelude::*};
+
+/// An entry's length has 32 bits. A power of two keeps the entries of a long extent aligned.
+const LONGEST_ENTRY: u64 = 1 << 31;
+
+/// The mapping of one stretch of an MR or a dma-buf.
+pub(crate) enum Piece {
+    Direct(DirectMapping),
+    Iova(IovaMapping),
+    /// These offsets of a view, for a software NIC, which copies with the CPU.
+    Kernel(KernelView, Extent),
+}
+
+impl Piece {
+    /// Visits each contiguous run of its addresses. A table does not tell their kinds apart.
+    fn for_each_run(&self, mut visit: impl FnMut(Extent)) {
+        fn untyped<P: Position>(run: Extent<P>) -> Option<Extent> {
+            run.moved_to(run.start().get())
+        }
+        let mut visit = |run: Option<Extent>| run.into_iter().for_each(&mut visit);
+        match self {
+            Self::Direct(mapping) => visit(untyped(mapping.addresses())),
+            Self::Iova(mapping) => visit(mapping.addresses().and_then(untyped)),
+            Self::Kernel(view, offsets) => view.for_each(*offsets, |run| visit(untyped(run))),
+        }
+    }
+}
+
+/// Keeps the addresses of a table valid. Once it is dropped, an IOMMU blocks them.
+pub(super) struct Mappings {
+    _pieces: KVVec<Piece>,
+    _counted: Counted,
+}
 
 /// # Invariants
 ///
 /// The table came from `sg_alloc_table`.
-pub(crate) struct SgTable(bindings::sg_table);
+pub(super) struct SgTable(bindings::sg_table);
 
 // SAFETY: Any thread may free it.
 unsafe impl Send for SgTable {}
@@ -20,21 +59,6 @@ unsafe impl Send for SgTable {}
 unsafe impl Sync for SgTable {}
 
 impl SgTable {
-    /// Makes an entry of each address and length.
-    pub(crate) fn new(entries: impl Iterator<Item = (u64, u32)> + Clone) -> Result<Self> {
-        let count = u32::try_from(entries.clone().count())?;
-        let mut raw: bindings::sg_table = pin_init::zeroed();
-        let flags = bindings::GFP_KERNEL_ACCOUNT | bindings::__GFP_NOWARN;
-        // SAFETY: `raw` is writable, and is left empty on failure.
-        to_result(unsafe { bindings::sg_alloc_table(&mut raw, count, flags) })?;
-        let mut next = raw.sgl;
-        for (address, length) in entries.take(count as usize) {
-            // SAFETY: The table has `count` entries, and `next` walks them in order.
-            next = unsafe { shim::shim_sg_fill(next, address, length) };
-        }
-        Ok(Self(raw))
-    }
-
     /// A copy of the head, valid while `self` lives. Its user may edit the entries.
     pub(super) fn head(&self) -> bindings::sg_table {
         self.0
@@ -45,5 +69,50 @@ impl Drop for SgTable {
     fn drop(&mut self) {
         // SAFETY: By the invariant.
         unsafe { bindings::sg_free_table(&mut self.0) };
+    }
+}
+
+/// # Invariants
+///
+/// `table` lists the addresses of `mappings`, and no others.
+pub(crate) struct Mapped {
+    pub(super) table: SgTable,
+    pub(super) mappings: Mappings,
+}
+
+impl Mapped {
+    pub(crate) fn new(pieces: KVVec<Piece>) -> Outcome<Self> {
+        let for_each_run = |visit: &mut dyn FnMut(Extent)| {
+            pieces
+                .iter()
+                .for_each(|piece| piece.for_each_run(&mut *visit));
+        };
+        let (mut runs, mut entries) = (0usize, 0usize);
+        for_each_run(&mut |run| {
+            runs = runs.saturating_add(1);
+            entries = entries.saturating_add(run.cut_at_multiples(LONGEST_ENTRY).count());
+        });
+        range::check_extent_count(runs)?;
+        task::pause_point()?;
+
+        let count = u32::try_from(entries).map_err(Error::from)?;
+        let mut raw: bindings::sg_table = pin_init::zeroed();
+        let flags = bindings::GFP_KERNEL_ACCOUNT | bindings::__GFP_NOWARN;
+        // SAFETY: `raw` is writable, and is left empty on failure.
+        to_result(unsafe { bindings::sg_alloc_table(&mut raw, count, flags) })?;
+        let mut next = raw.sgl;
+        for_each_run(&mut |run| {
+            for entry in run.cut_at_multiples(LONGEST_ENTRY) {
+                // SAFETY: The table has an entry for each of these, and `next` walks them in order.
+                next = unsafe { shim::shim_sg_fill(next, entry.start(), entry.length() as u32) };
+            }
+        });
+        Ok(Self {
+            table: SgTable(raw),
+            mappings: Mappings {
+                _pieces: pieces,
+                _counted: counters::MAPPINGS.hold(1),
+            },
+        })
     }
 }

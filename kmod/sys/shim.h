@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What Rust cannot reach by itself. bindgen reads this file. */
+/*
+ * Inlines, macros, weak symbols and writable module parameters, none of which
+ * Rust can use directly. No decision is made in these functions. bindgen reads
+ * this file.
+ */
 #ifndef PEERMEM_SHIM_H
 #define PEERMEM_SHIM_H
 
@@ -27,21 +31,23 @@ struct vm_area_struct;
 struct vm_fault;
 struct wait_queue_head;
 
-/* Module parameters */
+/* shim/module.c */
 bool shim_adopt_bars(void);
 bool shim_adopt_ram(void);
 bool shim_claimed_bars(void);
 u32 shim_cma_quota_mib(void);
 u32 shim_host_quota_mib(void);
 u32 shim_max_regions(void);
+bool shim_module_get(void);
+void shim_module_put(void);
 
-/* The peer-memory core */
+/* shim/peer.c */
 bool shim_peer_abi_present(void);
 void *shim_peer_register(const struct peer_memory_client *client,
 			 invalidate_peer_memory *invalidate);
 void shim_peer_unregister(void *handle);
 
-/* Tasks and the module */
+/* shim/task.c */
 void shim_cond_resched(void);
 bool shim_fatal_signal_pending(void);
 void shim_current_comm(char *comm);
@@ -51,16 +57,12 @@ u32 shim_make_kuid(u32 uid);
 u32 shim_make_kgid(u32 gid);
 bool shim_pci_locked_down(void);
 u64 shim_real_time_ns(void);
-bool shim_module_get(void);
-void shim_module_put(void);
 
-/* Files */
+/* shim/file.c */
 void shim_init_waitqueue(struct wait_queue_head *queue);
 void shim_wake_up_all(struct wait_queue_head *queue);
 void shim_poll_wait(struct file *file, struct wait_queue_head *queue,
 		    struct poll_table_struct *table);
-bool shim_file_readable(const struct file *file);
-bool shim_file_writable(const struct file *file);
 u32 shim_inode_minor(const struct inode *inode);
 struct device *shim_find_platform_device(const char *name);
 struct device *shim_add_platform_device(const char *name, const void *data, size_t size);
@@ -69,28 +71,32 @@ struct file *shim_anon_file(const struct file_operations *ops, void *data, int f
 bool shim_init_pseudo(struct fs_context *context, unsigned long magic);
 struct inode *shim_alloc_inode(struct vfsmount *mount);
 
-/* Pages */
+/* shim/pages.c */
+extern const u32 shim_gfp_noretry;
+extern const u32 shim_gfp_retry_mayfail;
 struct cma *shim_default_cma(void);
 struct page *shim_cma_alloc(struct cma *area, u64 pages, u32 order);
 void shim_cma_release(struct cma *area, struct page *first, u64 pages);
 u64 shim_free_cma_pages(void);
-struct page *shim_alloc_pages_if_easy(u32 order);
-struct page *shim_alloc_page_or_fail(void);
+struct page *shim_alloc_pages(u32 flags, u32 order);
 u64 shim_page_to_phys(struct page *page);
 void *shim_phys_to_virt(u64 phys);
 bool shim_phys_has_page(u64 phys);
-int shim_pin_pages(u64 address, int count, bool write, struct page **pages);
-int shim_intersects_ram(u64 start, u64 length);
+
+/* shim/io.c */
+void *shim_ioremap(u64 phys, u64 length);
+void *shim_ioremap_wc(u64 phys, u64 length);
+void *shim_ioremap_cache(u64 phys, u64 length);
+void shim_iounmap(void *address);
 void shim_copy_from_io(void *to, const void *from, size_t length);
 void shim_copy_to_io(void *to, const void *from, size_t length);
-void shim_flush_writes(void);
 
-/* User mappings */
+/* shim/mm.c */
 struct vm_area_struct *shim_find_vma(struct mm_struct *mm, u64 address);
 int shim_mmap_read_lock_killable(struct mm_struct *mm);
 void shim_mmap_read_unlock(struct mm_struct *mm);
 u64 shim_vma_page_index(const struct vm_area_struct *vma, u64 address);
-void shim_vma_set_pfnmap(struct vm_area_struct *vma);
+void shim_vma_set_flags(struct vm_area_struct *vma, unsigned long flags);
 void shim_vma_set_uncached(struct vm_area_struct *vma);
 void shim_vma_set_write_combined(struct vm_area_struct *vma);
 struct vm_area_struct *shim_fault_vma(const struct vm_fault *fault);
@@ -100,19 +106,15 @@ u32 shim_insert_frame(struct vm_area_struct *vma, u64 address, u64 phys);
 unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned long length,
 				 unsigned long pgoff, unsigned long flags);
 bool shim_map_is_fixed(unsigned long flags);
-u64 shim_pgprot_decrypted(u64 protection);
-u64 shim_direct_map_protection(void);
-u64 shim_kernel_protection(const void *address);
 bool shim_range_blockable(const struct mmu_notifier_range *range);
 void shim_interval_set_seq(struct mmu_interval_notifier *notifier, unsigned long seq);
 bool shim_interval_read_retry(struct mmu_interval_notifier *notifier, unsigned long seq);
 
-/* PCI */
+/* shim/pci.c */
 u32 shim_pci_domain(struct pci_dev *dev);
 const struct resource *shim_pci_resource(struct pci_dev *dev, u32 index);
 bool shim_pci_bars_unmappable(const struct pci_dev *dev);
 bool shim_pci_always_decodes(const struct pci_dev *dev);
-bool shim_pci_asleep(const struct pci_dev *dev);
 bool shim_pci_offline(struct pci_dev *dev);
 bool shim_is_pci(const struct device *dev);
 struct pci_dev *shim_to_pci_dev(struct device *dev);
@@ -123,8 +125,11 @@ void shim_pci_keep_awake(struct pci_dev *dev);
 void shim_pci_allow_sleep(struct pci_dev *dev);
 int shim_p2p_distance(struct pci_dev *provider, struct device *client);
 
-/* DMA */
+/* shim/dma.c */
 bool shim_behind_iommu(struct device *dev);
+u64 shim_dma_map(struct device *dev, u64 phys, u64 length, int direction, unsigned long attrs);
+void shim_dma_unmap(struct device *dev, u64 address, u64 length, int direction,
+		    unsigned long attrs);
 bool shim_dma_mapping_error(struct device *dev, u64 address);
 bool shim_iova_try_alloc(struct device *dev, struct dma_iova_state *state, u64 length);
 int shim_iova_link(struct device *dev, struct dma_iova_state *state, u64 phys, u64 offset,
@@ -134,13 +139,21 @@ void shim_iova_unlink(struct device *dev, struct dma_iova_state *state, u64 offs
 		      int direction, unsigned long attrs);
 void shim_iova_free(struct device *dev, struct dma_iova_state *state);
 struct scatterlist *shim_sg_fill(struct scatterlist *entry, u64 address, u32 length);
+
+/* shim/dmabuf.c */
 struct dma_buf_attachment *shim_next_attachment(struct dma_buf *buffer,
 						struct dma_buf_attachment *previous);
 void shim_invalidate_attachment(struct dma_buf_attachment *attachment);
 void shim_resv_lock(struct dma_resv *resv);
 void shim_resv_unlock(struct dma_resv *resv);
 
-/* Tracepoints */
+/* The C file in arch/ */
+u64 shim_pgprot_decrypted(u64 protection);
+u64 shim_direct_map_protection(void);
+u64 shim_kernel_protection(const void *address);
+void shim_flush_writes(void);
+
+/* shim/trace.c */
 void shim_trace_register(u64 id, bool dmabuf, u64 offset, u64 length);
 void shim_trace_revoke(u64 id, u32 reason);
 void shim_trace_release(u64 id);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The tracepoints of `trace.h`.
+//! The tracepoints of `shim/trace.h`.
 
 use super::shim;
 

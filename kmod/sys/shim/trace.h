@@ -41,6 +41,6 @@ TRACE_EVENT(peermem_release,
 #endif
 
 #undef TRACE_INCLUDE_PATH
-#define TRACE_INCLUDE_PATH .
+#define TRACE_INCLUDE_PATH shim
 #define TRACE_INCLUDE_FILE trace
 #include <trace/define_trace.h>

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Regions that have a name and a node, `/dev/peermem-NAME`, and outlive their creator.
+
+use crate::{
+    allocation::charged,
+    refusal::{self, Outcome},
+    region::{Name, Region, NO_NAME},
+    sys::node::{Access, Node, Nodes},
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sync::{Arc, Mutex},
+};
+
+struct Publication {
+    region: Arc<Region>,
+    writable: bool,
+    _node: Node,
+}
+
+struct Table {
+    by_minor: RBTree<u32, Publication>,
+    by_name: RBTree<Name, u32>,
+}
+
+impl Table {
+    fn named(&self, name: &Name) -> Option<(u32, &Arc<Region>)> {
+        let minor = *self.by_name.get(name)?;
+        Some((minor, &self.by_minor.get(&minor)?.region))
+    }
+}
+
+#[pin_data]
+pub(crate) struct Published {
+    /// Held while a node comes or goes, but never across a revocation.
+    #[pin]
+    table: Mutex<Table>,
+    nodes: Nodes,
+}
+
+impl Published {
+    pub(crate) fn new(nodes: Nodes) -> impl PinInit<Self> {
+        let table = Table {
+            by_minor: RBTree::new(),
+            by_name: RBTree::new(),
+        };
+        pin_init!(Self {
+            table <- new_mutex!(table, "peermem published"),
+            nodes,
+        })
+    }
+
+    /// The node grants writing only if `writable`.
+    pub(crate) fn add(
+        &self,
+        region: &Arc<Region>,
+        writable: bool,
+        name: Name,
+        access: Access,
+    ) -> Outcome {
+        let text = CStr::from_bytes_until_nul(&name).map_err(|_| EINVAL)?;
+        let minor_slot = RBTreeNodeReservation::new(charged())?;
+        let name_slot = RBTreeNodeReservation::new(charged())?;
+
+        let mut table = self.table.lock();
+        region.check_live()?;
+        if region.status().name != NO_NAME {
+            return Err(refusal::ALREADY_PUBLISHED.of(region.id));
+        }
+        if let Some((_, other)) = table.named(&name) {
+            return Err(refusal::NAME_TAKEN.of(other.id));
+        }
+        let is_free = |minor: &u32| table.by_minor.get(minor).is_none();
+        let minor = self.nodes.fresh_minors().find(is_free).ok_or(EDQUOT)?;
+        let publication = Publication {
+            region: region.clone(),
+            writable,
+            _node: self.nodes.add(text, minor, access)?,
+        };
+        table
+            .by_minor
+            .insert(minor_slot.into_node(minor, publication));
+        table.by_name.insert(name_slot.into_node(name, minor));
+        region.set_name(name);
+        Ok(())
+    }
+
+    pub(crate) fn named(&self, name: &Name) -> Option<Arc<Region>> {
+        self.table
+            .lock()
+            .named(name)
+            .map(|(_, region)| region.clone())
+    }
+
+    /// Takes `name` from `region`, unless someone else has done so meanwhile.
+    pub(crate) fn remove(&self, name: &Name, region: &Region) {
+        let mut table = self.table.lock();
+        if let Some((minor, _)) = table.named(name).filter(|(_, now)| now.id == region.id) {
+            table.by_name.remove(name);
+            table.by_minor.remove(&minor);
+            region.set_name(NO_NAME);
+        }
+    }
+
+    /// The region behind a node, and whether the node may grant writing.
+    pub(crate) fn find(&self, minor: u32) -> Option<(Arc<Region>, bool)> {
+        let table = self.table.lock();
+        let publication = table.by_minor.get(&minor)?;
+        Some((publication.region.clone(), publication.writable))
+    }
+}

@@ -1,0 +1,359 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The state of a region or an adopted range, and its revocation.
+//!
+//! # Locks
+//!
+//! `revoking` > the anchor's lock > `inner`. Listeners run under `revoking` alone. An adopted range
+//! is revoked from an MMU notifier, so nothing may allocate under its `revoking`.
+
+use super::{
+    commons::Commons,
+    log::Event,
+    quota::Charge,
+    status::{Name, Reason, Source, State, Status, Usage, Users, NO_NAME},
+};
+use crate::{
+    address::PhysAddr,
+    allocation::charged,
+    memory::Memory,
+    refusal::{self, Outcome, Refusal},
+    sys::{
+        file::WaitQueue,
+        frames::Frames,
+        status_page::StatusPage,
+        task::{self, Process},
+        trace,
+        view::KernelView,
+    },
+    uapi,
+};
+use core::mem::offset_of;
+use kernel::{
+    new_spinlock,
+    prelude::*,
+    rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation},
+    sync::{Arc, LockClassKey, Mutex, SpinLock},
+};
+
+/// Someone who must let go of the memory before its revocation ends.
+pub(crate) trait Listener: Send + Sync {
+    /// Stops its device, or tells it to stop. It must not wait for anything that a process
+    /// controls. It may be called after the subscription was dropped, and by several regions at
+    /// once.
+    fn stop(&self);
+
+    /// Waits for what [`Self::stop`] only began. Called if there are dma-bufs, once every listener
+    /// of the region has been told.
+    fn wait_until_stopped(&self) {}
+
+    /// How many mappings its devices keep although they were told to stop.
+    fn pinning_mappings(&self) -> usize {
+        0
+    }
+}
+
+/// What a source knows about a new region or adopted range.
+pub(crate) struct Draft {
+    pub(crate) source: Source,
+    /// For display: an offset in a BAR, or an address in a process.
+    pub(crate) start: u64,
+    pub(crate) writable: bool,
+    pub(crate) memory: Memory,
+    pub(crate) frames: Frames,
+    pub(crate) view: Option<KernelView>,
+    /// What the memory counts against, until it is given back.
+    pub(crate) charge: Option<Charge>,
+}
+
+/// All that a revocation gives back, in that order.
+struct Backing {
+    view: Option<KernelView>,
+    frames: Frames,
+    _charge: Option<Charge>,
+}
+
+struct Inner {
+    status: Status,
+    /// Its name when the revocation began. A forced one can end after the name is gone.
+    last_name: Name,
+    backing: Option<Backing>,
+    /// They are told in the order of their keys.
+    listeners: RBTree<u64, Arc<dyn Listener>>,
+    last_key: u64,
+    page: Option<StatusPage>,
+}
+
+impl Inner {
+    fn live_backing(&mut self) -> Outcome<&mut Backing> {
+        match (self.status.state, &mut self.backing) {
+            (State::Live, Some(backing)) => Ok(backing),
+            (state, _) => Err(refusal::REVOKED.of(state.reason_number())),
+        }
+    }
+
+    fn set_state(&mut self, state: State) {
+        self.status.state = state;
+        if let Some(page) = &self.page {
+            page.store::<{ offset_of!(uapi::peermem_status, reason) }>(state.reason_number());
+            page.store::<{ offset_of!(uapi::peermem_status, state) }>(state.number());
+        }
+    }
+
+    /// Returns whether it was live until now.
+    fn refuse_new_users(&mut self, reason: Reason) -> bool {
+        let was_live = matches!(self.status.state, State::Live);
+        if was_live {
+            self.last_name = self.status.name;
+            self.set_state(State::Revoking(reason));
+        }
+        was_live
+    }
+}
+
+/// A reference to this keeps only the description. It is a holder that keeps the memory.
+#[pin_data]
+pub(crate) struct Core {
+    pub(crate) id: u64,
+    pub(crate) source: Source,
+    pub(crate) start: u64,
+    pub(crate) length: u64,
+    pub(crate) extent_count: usize,
+    pub(crate) first_address: Option<PhysAddr>,
+    pub(crate) writable: bool,
+    pub(crate) creator: Process,
+    pub(crate) memory: Memory,
+    pub(crate) commons: Arc<Commons>,
+    /// Held for a whole revocation, which makes that a barrier for every caller.
+    #[pin]
+    revoking: Mutex<()>,
+    #[pin]
+    inner: SpinLock<Inner>,
+    #[pin]
+    pub(crate) pollers: WaitQueue,
+}
+
+/// The name and the lockdep class of `revoking`. Regions and adopted ranges have one each, since
+/// they sit at different places in the lock order.
+pub(super) type LockClass = (&'static CStr, Pin<&'static LockClassKey>);
+
+impl Core {
+    pub(super) fn new(
+        commons: &Arc<Commons>,
+        id: u64,
+        draft: Draft,
+        class: LockClass,
+    ) -> Result<Arc<Self>> {
+        let extents = draft.frames.extents();
+        let (length, extent_count, first_address) =
+            (extents.length(), extents.count(), extents.address_of(0));
+        let inner = Inner {
+            status: Status {
+                state: State::Live,
+                users: Users::default(),
+                name: NO_NAME,
+            },
+            last_name: NO_NAME,
+            backing: Some(Backing {
+                view: draft.view,
+                frames: draft.frames,
+                _charge: draft.charge,
+            }),
+            listeners: RBTree::new(),
+            last_key: 0,
+            page: None,
+        };
+        let core = pin_init!(Self {
+            id,
+            source: draft.source,
+            start: draft.start,
+            length,
+            extent_count,
+            first_address,
+            writable: draft.writable,
+            creator: Process::current(),
+            memory: draft.memory,
+            commons: commons.clone(),
+            revoking <- Mutex::new((), class.0, class.1),
+            inner <- new_spinlock!(inner, "peermem core"),
+            pollers <- WaitQueue::new(),
+        });
+        Arc::pin_init(core, charged())
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.inner.lock().status
+    }
+
+    pub(crate) fn check_live(&self) -> Outcome {
+        self.inner.lock().live_backing().map(|_| ())
+    }
+
+    /// Whether it is live, and its device still answers where it did.
+    pub(crate) fn check_usable(&self) -> Outcome {
+        self.check_live()?;
+        self.memory.check_still_there()
+    }
+
+    /// Whether a revocation has run to its end.
+    pub(crate) fn is_revoked(&self) -> bool {
+        matches!(self.inner.lock().status.state, State::Revoked(_))
+    }
+
+    pub(super) fn set_name(&self, name: Name) {
+        self.inner.lock().status.name = name;
+    }
+
+    /// The page that holds a `struct peermem_status`, made on first use.
+    pub(crate) fn status_page(&self) -> Result<StatusPage> {
+        if let Some(page) = &self.inner.lock().page {
+            return Ok(page.clone());
+        }
+        let fresh = StatusPage::new()?;
+        let mut inner = self.inner.lock();
+        let page = inner.page.get_or_insert_with(|| fresh.clone()).clone();
+        let state = inner.status.state;
+        inner.set_state(state);
+        Ok(page)
+    }
+
+    /// Whoever maps these must first have subscribed a listener that ends the mapping.
+    pub(crate) fn frames(&self) -> Outcome<Frames> {
+        Ok(self.inner.lock().live_backing()?.frames.clone())
+    }
+
+    /// As [`Self::frames`], with kernel addresses. Those of a device are made once, for all users.
+    pub(crate) fn kernel_view(&self) -> Outcome<KernelView> {
+        let frames = {
+            let mut inner = self.inner.lock();
+            let Backing { view, frames, .. } = inner.live_backing()?;
+            match view.clone().or_else(|| KernelView::of_ram(frames)) {
+                Some(view) => return Ok(view),
+                None => frames.clone(),
+            }
+        };
+        let fresh = KernelView::remap(&self.commons.remappings, &frames, self.memory.cache)?;
+        let mut inner = self.inner.lock();
+        Ok(inner
+            .live_backing()?
+            .view
+            .get_or_insert_with(|| fresh.clone())
+            .clone())
+    }
+
+    /// Returns the key for [`Self::unsubscribe`]. Fails if the revocation has begun.
+    pub(super) fn subscribe(&self, usage: Usage, listener: Arc<dyn Listener>) -> Outcome<u64> {
+        let node = RBTreeNodeReservation::new(charged())?;
+        let mut inner = self.inner.lock();
+        inner.live_backing()?;
+        let key = inner.last_key.wrapping_add(1);
+        inner.last_key = key;
+        inner.listeners.insert(node.into_node(key, listener));
+        inner.status.users.count(usage, 1);
+        Ok(key)
+    }
+
+    /// Adds a listener for good, which is told after all others. Nobody may know the core yet.
+    pub(super) fn tell_last(&self, listener: Arc<dyn Listener>) -> Result {
+        let node = RBTreeNode::new(u64::MAX, listener, charged())?;
+        self.inner.lock().listeners.insert(node);
+        Ok(())
+    }
+
+    pub(super) fn unsubscribe(&self, usage: Usage, key: u64) {
+        let mut inner = self.inner.lock();
+        inner.listeners.remove(&key);
+        inner.status.users.count(usage, -1);
+        let forced = matches!(inner.status.state, State::Revoking(_));
+        drop(inner);
+        if forced && usage == Usage::PinnedDmaBuf {
+            let _revoking = self.revoking.lock();
+            self.give_back();
+        }
+    }
+
+    /// Stops every user that can be stopped, and gives the memory back. For whichever caller, no
+    /// NIC and no mapping of ours can reach the memory once this has returned `None`.
+    ///
+    /// Otherwise it names the pinned dma-bufs that are left, and the release of the last one ends
+    /// the revocation. Only a region of RAM can have one, and only while it has a holder.
+    pub(crate) fn revoke(&self, reason: Reason) -> Option<Refusal> {
+        let _revoking = self.revoking.lock();
+        if self.inner.lock().refuse_new_users(reason) {
+            self.stop_users();
+        }
+        self.give_back()
+    }
+
+    /// As [`Self::revoke`], but a pinned dma-buf makes it fail and change nothing.
+    pub(crate) fn revoke_unless_pinned(&self, reason: Reason) -> Outcome {
+        let _revoking = self.revoking.lock();
+        let was_live = {
+            let mut inner = self.inner.lock();
+            match inner.status.users.pinned {
+                0 => inner.refuse_new_users(reason),
+                pinned => return Err(refusal::PINNED.of(pinned)),
+            }
+        };
+        if was_live {
+            self.stop_users();
+        }
+        self.give_back().map_or(Ok(()), Err)
+    }
+
+    /// Everyone is told before anyone is waited for, so that one slow importer keeps no other user
+    /// going.
+    fn stop_users(&self) {
+        self.listeners().for_each(|listener| listener.stop());
+        if self.inner.lock().status.users.dmabufs != 0 {
+            self.listeners()
+                .for_each(|listener| listener.wait_until_stopped());
+        }
+    }
+
+    /// Ends a revocation whose users have been stopped, or names what prevents that.
+    fn give_back(&self) -> Option<Refusal> {
+        let mut inner = self.inner.lock();
+        let State::Revoking(reason) = inner.status.state else {
+            return None;
+        };
+        let pinned = inner.status.users.pinned;
+        if pinned != 0 {
+            drop(inner);
+            let mappings = self
+                .listeners()
+                .map(|listener| listener.pinning_mappings() as u64);
+            return Some(
+                refusal::PINNED
+                    .of(pinned)
+                    .against(mappings.fold(0, u64::saturating_add)),
+            );
+        }
+        let (backing, name) = (inner.backing.take(), inner.last_name);
+        drop(inner);
+        drop(backing);
+
+        if reason != Reason::Released {
+            trace::revoke(self.id, reason as u32);
+            let event = Event::revocation(reason, self.id, self.length, self.creator, name);
+            self.commons.revocations.push(event);
+        }
+        self.inner.lock().set_state(State::Revoked(reason));
+        self.pollers.wake_all();
+        None
+    }
+
+    /// No lock is held between the steps, and nothing is allocated.
+    fn listeners(&self) -> impl Iterator<Item = Arc<dyn Listener>> + '_ {
+        let mut last = 0u64;
+        core::iter::from_fn(move || {
+            let next = last.checked_add(1)?;
+            task::reschedule();
+            let inner = self.inner.lock();
+            let cursor = inner.listeners.cursor_lower_bound(&next)?;
+            let (key, listener) = cursor.current();
+            last = *key;
+            Some(listener.clone())
+        })
+    }
+}

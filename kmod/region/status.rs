@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The words that describe a region. Their numbers are those of the header.
+
+use crate::uapi;
+
+pub(crate) type Name = [u8; uapi::PEERMEM_NAME_SIZE as usize];
+pub(crate) const NO_NAME: Name = [0; size_of::<Name>()];
+
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(crate) enum Source {
+    Bar = uapi::PEERMEM_SOURCE_BAR,
+    Cma = uapi::PEERMEM_SOURCE_CMA,
+    Host = uapi::PEERMEM_SOURCE_HOST,
+    AdoptedBar = uapi::PEERMEM_SOURCE_ADOPTED_BAR,
+    AdoptedRam = uapi::PEERMEM_SOURCE_ADOPTED_RAM,
+    AdoptedOther = uapi::PEERMEM_SOURCE_ADOPTED_OTHER,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub(crate) enum Reason {
+    /// The last holder let go, so there is nobody to tell.
+    Released = uapi::PEERMEM_REASON_NONE,
+    Requested = uapi::PEERMEM_REASON_REQUESTED,
+    Unpublished = uapi::PEERMEM_REASON_UNPUBLISHED,
+    DriverBound = uapi::PEERMEM_REASON_DRIVER_BOUND,
+    DriverUnbound = uapi::PEERMEM_REASON_DRIVER_UNBOUND,
+    DeviceRemoved = uapi::PEERMEM_REASON_DEVICE_REMOVED,
+    DeviceReset = uapi::PEERMEM_REASON_DEVICE_RESET,
+    DeviceError = uapi::PEERMEM_REASON_DEVICE_ERROR,
+    Unmapped = uapi::PEERMEM_REASON_UNMAPPED,
+    ProtectionChanged = uapi::PEERMEM_REASON_PROTECTION_CHANGED,
+    Zapped = uapi::PEERMEM_REASON_ZAPPED,
+    ProcessExited = uapi::PEERMEM_REASON_PROCESS_EXITED,
+}
+
+/// It only ever moves down this list.
+#[derive(Clone, Copy)]
+pub(crate) enum State {
+    Live,
+    /// No new user is admitted, but an old one may still reach the memory.
+    Revoking(Reason),
+    Revoked(Reason),
+}
+
+impl State {
+    pub(crate) fn number(self) -> uapi::peermem_state {
+        match self {
+            Self::Live => uapi::PEERMEM_STATE_LIVE,
+            Self::Revoking(_) => uapi::PEERMEM_STATE_REVOKING,
+            Self::Revoked(_) => uapi::PEERMEM_STATE_REVOKED,
+        }
+    }
+
+    pub(crate) fn reason_number(self) -> uapi::peermem_reason {
+        match self {
+            Self::Live => uapi::PEERMEM_REASON_NONE,
+            Self::Revoking(reason) | Self::Revoked(reason) => reason as u32,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Usage {
+    Mr,
+    DmaBuf,
+    /// A dma-buf that cannot be taken back, and so keeps a revocation from ending.
+    PinnedDmaBuf,
+}
+
+/// The subscriptions of a region, stopped or not.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Users {
+    pub(crate) mrs: u32,
+    pub(crate) dmabufs: u32,
+    pub(crate) pinned: u32,
+}
+
+impl Users {
+    pub(super) fn count(&mut self, usage: Usage, change: i32) {
+        let apply = |count: &mut u32| *count = count.saturating_add_signed(change);
+        match usage {
+            Usage::Mr => apply(&mut self.mrs),
+            Usage::DmaBuf => apply(&mut self.dmabufs),
+            Usage::PinnedDmaBuf => {
+                apply(&mut self.dmabufs);
+                apply(&mut self.pinned);
+            }
+        }
+    }
+}
+
+/// What can change about a region, at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Status {
+    pub(crate) state: State,
+    pub(crate) users: Users,
+    pub(crate) name: Name,
+}

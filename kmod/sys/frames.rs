@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Physical memory together with what keeps it there.
+
+use crate::{address::PhysAddr, allocation::charged, extent::Extent, range::ExtentList};
+use kernel::{prelude::*, sync::Arc};
+
+/// The proof that every wrapper asks for before it maps memory. Each mapping keeps a clone, so the
+/// owner is dropped, and the memory freed, only after the last mapping has ended.
+///
+/// # Invariants
+///
+/// The extents are whole pages on which no Rust object lives, and anyone may write them. If `ram`
+/// is set they are in the direct map; otherwise none of them is RAM.
+#[derive(Clone)]
+pub(crate) struct Frames(Arc<Inner>);
+
+struct Inner {
+    extents: ExtentList<PhysAddr>,
+    ram: bool,
+    _owner: KBox<dyn Send + Sync>,
+}
+
+/// A contiguous part of some [`Frames`].
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    frames: &'a Frames,
+    extent: Extent<PhysAddr>,
+}
+
+impl Frames {
+    /// # Safety
+    ///
+    /// The invariants hold for as long as `owner` lives.
+    pub(super) unsafe fn owned_by(
+        owner: impl Send + Sync + 'static,
+        extents: ExtentList<PhysAddr>,
+        ram: bool,
+    ) -> Result<Self> {
+        let inner = Inner {
+            extents,
+            ram,
+            _owner: KBox::new(owner, charged())?,
+        };
+        Ok(Self(Arc::new(inner, charged())?))
+    }
+
+    /// For memory that another driver owns. Nothing keeps that driver from freeing it, so no value
+    /// can stand for it.
+    ///
+    /// # Safety
+    ///
+    /// The invariants hold whenever the frames are mapped: the caller maps them only while it will
+    /// hear of their end, and by then has stopped every access through those mappings.
+    pub(crate) unsafe fn unowned(extents: ExtentList<PhysAddr>, ram: bool) -> Result<Self> {
+        // SAFETY: The caller's promise takes the owner's place.
+        unsafe { Self::owned_by((), extents, ram) }
+    }
+
+    pub(crate) fn extents(&self) -> &ExtentList<PhysAddr> {
+        &self.0.extents
+    }
+
+    pub(crate) fn is_ram(&self) -> bool {
+        self.0.ram
+    }
+
+    /// The parts behind `offsets`, as far as the frames reach.
+    pub(crate) fn spans(&self, offsets: Extent) -> impl Iterator<Item = Span<'_>> {
+        let span = move |extent| Span {
+            frames: self,
+            extent,
+        };
+        self.0.extents.slice(offsets).map(span)
+    }
+}
+
+impl<'a> Span<'a> {
+    pub(crate) fn extent(self) -> Extent<PhysAddr> {
+        self.extent
+    }
+
+    pub(super) fn frames(self) -> &'a Frames {
+        self.frames
+    }
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Files and nodes. */
+#include <linux/anon_inodes.h>
+#include <linux/fs.h>
+#include <linux/mount.h>
+#include <linux/platform_device.h>
+#include <linux/poll.h>
+#include <linux/pseudo_fs.h>
+
+#include "shim.h"
+
+void shim_init_waitqueue(struct wait_queue_head *queue)
+{
+	init_waitqueue_head(queue);
+}
+
+void shim_wake_up_all(struct wait_queue_head *queue)
+{
+	wake_up_all(queue);
+}
+
+void shim_poll_wait(struct file *file, struct wait_queue_head *queue,
+		    struct poll_table_struct *table)
+{
+	poll_wait(file, queue, table);
+}
+
+u32 shim_inode_minor(const struct inode *inode)
+{
+	return iminor(inode);
+}
+
+struct device *shim_find_platform_device(const char *name)
+{
+	return bus_find_device_by_name(&platform_bus_type, NULL, name);
+}
+
+struct device *shim_add_platform_device(const char *name, const void *data, size_t size)
+{
+	struct platform_device *pdev;
+
+	pdev = platform_device_register_data(NULL, name, PLATFORM_DEVID_NONE, data, size);
+	return IS_ERR(pdev) ? ERR_CAST(pdev) : &pdev->dev;
+}
+
+void shim_file_allow_positions(struct file *file)
+{
+	file->f_mode |= FMODE_PREAD | FMODE_PWRITE;
+}
+
+struct file *shim_anon_file(const struct file_operations *ops, void *data, int flags)
+{
+	return anon_inode_getfile("[peermem]", ops, data, flags);
+}
+
+bool shim_init_pseudo(struct fs_context *context, unsigned long magic)
+{
+	return init_pseudo(context, magic);
+}
+
+struct inode *shim_alloc_inode(struct vfsmount *mount)
+{
+	return alloc_anon_inode(mount->mnt_sb);
+}

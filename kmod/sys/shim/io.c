@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Kernel mappings of device memory. */
+#include <linux/io.h>
+
+#include "shim.h"
+
+void *shim_ioremap(u64 phys, u64 length)
+{
+	return (__force void *)ioremap(phys, length);
+}
+
+void *shim_ioremap_wc(u64 phys, u64 length)
+{
+	return (__force void *)ioremap_wc(phys, length);
+}
+
+void *shim_ioremap_cache(u64 phys, u64 length)
+{
+	return (__force void *)ioremap_cache(phys, length);
+}
+
+void shim_iounmap(void *address)
+{
+	iounmap((__force void __iomem *)address);
+}
+
+void shim_copy_from_io(void *to, const void *from, size_t length)
+{
+	memcpy_fromio(to, (__force const void __iomem *)from, length);
+}
+
+void shim_copy_to_io(void *to, const void *from, size_t length)
+{
+	memcpy_toio((__force void __iomem *)to, from, length);
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+/* User mappings. */
+#include <linux/mm.h>
+#include <linux/mman.h>
+#include <linux/mmu_notifier.h>
+#include <linux/pagemap.h>
+#include <linux/sched/mm.h>
+
+#include "shim.h"
+
+#ifndef CONFIG_MMU_NOTIFIER
+#error "peermem needs CONFIG_MMU_NOTIFIER"
+#endif
+
+struct vm_area_struct *shim_find_vma(struct mm_struct *mm, u64 address)
+{
+	return find_vma(mm, address);
+}
+
+int shim_mmap_read_lock_killable(struct mm_struct *mm)
+{
+	return mmap_read_lock_killable(mm);
+}
+
+void shim_mmap_read_unlock(struct mm_struct *mm)
+{
+	mmap_read_unlock(mm);
+}
+
+u64 shim_vma_page_index(const struct vm_area_struct *vma, u64 address)
+{
+	return linear_page_index(vma, address);
+}
+
+void shim_vma_set_flags(struct vm_area_struct *vma, unsigned long flags)
+{
+	vm_flags_set(vma, flags);
+}
+
+void shim_vma_set_uncached(struct vm_area_struct *vma)
+{
+	vma->vm_page_prot = pgprot_decrypted(pgprot_noncached(vma->vm_page_prot));
+}
+
+void shim_vma_set_write_combined(struct vm_area_struct *vma)
+{
+	vma->vm_page_prot = pgprot_decrypted(pgprot_writecombine(vma->vm_page_prot));
+}
+
+struct vm_area_struct *shim_fault_vma(const struct vm_fault *fault)
+{
+	return fault->vma;
+}
+
+u64 shim_fault_address(const struct vm_fault *fault)
+{
+	return fault->address;
+}
+
+u64 shim_pte_value(void *entry)
+{
+	return pte_val(ptep_get(entry));
+}
+
+u32 shim_insert_frame(struct vm_area_struct *vma, u64 address, u64 phys)
+{
+	return (__force u32)vmf_insert_pfn(vma, address, PHYS_PFN(phys));
+}
+
+unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned long length,
+				 unsigned long pgoff, unsigned long flags)
+{
+	return mm_get_unmapped_area(file, hint, length, pgoff, flags);
+}
+
+bool shim_map_is_fixed(unsigned long flags)
+{
+	return flags & MAP_FIXED;
+}
+
+bool shim_range_blockable(const struct mmu_notifier_range *range)
+{
+	return mmu_notifier_range_blockable(range);
+}
+
+void shim_interval_set_seq(struct mmu_interval_notifier *notifier, unsigned long seq)
+{
+	mmu_interval_set_seq(notifier, seq);
+}
+
+bool shim_interval_read_retry(struct mmu_interval_notifier *notifier, unsigned long seq)
+{
+	return mmu_interval_read_retry(notifier, seq);
+}

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The module, and its parameters. */
+#include <linux/module.h>
+
+#include "shim.h"
+
+static bool adopt_bars = true;
+module_param(adopt_bars, bool, 0644);
+MODULE_PARM_DESC(adopt_bars, "Adopt BAR mappings during ibv_reg_mr (default: on)");
+
+static bool adopt_ram;
+module_param(adopt_ram, bool, 0644);
+MODULE_PARM_DESC(adopt_ram, "Adopt other driver mappings during ibv_reg_mr (default: off)");
+
+static bool claimed_bars;
+module_param(claimed_bars, bool, 0644);
+MODULE_PARM_DESC(claimed_bars, "Allow regions in a BAR that a driver has claimed (default: off)");
+
+static unsigned int cma_quota_mib = 1024;
+module_param(cma_quota_mib, uint, 0644);
+MODULE_PARM_DESC(cma_quota_mib, "MiB of CMA for each user (default: 1024)");
+
+static unsigned int host_quota_mib = 4096;
+module_param(host_quota_mib, uint, 0644);
+MODULE_PARM_DESC(host_quota_mib, "MiB of host regions for each user (default: 4096)");
+
+static unsigned int max_regions = 65536;
+module_param(max_regions, uint, 0644);
+MODULE_PARM_DESC(max_regions, "Regions and adopted ranges for each user (default: 65536)");
+
+bool shim_adopt_bars(void)
+{
+	return READ_ONCE(adopt_bars);
+}
+
+bool shim_adopt_ram(void)
+{
+	return READ_ONCE(adopt_ram);
+}
+
+bool shim_claimed_bars(void)
+{
+	return READ_ONCE(claimed_bars);
+}
+
+u32 shim_cma_quota_mib(void)
+{
+	return READ_ONCE(cma_quota_mib);
+}
+
+u32 shim_host_quota_mib(void)
+{
+	return READ_ONCE(host_quota_mib);
+}
+
+u32 shim_max_regions(void)
+{
+	return READ_ONCE(max_regions);
+}
+
+bool shim_module_get(void)
+{
+	return try_module_get(THIS_MODULE);
+}
+
+void shim_module_put(void)
+{
+	module_put(THIS_MODULE);
+}

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Pages of RAM. */
+#include <linux/cma.h>
+#include <linux/dma-map-ops.h>
+#include <linux/io.h>
+#include <linux/mm.h>
+
+#include "shim.h"
+
+const u32 shim_gfp_noretry = (__force u32)__GFP_NORETRY;
+const u32 shim_gfp_retry_mayfail = (__force u32)__GFP_RETRY_MAYFAIL;
+
+struct cma *shim_default_cma(void)
+{
+	return dev_get_cma_area(NULL);
+}
+
+struct page *shim_cma_alloc(struct cma *area, u64 pages, u32 order)
+{
+	return cma_alloc(area, pages, order, true);
+}
+
+void shim_cma_release(struct cma *area, struct page *first, u64 pages)
+{
+	cma_release(area, first, pages);
+}
+
+u64 shim_free_cma_pages(void)
+{
+	return global_zone_page_state(NR_FREE_CMA_PAGES);
+}
+
+struct page *shim_alloc_pages(u32 flags, u32 order)
+{
+	return alloc_pages((__force gfp_t)flags, order);
+}
+
+u64 shim_page_to_phys(struct page *page)
+{
+	return page_to_phys(page);
+}
+
+void *shim_phys_to_virt(u64 phys)
+{
+	return phys_to_virt(phys);
+}
+
+bool shim_phys_has_page(u64 phys)
+{
+	return pfn_valid(PHYS_PFN(phys));
+}

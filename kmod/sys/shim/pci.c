@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+/* PCI devices. */
+#include <linux/pci-p2pdma.h>
+#include <linux/pci.h>
+#include <linux/pm_runtime.h>
+
+#include "shim.h"
+
+u32 shim_pci_domain(struct pci_dev *dev)
+{
+	return pci_domain_nr(dev->bus);
+}
+
+const struct resource *shim_pci_resource(struct pci_dev *dev, u32 index)
+{
+	return pci_resource_n(dev, index);
+}
+
+bool shim_pci_bars_unmappable(const struct pci_dev *dev)
+{
+	return dev->non_mappable_bars;
+}
+
+bool shim_pci_always_decodes(const struct pci_dev *dev)
+{
+	return dev->no_command_memory;
+}
+
+bool shim_pci_offline(struct pci_dev *dev)
+{
+	return pci_channel_offline(dev);
+}
+
+bool shim_is_pci(const struct device *dev)
+{
+	return dev_is_pci(dev);
+}
+
+struct pci_dev *shim_to_pci_dev(struct device *dev)
+{
+	return to_pci_dev(dev);
+}
+
+int shim_pci_lock_interruptible(struct pci_dev *dev)
+{
+	return device_lock_interruptible(&dev->dev);
+}
+
+bool shim_pci_trylock(struct pci_dev *dev)
+{
+	return device_trylock(&dev->dev);
+}
+
+void shim_pci_unlock(struct pci_dev *dev)
+{
+	device_unlock(&dev->dev);
+}
+
+void shim_pci_keep_awake(struct pci_dev *dev)
+{
+	pm_runtime_get_sync(&dev->dev);
+}
+
+void shim_pci_allow_sleep(struct pci_dev *dev)
+{
+	pm_runtime_put(&dev->dev);
+}
+
+int shim_p2p_distance(struct pci_dev *provider, struct device *client)
+{
+	return pci_p2pdma_distance(provider, client, false);
+}

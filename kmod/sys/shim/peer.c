@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The peer-memory core. */
+#include <linux/module.h>
+
+#include "shim.h"
+
+#pragma weak ib_register_peer_memory_client
+#pragma weak ib_unregister_peer_memory_client
+
+/* A weak symbol binds only if its module is loaded first. OFED has it in either. */
+MODULE_SOFTDEP("pre: ib_core ib_uverbs");
+
+bool shim_peer_abi_present(void)
+{
+	return ib_register_peer_memory_client && ib_unregister_peer_memory_client;
+}
+
+void *shim_peer_register(const struct peer_memory_client *client,
+			 invalidate_peer_memory *invalidate)
+{
+	return ib_register_peer_memory_client(client, invalidate);
+}
+
+void shim_peer_unregister(void *handle)
+{
+	ib_unregister_peer_memory_client(handle);
+}

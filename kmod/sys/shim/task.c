@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The calling task. */
+#include <linux/cred.h>
+#include <linux/ktime.h>
+#include <linux/pid_namespace.h>
+#include <linux/sched/signal.h>
+#include <linux/security.h>
+
+#include "shim.h"
+
+void shim_cond_resched(void)
+{
+	cond_resched();
+}
+
+bool shim_fatal_signal_pending(void)
+{
+	return fatal_signal_pending(current);
+}
+
+void shim_current_comm(char *comm)
+{
+	strscpy_pad(comm, current->comm, TASK_COMM_LEN);
+}
+
+bool shim_in_initial_pid_ns(void)
+{
+	return task_active_pid_ns(current) == &init_pid_ns;
+}
+
+bool shim_capable_noaudit(int capability)
+{
+	return ns_capable_noaudit(&init_user_ns, capability);
+}
+
+u32 shim_make_kuid(u32 uid)
+{
+	return __kuid_val(make_kuid(current_user_ns(), uid));
+}
+
+u32 shim_make_kgid(u32 gid)
+{
+	return __kgid_val(make_kgid(current_user_ns(), gid));
+}
+
+bool shim_pci_locked_down(void)
+{
+	return security_locked_down(LOCKDOWN_PCI_ACCESS);
+}
+
+u64 shim_real_time_ns(void)
+{
+	return ktime_get_real_ns();
+}

@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Kernel addresses for frames: the direct map for RAM, and `ioremap` for the rest.
+
+use super::{
+    arch,
+    cache::Cache,
+    frames::{Frames, Span},
+    shim, task,
+};
+use crate::{
+    address::{KernelAddr, PhysAddr},
+    allocation::charged,
+    extent::{Extent, Position},
+    range::{self, ExtentList},
+    refusal::{self, Outcome},
+};
+use core::ptr::NonNull;
+use kernel::{
+    bindings, new_spinlock,
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sync::{Arc, SpinLock},
+};
+
+/// It also reserves the range's cache mode, which user mappings of the range then follow.
+///
+/// # Invariants
+///
+/// The pointer came from `ioremap` and is still mapped.
+struct IoMapping(NonNull<c_void>);
+
+// SAFETY: Any thread may unmap it.
+unsafe impl Send for IoMapping {}
+
+impl IoMapping {
+    /// Fails for RAM, if memory is short, or if the range's cache mode is taken.
+    fn new(span: Span<'_>, cache: Cache) -> Option<Self> {
+        if span.frames().is_ram() {
+            return None;
+        }
+        let remap = match cache {
+            Cache::Uncached => shim::shim_ioremap,
+            Cache::WriteCombined => shim::shim_ioremap_wc,
+            Cache::WriteBack => shim::shim_ioremap_cache,
+        };
+        let extent = span.extent();
+        // SAFETY: The range is not RAM, and mapping touches nothing.
+        NonNull::new(unsafe { remap(extent.start().get(), extent.length()) }).map(Self)
+    }
+}
+
+impl Drop for IoMapping {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { shim::shim_iounmap(self.0.as_ptr()) };
+    }
+}
+
+/// The start and the length of a range, and the cache mode that was asked for.
+type Key = (PhysAddr, u64, Cache);
+
+struct Entry {
+    mapping: IoMapping,
+    shares: usize,
+}
+
+/// All mappings that some view uses. Views of the same range share one, because each `ioremap`
+/// compares itself with every other that overlaps it.
+#[pin_data]
+pub(crate) struct Remappings {
+    #[pin]
+    entries: SpinLock<RBTree<Key, Entry>>,
+}
+
+impl Remappings {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let remappings = pin_init!(Self {
+            entries <- new_spinlock!(RBTree::new(), "peermem remappings"),
+        });
+        Arc::pin_init(remappings, GFP_KERNEL)
+    }
+}
+
+/// Keeps one entry of [`Remappings`]. It may be dropped in an MMU notifier.
+struct Share {
+    table: Arc<Remappings>,
+    key: Key,
+    address: KernelAddr,
+    cache: Cache,
+}
+
+impl Share {
+    fn new(table: &Arc<Remappings>, span: Span<'_>, wanted: Cache) -> Result<Self> {
+        let key = (span.extent().start(), span.extent().length(), wanted);
+        let join = |entries: &mut RBTree<Key, Entry>| {
+            let entry = entries.get_mut(&key)?;
+            entry.shares = entry.shares.saturating_add(1);
+            let address = entry.mapping.0.as_ptr();
+            Some(Self {
+                table: table.clone(),
+                key,
+                address: KernelAddr::new(address as u64),
+                // SAFETY: By the invariant of `IoMapping`.
+                cache: unsafe { arch::kernel_cache(address) },
+            })
+        };
+        if let Some(share) = join(&mut table.entries.lock()) {
+            return Ok(share);
+        }
+        let mapping = IoMapping::new(span, wanted).ok_or(ENOMEM)?;
+        let node = RBTreeNodeReservation::new(charged())?;
+        // If someone else was faster, `mapping` is dropped after the lock.
+        let mut entries = table.entries.lock();
+        if entries.get(&key).is_none() {
+            entries.insert(node.into_node(key, Entry { mapping, shares: 0 }));
+        }
+        join(&mut entries).ok_or(ENOMEM)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let mut entries = self.table.entries.lock();
+        let Some(entry) = entries.get_mut(&self.key) else {
+            return;
+        };
+        entry.shares = entry.shares.saturating_sub(1);
+        let unused = (entry.shares == 0).then(|| entries.remove_node(&self.key));
+        // Unmapping sleeps.
+        drop(entries);
+        drop(unused);
+    }
+}
+
+struct Remapped {
+    /// At the same offsets as the physical extents.
+    addresses: ExtentList<KernelAddr>,
+    cache: Cache,
+    _shares: KVVec<Share>,
+}
+
+/// # Invariants
+///
+/// `remapped` maps all of `frames`, or is `None` and they are RAM.
+#[derive(Clone)]
+pub(crate) struct KernelView {
+    remapped: Option<Arc<Remapped>>,
+    frames: Frames,
+}
+
+impl KernelView {
+    /// `None` unless the frames are RAM, which is always mapped.
+    pub(crate) fn of_ram(frames: &Frames) -> Option<Self> {
+        frames.is_ram().then(|| Self {
+            remapped: None,
+            frames: frames.clone(),
+        })
+    }
+
+    /// Maps frames that are not RAM.
+    pub(crate) fn remap(table: &Arc<Remappings>, frames: &Frames, wanted: Cache) -> Outcome<Self> {
+        let mut shares = KVVec::with_capacity(frames.extents().count(), charged())?;
+        let mut addresses = ExtentList::new();
+        let mut obtained = None;
+        for span in frames.spans(range::bytes(0, frames.extents().length())?) {
+            task::pause_point()?;
+            let share = Share::new(table, span, wanted)?;
+            if *obtained.get_or_insert(share.cache) != share.cache {
+                return Err(refusal::CACHE_CONFLICT);
+            }
+            addresses.push(share.address, span.extent().length())?;
+            shares.push(share, charged())?;
+        }
+        let remapped = Remapped {
+            addresses,
+            cache: obtained.unwrap_or(wanted),
+            _shares: shares,
+        };
+        Ok(Self {
+            remapped: Some(Arc::new(remapped, charged())?),
+            frames: frames.clone(),
+        })
+    }
+
+    /// What was obtained, which is not always what was asked for.
+    pub(crate) fn cache(&self) -> Cache {
+        self.remapped
+            .as_ref()
+            .map_or(Cache::WriteBack, |remapped| remapped.cache)
+    }
+
+    /// Visits the addresses behind `offsets` in order, as far as the frames reach.
+    pub(super) fn for_each(&self, offsets: Extent, visit: impl FnMut(Extent<KernelAddr>)) {
+        let in_direct_map = |extent: Extent<PhysAddr>| {
+            // SAFETY: This is arithmetic only.
+            let address = unsafe { shim::shim_phys_to_virt(extent.start().get()) };
+            extent.moved_to(KernelAddr::new(address as u64))
+        };
+        match &self.remapped {
+            Some(remapped) => remapped.addresses.slice(offsets).for_each(visit),
+            None => self
+                .frames
+                .extents()
+                .slice(offsets)
+                .filter_map(in_direct_map)
+                .for_each(visit),
+        }
+    }
+
+    /// Visits the pieces of `length` bytes at `offset`: the address of each, its place among those
+    /// bytes, and its length.
+    fn for_each_piece(
+        &self,
+        offset: u64,
+        length: usize,
+        mut visit: impl FnMut(*mut u8, usize, usize),
+    ) {
+        let Some(offsets) = Extent::new(offset, length as u64) else {
+            return;
+        };
+        let mut done = 0;
+        self.for_each(offsets, |piece| {
+            visit(
+                piece.start().get() as *mut u8,
+                done,
+                piece.length() as usize,
+            );
+            done = done.saturating_add(piece.length() as usize);
+        });
+    }
+
+    /// Fills `out` from `offset`. A NIC may be writing there meanwhile, so the copy is left to C.
+    pub(crate) fn read(&self, offset: u64, out: &mut [u8]) {
+        // SAFETY: Each piece is mapped, by the invariants, and together they fit in `out`.
+        self.for_each_piece(offset, out.len(), |from, done, length| unsafe {
+            let (to, from) = (out.as_mut_ptr().add(done).cast(), from.cast());
+            match self.remapped {
+                Some(_) => shim::shim_copy_from_io(to, from, length),
+                None => _ = bindings::memcpy(to, from, length),
+            }
+        });
+    }
+
+    /// The reverse of [`Self::read`]. The stores have left the CPU when it returns.
+    pub(crate) fn write(&self, offset: u64, data: &[u8]) {
+        // SAFETY: Each piece is mapped and may be written, by the invariants, and together they
+        // are no longer than `data`.
+        self.for_each_piece(offset, data.len(), |to, done, length| unsafe {
+            let (to, from) = (to.cast(), data.as_ptr().add(done).cast());
+            match self.remapped {
+                Some(_) => shim::shim_copy_to_io(to, from, length),
+                None => _ = bindings::memcpy(to, from, length),
+            }
+        });
+        arch::flush_writes();
+    }
+}
