@@ -9,11 +9,7 @@ use super::{
     pager::{Fault, Inserted},
     shim,
 };
-use crate::{
-    allocation::charged,
-    extent::{Extent, Position},
-    range::PAGE_SIZE,
-};
+use crate::{allocation::charged, extent::Position};
 use core::ptr::NonNull;
 use kernel::{
     bindings,
@@ -97,6 +93,35 @@ impl Drop for Inode {
     fn drop(&mut self) {
         // SAFETY: By the invariant.
         unsafe { bindings::iput(self.raw.as_ptr()) };
+    }
+}
+
+/// Contiguous frames that are being inserted. `vmf_insert_pfn` would look up the cache mode, walk
+/// the page tables and lock them anew for each one; the region has reserved that mode already.
+struct Run {
+    vma: *mut bindings::vm_area_struct,
+    /// A frame's physical address, less its address in the process.
+    shift: u64,
+}
+
+impl Run {
+    /// # Safety
+    ///
+    /// `run` points to a `Run`, and `entry` is the locked entry for `address` in its mapping.
+    unsafe extern "C" fn insert(
+        entry: *mut bindings::pte_t,
+        address: c_ulong,
+        run: *mut c_void,
+    ) -> c_int {
+        // SAFETY: By the caller's promise.
+        unsafe {
+            let Self { vma, shift } = *run.cast();
+            if shim::shim_pte_is_empty(entry.cast()) {
+                let address = address as u64;
+                shim::shim_set_frame(vma, address, entry.cast(), address.wrapping_add(shift));
+            }
+        }
+        0
     }
 }
 
@@ -197,22 +222,24 @@ impl Anchor {
             return None;
         }
 
-        fn pages<P: Position>(range: Extent<P>) -> impl Iterator<Item = u64> {
-            (range.start().get()..range.end().get()).step_by(PAGE_SIZE as usize)
+        let mut address = addresses.start().get();
+        for extent in extents.slice(offsets) {
+            let mut run = Run {
+                vma: vma.0.as_ptr(),
+                shift: extent.start().get().wrapping_sub(address),
+            };
+            let (start, length) = (address as usize, extent.length() as usize);
+            let (mm, run) = (vma.0.mm().as_raw(), (&raw mut run).cast());
+            // SAFETY: The range lies in this shared `VM_PFNMAP` mapping, whose lock the fault
+            // holds, and the checks above keep the invariant.
+            if unsafe { bindings::apply_to_page_range(mm, start, length, Some(Run::insert), run) }
+                != 0
+            {
+                return Some(Inserted(bindings::vm_fault_reason_VM_FAULT_OOM));
+            }
+            address = address.saturating_add(extent.length());
         }
-        let mut answers = pages(addresses)
-            .zip(extents.slice(offsets).flat_map(pages))
-            .map(
-                // SAFETY: The fault holds the lock of this shared `VM_PFNMAP` mapping, and the checks
-                // above keep the invariant.
-                |(address, frame)| unsafe {
-                    shim::shim_insert_frame(vma.0.as_ptr(), address, frame)
-                },
-            );
-        const DONE: u32 = bindings::vm_fault_reason_VM_FAULT_NOPAGE;
-        Some(Inserted(
-            answers.find(|answer| *answer != DONE).unwrap_or(DONE),
-        ))
+        Some(Inserted(bindings::vm_fault_reason_VM_FAULT_NOPAGE))
     }
 
     /// Runs `access` unless the anchor is closed. [`Self::close`] waits for it.

@@ -102,7 +102,8 @@ void shim_vma_set_write_combined(struct vm_area_struct *vma);
 struct vm_area_struct *shim_fault_vma(const struct vm_fault *fault);
 u64 shim_fault_address(const struct vm_fault *fault);
 u64 shim_pte_value(void *entry);
-u32 shim_insert_frame(struct vm_area_struct *vma, u64 address, u64 phys);
+bool shim_pte_is_empty(void *entry);
+void shim_set_frame(struct vm_area_struct *vma, u64 address, void *entry, u64 phys);
 unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned long length,
 				 unsigned long pgoff, unsigned long flags);
 bool shim_map_is_fixed(unsigned long flags);

@@ -62,9 +62,17 @@ u64 shim_pte_value(void *entry)
 	return pte_val(ptep_get(entry));
 }
 
-u32 shim_insert_frame(struct vm_area_struct *vma, u64 address, u64 phys)
+bool shim_pte_is_empty(void *entry)
 {
-	return (__force u32)vmf_insert_pfn(vma, address, PHYS_PFN(phys));
+	return pte_none(ptep_get(entry));
+}
+
+void shim_set_frame(struct vm_area_struct *vma, u64 address, void *entry, u64 phys)
+{
+	pte_t value = pte_mkspecial(pfn_pte(PHYS_PFN(phys), vma->vm_page_prot));
+
+	set_pte_at(vma->vm_mm, address, entry, value);
+	update_mmu_cache(vma, address, entry);
 }
 
 unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned long length,
