@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Generates `sys` from the module's header.
+//! Generates `abi` from the module's header.
 
 use std::{env, error::Error, path::PathBuf};
 
@@ -17,6 +17,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         .clang_macro_fallback_build_dir(&out)
         .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
         .generate()?
-        .write_to_file(out.join("sys.rs"))?;
+        .write_to_file(out.join("abi.rs"))?;
     Ok(())
 }

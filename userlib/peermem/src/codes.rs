@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The module's enums and flags as Rust types.
+//! The module's enums and flags, and its routes, as Rust types.
 
-use crate::sys;
+use crate::abi;
 
 /// Declares an enum that survives values added by a later module. Each variant has a stable name.
 macro_rules! open_enum {
@@ -20,7 +20,7 @@ macro_rules! open_enum {
             /// Converts from the module's number.
             pub fn from_raw(raw: u32) -> Self {
                 match raw {
-                    $($crate::sys::$raw => Self::$variant,)*
+                    $($crate::abi::$raw => Self::$variant,)*
                     _ => Self::Unknown(raw),
                 }
             }
@@ -28,7 +28,7 @@ macro_rules! open_enum {
             /// The module's number.
             pub fn to_raw(self) -> u32 {
                 match self {
-                    $(Self::$variant => $crate::sys::$raw,)*
+                    $(Self::$variant => $crate::abi::$raw,)*
                     Self::Unknown(raw) => raw,
                 }
             }
@@ -140,33 +140,52 @@ open_enum! {
     }
 }
 
+/// How memory reaches the NIC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Route {
+    /// `ibv_reg_mr`, through the kernel's peer-memory ABI.
+    Peer,
+    /// `ibv_reg_dmabuf_mr`.
+    DmaBuf,
+}
+
+impl std::fmt::Display for Route {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Peer => "peer",
+            Self::DmaBuf => "dma-buf",
+        })
+    }
+}
+
 bitflags::bitflags! {
     /// What a handle may do.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct Rights: u32 {
         /// Map, register and copy for reading.
-        const READ = sys::PEERMEM_RIGHT_READ;
+        const READ = abi::PEERMEM_RIGHT_READ;
         /// Copy for writing. With `READ`, also map and register for writing, and export.
-        const WRITE = sys::PEERMEM_RIGHT_WRITE;
+        const WRITE = abi::PEERMEM_RIGHT_WRITE;
         /// Revoke, publish, and export as pinned.
-        const REVOKE = sys::PEERMEM_RIGHT_REVOKE;
+        const REVOKE = abi::PEERMEM_RIGHT_REVOKE;
     }
 
     /// What the loaded module can do on this kernel.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct Features: u64 {
         /// The RDMA core has the peer-memory ABI, and the module is its client.
-        const PEER_ROUTE = sys::PEERMEM_FEATURE_PEER_ROUTE as u64;
+        const PEER_ROUTE = abi::PEERMEM_FEATURE_PEER_ROUTE as u64;
         /// Regions can be exported as dma-bufs.
-        const DMABUF_ROUTE = sys::PEERMEM_FEATURE_DMABUF_ROUTE as u64;
+        const DMABUF_ROUTE = abi::PEERMEM_FEATURE_DMABUF_ROUTE as u64;
         /// The kernel has a CMA area.
-        const CMA = sys::PEERMEM_FEATURE_CMA as u64;
+        const CMA = abi::PEERMEM_FEATURE_CMA as u64;
         /// The module parameter `adopt_bars` is on.
-        const ADOPT_BARS = sys::PEERMEM_FEATURE_ADOPT_BARS as u64;
+        const ADOPT_BARS = abi::PEERMEM_FEATURE_ADOPT_BARS as u64;
         /// The module parameter `adopt_ram` is on.
-        const ADOPT_RAM = sys::PEERMEM_FEATURE_ADOPT_RAM as u64;
+        const ADOPT_RAM = abi::PEERMEM_FEATURE_ADOPT_RAM as u64;
         /// The module parameter `claimed_bars` is on.
-        const CLAIMED_BARS = sys::PEERMEM_FEATURE_CLAIMED_BARS as u64;
+        const CLAIMED_BARS = abi::PEERMEM_FEATURE_CLAIMED_BARS as u64;
     }
 }
 

@@ -2,17 +2,15 @@
 
 //! The control device, which makes and finds regions.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 use std::{io, path::Path};
 
-use nix::unistd::{Gid, Group};
-
 use crate::error::{During, Failure};
+use crate::node::{explain_open, is_loaded, not_loaded};
 use crate::{
     Adopted, Bar, BarRange, Bytes, CacheMode, Event, Handle, Info, Log, Module, Query, Region,
-    Result, Revocation, Source, ioctl, name, sys,
+    Result, Revocation, Source, abi, ioctl, name,
 };
 
 const PATH: &str = "/dev/peermem";
@@ -29,7 +27,7 @@ impl Options {
     #[must_use]
     pub fn read_only(self) -> Self {
         Self {
-            flags: self.flags | sys::PEERMEM_CREATE_READ_ONLY,
+            flags: self.flags | abi::PEERMEM_CREATE_READ_ONLY,
             ..self
         }
     }
@@ -44,8 +42,8 @@ impl Options {
     }
 
     /// The header for memory whose cache mode cannot be chosen.
-    fn without_cache(self) -> Result<sys::peermem_header, Failure> {
-        if self.cache != sys::PEERMEM_CACHE_DEFAULT {
+    fn without_cache(self) -> Result<abi::peermem_header, Failure> {
+        if self.cache != abi::PEERMEM_CACHE_DEFAULT {
             return Err(Failure::new(
                 libc::EOPNOTSUPP,
                 "only a BAR region has a choice of cache mode",
@@ -80,8 +78,8 @@ impl Control {
     pub fn module(&self) -> Result<Module> {
         ioctl::call(
             self,
-            sys::PEERMEM_GET_MODULE,
-            sys::peermem_get_module::default(),
+            abi::PEERMEM_GET_MODULE,
+            abi::peermem_get_module::default(),
         )
         .map(Module::from)
         .during(|| "read the module's counters")
@@ -89,9 +87,9 @@ impl Control {
 
     /// Makes a region of `ranges` of a BAR, in the order given. Needs `CAP_SYS_RAWIO`.
     pub fn create_bar(&self, bar: Bar, ranges: &[BarRange], options: Options) -> Result<Region> {
-        let raw = |&BarRange { offset, length }| sys::peermem_range { offset, length };
+        let raw = |&BarRange { offset, length }| abi::peermem_range { offset, length };
         let raw_ranges: Vec<_> = ranges.iter().map(raw).collect();
-        let argument = sys::peermem_create_bar {
+        let argument = abi::peermem_create_bar {
             header: ioctl::flags(options.flags),
             bar: bar.to_raw(),
             ranges: raw_ranges.as_ptr().expose_provenance() as u64,
@@ -111,7 +109,7 @@ impl Control {
 
     /// Makes a region of the BAR that contains a physical address. Needs `CAP_SYS_RAWIO`.
     pub fn create_physical(&self, address: u64, length: u64, options: Options) -> Result<Region> {
-        let argument = sys::peermem_create_physical {
+        let argument = abi::peermem_create_physical {
             header: ioctl::flags(options.flags),
             address,
             length,
@@ -140,7 +138,7 @@ impl Control {
 
     fn create_ram(&self, source: Source, length: u64, options: Options) -> Result<Region, Failure> {
         let header = options.without_cache()?;
-        self.create(sys::peermem_create_ram {
+        self.create(abi::peermem_create_ram {
             header,
             length,
             source: source.to_raw(),
@@ -174,7 +172,7 @@ impl Control {
         length: usize,
         options: Options,
     ) -> Result<Adopted> {
-        let argument = |header| sys::peermem_adopt {
+        let argument = |header| abi::peermem_adopt {
             header,
             address: address.addr() as u64,
             length: length as u64,
@@ -194,12 +192,12 @@ impl Control {
 
     /// Says what is mapped at `address`, and whether it can be registered.
     pub fn query(&self, address: *const u8, length: usize) -> Result<Query> {
-        let argument = sys::peermem_query {
+        let argument = abi::peermem_query {
             address: address.addr() as u64,
             length: length as u64,
             ..Default::default()
         };
-        ioctl::call(self, sys::PEERMEM_QUERY, argument)
+        ioctl::call(self, abi::PEERMEM_QUERY, argument)
             .map(Query::from)
             .during(|| format!("query {} at {address:p}", Bytes(length as u64)))
     }
@@ -215,11 +213,11 @@ impl Control {
 
     /// The first of [`Self::regions`] with an id above `after_id`.
     pub fn next_region(&self, after_id: u64) -> Result<Option<Info>> {
-        let argument = sys::peermem_info {
+        let argument = abi::peermem_info {
             after_id,
             ..Default::default()
         };
-        found(ioctl::call(self, sys::PEERMEM_NEXT_REGION, argument).map(Info::from))
+        found(ioctl::call(self, abi::PEERMEM_NEXT_REGION, argument).map(Info::from))
             .during(|| "list the regions")
     }
 
@@ -230,18 +228,18 @@ impl Control {
 
     /// Like [`Self::next_event`], but sleeps until there is one. A caught signal gives `EINTR`.
     pub fn wait_event(&self, log: Log, after: u64) -> Result<Event> {
-        self.event(log, after, sys::PEERMEM_EVENT_WAIT)
+        self.event(log, after, abi::PEERMEM_EVENT_WAIT)
             .during(|| "wait for an event")
     }
 
     fn event(&self, log: Log, after_sequence: u64, flags: u32) -> Result<Event, Failure> {
-        let argument = sys::peermem_event {
+        let argument = abi::peermem_event {
             header: ioctl::flags(flags),
             after_sequence,
             log: log as u32,
             ..Default::default()
         };
-        ioctl::call(self, sys::PEERMEM_NEXT_EVENT, argument).map(Event::from)
+        ioctl::call(self, abi::PEERMEM_NEXT_EVENT, argument).map(Event::from)
     }
 
     /// Revokes anyone's region or adopted range, as [`Handle::revoke`] does. Needs `CAP_SYS_ADMIN`.
@@ -251,15 +249,15 @@ impl Control {
 
     /// Revokes anyone's region, as [`Handle::force_revoke`] does. Needs `CAP_SYS_ADMIN`.
     pub fn force_revoke_id(&self, id: u64) -> Result<Revocation> {
-        self.revoke_id_with(id, sys::PEERMEM_REVOKE_FORCE)
+        self.revoke_id_with(id, abi::PEERMEM_REVOKE_FORCE)
     }
 
     fn revoke_id_with(&self, id: u64, flags: u32) -> Result<Revocation> {
         let header = ioctl::flags(flags);
         ioctl::call(
             self,
-            sys::PEERMEM_REVOKE_ID,
-            sys::peermem_revoke { header, id },
+            abi::PEERMEM_REVOKE_ID,
+            abi::peermem_revoke { header, id },
         )
         .map(|answer| Revocation::from_header(&answer.header))
         .during(|| format!("revoke region {id}"))
@@ -273,14 +271,14 @@ impl Control {
     /// Like [`Self::unpublish`], but revokes as [`Handle::force_revoke`] does. The node is removed
     /// whatever the outcome.
     pub fn force_unpublish(&self, name: &str) -> Result<Revocation> {
-        self.unpublish_with(name, sys::PEERMEM_REVOKE_FORCE)
+        self.unpublish_with(name, abi::PEERMEM_REVOKE_FORCE)
     }
 
     fn unpublish_with(&self, name: &str, flags: u32) -> Result<Revocation> {
         let header = ioctl::flags(flags);
-        let argument = |name| sys::peermem_unpublish { header, name };
+        let argument = |name| abi::peermem_unpublish { header, name };
         name::encode(name)
-            .and_then(|name| ioctl::call(self, sys::PEERMEM_UNPUBLISH, argument(name)))
+            .and_then(|name| ioctl::call(self, abi::PEERMEM_UNPUBLISH, argument(name)))
             .map(|answer| Revocation::from_header(&answer.header))
             .during(|| format!("remove the region {name:?}"))
     }
@@ -297,34 +295,4 @@ fn found<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
         Err(failure) if failure.errno == libc::ENOENT => Ok(None),
         other => other.map(Some),
     }
-}
-
-/// Whether the module is loaded. This needs no access to `/dev/peermem`.
-pub fn is_loaded() -> bool {
-    Path::new("/sys/module/peermem").exists()
-}
-
-pub(crate) fn not_loaded() -> Failure {
-    Failure::new(
-        libc::ENOENT,
-        "the peermem module is not loaded; run `modprobe peermem`",
-    )
-}
-
-/// Says whom a node admits, if it has just refused us.
-pub(crate) fn explain_open(path: &Path, error: io::Error) -> Failure {
-    let (Some(libc::EACCES), Ok(node)) = (error.raw_os_error(), fs::metadata(path)) else {
-        return error.into();
-    };
-    let group = Group::from_gid(Gid::from_raw(node.gid())).ok().flatten();
-    let group = group.map_or_else(|| node.gid().to_string(), |group| group.name);
-    let (uid, mode) = (node.uid(), node.mode() & 0o777);
-    Failure::new(
-        libc::EACCES,
-        format!(
-            "permission denied: {} has owner {uid}, group {group} and mode {mode:04o}; \
-             ask an administrator for access",
-            path.display()
-        ),
-    )
 }

@@ -5,8 +5,8 @@
 use nix::errno::Errno;
 use nix::sys::uio::{pread, pwrite};
 
+use crate::bounds::check_within;
 use crate::error::{During, Failure};
-use crate::memory::check_within;
 use crate::{Region, Result, Rights};
 
 impl Region {

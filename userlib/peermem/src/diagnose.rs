@@ -8,10 +8,10 @@ use std::time::{Duration, SystemTime};
 use nix::errno::Errno;
 use nix::time::{ClockId, clock_gettime};
 
-use crate::control::{is_loaded, not_loaded};
+use crate::bounds::check_within;
 use crate::error::Failure;
-use crate::memory::check_within;
 use crate::mmap::page_size;
+use crate::node::{is_loaded, not_loaded};
 use crate::{Cause, Control, Error, Features, Log, Memlock, Mr, Pd, Refusal, Rights, Route, What};
 
 /// How far back in the refusal log to look for ours.

@@ -13,7 +13,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::error::{During, Failure};
 use crate::mmap::Mmap;
-use crate::{Bytes, Cause, Info, Reason, Result, Revocation, Rights, Source, State, ioctl, sys};
+use crate::{Bytes, Cause, Info, Reason, Result, Revocation, Rights, Source, State, abi, ioctl};
 
 /// The state of a region or adopted range at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,17 +45,17 @@ struct StatusPage(Mmap);
 
 impl StatusPage {
     fn map(file: impl AsFd) -> Result<Self, Failure> {
-        let length = size_of::<sys::peermem_status>();
-        Mmap::new(file, sys::PEERMEM_STATUS_OFFSET, length, false).map(Self)
+        let length = size_of::<abi::peermem_status>();
+        Mmap::new(file, abi::PEERMEM_STATUS_OFFSET, length, false).map(Self)
     }
 
     #[inline]
     fn state(&self) -> u32 {
-        self.word(offset_of!(sys::peermem_status, state))
+        self.word(offset_of!(abi::peermem_status, state))
     }
 
     fn reason(&self) -> u32 {
-        self.word(offset_of!(sys::peermem_status, reason))
+        self.word(offset_of!(abi::peermem_status, reason))
     }
 
     #[inline]
@@ -128,7 +128,7 @@ impl Handle {
     #[inline]
     pub fn is_live(&self) -> bool {
         match &self.0.status_page {
-            Some(page) => page.state() == sys::PEERMEM_STATE_LIVE,
+            Some(page) => page.state() == abi::PEERMEM_STATE_LIVE,
             None => self.ask_status().state == State::Live,
         }
     }
@@ -194,15 +194,15 @@ impl Handle {
     ///
     /// After [`Revocation::Pinned`], [`Self::wait`] tells when the revocation is complete.
     pub fn force_revoke(&self) -> Result<Revocation> {
-        self.revoke_with(sys::PEERMEM_REVOKE_FORCE)
+        self.revoke_with(abi::PEERMEM_REVOKE_FORCE)
     }
 
     fn revoke_with(&self, flags: u32) -> Result<Revocation> {
         let header = ioctl::flags(flags);
         ioctl::call(
             self,
-            sys::PEERMEM_REVOKE,
-            sys::peermem_revoke { header, id: 0 },
+            abi::PEERMEM_REVOKE,
+            abi::peermem_revoke { header, id: 0 },
         )
         .map(|answer| Revocation::from_header(&answer.header))
         .during(|| format!("revoke region {}", self.id()))
@@ -233,7 +233,7 @@ impl Handle {
     pub fn lend(&self, rights: Rights) -> Result<Handle> {
         ioctl::open(
             self,
-            sys::peermem_lend {
+            abi::peermem_lend {
                 rights: rights.bits(),
                 ..Default::default()
             },
@@ -250,5 +250,5 @@ impl AsFd for Handle {
 }
 
 fn get_info(file: impl AsFd) -> Result<Info, Failure> {
-    ioctl::call(file, sys::PEERMEM_GET_INFO, sys::peermem_info::default()).map(Info::from)
+    ioctl::call(file, abi::PEERMEM_GET_INFO, abi::peermem_info::default()).map(Info::from)
 }

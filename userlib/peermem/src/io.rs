@@ -8,6 +8,8 @@
 
 use std::sync::atomic::{Ordering, fence};
 
+use crate::arch;
+
 const WORD: usize = size_of::<u64>();
 
 /// Calls `access(offset, width)` for each of the widest aligned accesses that cover a range.
@@ -98,14 +100,7 @@ pub unsafe fn fill_device(device: *mut u8, length: usize, byte: u8) {
 ///
 /// `device` must be mapped.
 pub unsafe fn flush(device: *const u8) {
-    // A compiler may make the portable fence a locked instruction, which is not documented to
-    // order every kind of write-combined access.
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: Every x86-64 CPU has the instruction.
-    unsafe {
-        std::arch::x86_64::_mm_mfence();
-    }
-    fence(Ordering::SeqCst);
+    arch::drain_writes();
     // SAFETY: The caller promises that the byte is mapped.
     unsafe { device.read_volatile() };
     fence(Ordering::SeqCst);

@@ -7,13 +7,13 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use nix::errno::Errno;
 
 use crate::error::Failure;
-use crate::{Refusal, sys};
+use crate::{Refusal, abi};
 
 /// An ioctl argument. It cannot be named, and so not implemented, outside this crate.
 pub trait Argument {
     /// The commands that take this struct.
     const COMMANDS: &[u32];
-    fn header(&mut self) -> &mut sys::peermem_header;
+    fn header(&mut self) -> &mut abi::peermem_header;
 }
 
 /// An argument in which the module returns a new descriptor.
@@ -23,13 +23,13 @@ pub(crate) trait Opens: Argument {
 
 macro_rules! arguments {
     ($($type:ident: $($command:ident),+ $(=> $fd:ident)?;)*) => {$(
-        impl Argument for sys::$type {
-            const COMMANDS: &[u32] = &[$(sys::$command),+];
-            fn header(&mut self) -> &mut sys::peermem_header {
+        impl Argument for abi::$type {
+            const COMMANDS: &[u32] = &[$(abi::$command),+];
+            fn header(&mut self) -> &mut abi::peermem_header {
                 &mut self.header
             }
         }
-        $(impl Opens for sys::$type {
+        $(impl Opens for abi::$type {
             fn out_fd(&self) -> i32 {
                 self.$fd
             }
@@ -54,8 +54,8 @@ arguments! {
 }
 
 /// A header with these flags; [`call`] fills in the size.
-pub(crate) fn flags(flags: u32) -> sys::peermem_header {
-    sys::peermem_header {
+pub(crate) fn flags(flags: u32) -> abi::peermem_header {
+    abi::peermem_header {
         flags,
         ..Default::default()
     }

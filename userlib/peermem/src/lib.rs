@@ -18,6 +18,9 @@
 //! }
 //! ```
 
+mod abi;
+mod arch;
+mod bounds;
 mod bytes;
 mod cache;
 mod cause;
@@ -33,6 +36,7 @@ mod memlock;
 mod memory;
 mod mmap;
 mod name;
+mod node;
 mod owned;
 mod pci;
 mod refusal;
@@ -46,18 +50,21 @@ mod window;
 pub use bytes::Bytes;
 pub use cache::{CacheStats, CachedMr, MrCache};
 pub use cause::Cause;
-pub use codes::{CacheMode, DeviceMode, Features, MemoryKind, Reason, Rights, Source, State};
-pub use control::{Control, Options, is_loaded};
+pub use codes::{
+    CacheMode, DeviceMode, Features, MemoryKind, Reason, Rights, Route, Source, State,
+};
+pub use control::{Control, Options};
 pub use error::{Error, Result};
 pub use handle::{Handle, Status};
 pub use memlock::Memlock;
 pub use memory::{Adopted, Mapping, Memory};
 pub use name::node_path;
+pub use node::is_loaded;
 pub use owned::{TakenDevice, give_back};
 pub use pci::{Bar, BarRange, PciAddress, Resource};
 pub use refusal::Refusal;
 pub use region::{Permissions, Region};
 pub use register::{Request, register_dmabuf, register_pointer};
 pub use report::{Event, Info, Log, Module, Process, Query, Revocation, What};
-pub use verbs::{Access, Mr, Pd, Qp, Route};
+pub use verbs::{Access, Mr, Pd, Qp};
 pub use window::{Window, WindowPool};

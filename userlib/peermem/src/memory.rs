@@ -5,9 +5,10 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::{ops::Deref, sync::Arc};
 
+use crate::bounds::check_within;
 use crate::error::{During, Failure};
 use crate::mmap::{Mmap, page_size};
-use crate::{Bytes, Cause, Handle, Mr, Pd, Request, Result, Rights, io, register};
+use crate::{Cause, Handle, Result, Rights, io};
 
 /// An address range whose fate a handle reports. Clones share it.
 #[derive(Clone, Debug)]
@@ -44,14 +45,6 @@ impl Memory {
         &self.handle
     }
 
-    /// Registers the memory, or the part that a [`Request`] names.
-    ///
-    /// It tries the peer route and then dma-buf, and never copies. On either route the MR is
-    /// addressed by this process's addresses. The MR of a region outlives the mapping.
-    pub fn register(&self, pd: impl Into<Pd>, request: impl Into<Request>) -> Result<Mr> {
-        register::register(self, pd.into(), request.into())
-    }
-
     pub(crate) fn offset(&self) -> u64 {
         self.offset
     }
@@ -78,21 +71,6 @@ impl Memory {
     pub(crate) fn describe(&self, verb: &str, offset: usize, length: usize) -> String {
         let offset = self.offset.saturating_add(offset as u64);
         self.handle.describe(verb, offset, length)
-    }
-}
-
-pub(crate) fn check_within(offset: u64, length: u64, size: u64) -> Result<(), Failure> {
-    match offset.checked_add(length) {
-        None => Err(Failure::refused(Cause::Overflow, length, offset)),
-        Some(end) if end > size => Err(Failure::new(
-            libc::ERANGE,
-            format!(
-                "the range ends at {} and there is only {}",
-                Bytes(end),
-                Bytes(size)
-            ),
-        )),
-        Some(_) => Ok(()),
     }
 }
 
@@ -210,11 +188,6 @@ impl Adopted {
     /// The addresses that were adopted.
     pub fn memory(&self) -> &Memory {
         &self.0
-    }
-
-    /// Registers the range, or the part that a [`Request`] names. Only the peer route can.
-    pub fn register(&self, pd: impl Into<Pd>, request: impl Into<Request>) -> Result<Mr> {
-        self.0.register(pd, request)
     }
 }
 

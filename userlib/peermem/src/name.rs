@@ -5,9 +5,9 @@
 use std::path::PathBuf;
 
 use crate::error::{During, Failure};
-use crate::{Cause, Result, sys};
+use crate::{Cause, Result, abi};
 
-const SIZE: usize = sys::PEERMEM_NAME_SIZE as usize;
+const SIZE: usize = abi::PEERMEM_NAME_SIZE as usize;
 
 /// The device node of the region published as `name`. Fails if no region could have that name.
 pub fn node_path(name: &str) -> Result<PathBuf> {

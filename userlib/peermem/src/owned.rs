@@ -48,7 +48,7 @@ impl TakenDevice {
             return Ok(());
         }
         if !Path::new("/sys/bus/pci/drivers").join(DRIVER).exists() {
-            return Err(crate::control::not_loaded());
+            return Err(crate::node::not_loaded());
         }
         set_override(address, DRIVER)?;
         self.before = Some(Binding {

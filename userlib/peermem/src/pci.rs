@@ -5,7 +5,7 @@
 use std::{fmt, fs, path::PathBuf, str::FromStr};
 
 use crate::error::{During, Failure};
-use crate::{Cause, Error, Result, sys};
+use crate::{Cause, Error, Result, abi};
 
 /// A PCI function. It parses from `[DOMAIN:]BUS:DEVICE.FUNCTION` in hexadecimal of either case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -139,8 +139,8 @@ impl Bar {
     }
 
     /// Converts from the module's struct.
-    pub fn from_raw(raw: sys::peermem_bar) -> Self {
-        let sys::peermem_bar {
+    pub fn from_raw(raw: abi::peermem_bar) -> Self {
+        let abi::peermem_bar {
             domain,
             bus,
             device,
@@ -159,14 +159,14 @@ impl Bar {
     }
 
     /// The module's struct.
-    pub fn to_raw(self) -> sys::peermem_bar {
+    pub fn to_raw(self) -> abi::peermem_bar {
         let PciAddress {
             domain,
             bus,
             device,
             function,
         } = self.device;
-        sys::peermem_bar {
+        abi::peermem_bar {
             domain,
             bus,
             device,

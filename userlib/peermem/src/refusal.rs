@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use crate::{Cause, sys};
+use crate::{Cause, abi};
 
 /// A cause and the two numbers that go with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,10 +28,10 @@ impl Refusal {
     }
 
     pub(crate) fn from_raw(code: u32, asked: u64, limit: u64) -> Option<Self> {
-        (code != sys::PEERMEM_REFUSAL_NONE).then(|| Self::new(Cause::from_raw(code), asked, limit))
+        (code != abi::PEERMEM_REFUSAL_NONE).then(|| Self::new(Cause::from_raw(code), asked, limit))
     }
 
-    pub(crate) fn from_header(header: &sys::peermem_header) -> Option<Self> {
+    pub(crate) fn from_header(header: &abi::peermem_header) -> Option<Self> {
         Self::from_raw(header.out_refusal, header.out_asked, header.out_limit)
     }
 
@@ -77,7 +77,7 @@ mod tests {
             assert!(pair[0].starts_with(&format!("/* {errno:?}")), "{name}");
             assert!(sentences.insert(refusal.describe()), "{name}");
         }
-        assert!(sentences.len() >= sys::PEERMEM_REFUSAL_NOT_FOUND as usize);
+        assert!(sentences.len() >= abi::PEERMEM_REFUSAL_NOT_FOUND as usize);
     }
 
     #[test]

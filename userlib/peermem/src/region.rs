@@ -5,9 +5,9 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{fs::File, io, ops::Deref};
 
-use crate::control::explain_open;
 use crate::error::{During, Failure};
-use crate::{Cause, Error, Handle, Mapping, Result, Rights, Source, ioctl, name, sys};
+use crate::node::explain_open;
+use crate::{Cause, Error, Handle, Mapping, Result, Rights, Source, abi, ioctl, name};
 
 /// Who may open the node of a published region. The default admits root alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,7 +85,7 @@ impl Region {
     /// [`Control::unpublish`](crate::Control::unpublish). Needs `CAP_SYS_ADMIN`.
     pub fn publish(&self, name: &str, permissions: Permissions) -> Result<()> {
         let Permissions { uid, gid, mode } = permissions;
-        let argument = |name| sys::peermem_publish {
+        let argument = |name| abi::peermem_publish {
             name,
             uid,
             gid,
@@ -93,7 +93,7 @@ impl Region {
             ..Default::default()
         };
         name::encode(name)
-            .and_then(|name| ioctl::call(self, sys::PEERMEM_PUBLISH, argument(name)))
+            .and_then(|name| ioctl::call(self, abi::PEERMEM_PUBLISH, argument(name)))
             .map(drop)
             .during(|| format!("publish the region as {name:?}"))
     }
@@ -101,13 +101,13 @@ impl Region {
 
 pub(crate) fn export(handle: &Handle, pinned: bool) -> Result<OwnedFd, Failure> {
     let header = ioctl::flags(if pinned {
-        sys::PEERMEM_EXPORT_PINNED
+        abi::PEERMEM_EXPORT_PINNED
     } else {
         0
     });
     ioctl::open(
         handle,
-        sys::peermem_export {
+        abi::peermem_export {
             header,
             ..Default::default()
         },

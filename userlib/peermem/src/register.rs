@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use crate::diagnose::{Attempts, Subject};
 use crate::error::{During, Failure};
-use crate::{Access, Bytes, Cause, Memory, Mr, Pd, Result, Route, region};
+use crate::{Access, Adopted, Bytes, Cause, Memory, Mr, Pd, Result, Route, region};
 
 /// What to register, and how. An [`Access`] alone asks for all of the memory by any route.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +67,23 @@ impl From<Access> for Request {
     }
 }
 
+impl Memory {
+    /// Registers the memory, or the part that a [`Request`] names.
+    ///
+    /// It tries the peer route and then dma-buf, and never copies. On either route the MR is
+    /// addressed by this process's addresses. The MR of a region outlives the mapping.
+    pub fn register(&self, pd: impl Into<Pd>, request: impl Into<Request>) -> Result<Mr> {
+        register(self, pd.into(), request.into())
+    }
+}
+
+impl Adopted {
+    /// Registers the range, or the part that a [`Request`] names. Only the peer route can.
+    pub fn register(&self, pd: impl Into<Pd>, request: impl Into<Request>) -> Result<Mr> {
+        self.memory().register(pd, request)
+    }
+}
+
 /// Catches what every NIC would refuse with a bare `EINVAL`.
 fn check(start: u64, length: usize, access: Access) -> Result<(), Failure> {
     if length == 0 {
@@ -83,7 +100,7 @@ fn check(start: u64, length: usize, access: Access) -> Result<(), Failure> {
     }
 }
 
-pub(crate) fn register(memory: &Memory, pd: Pd, request: Request) -> Result<Mr> {
+fn register(memory: &Memory, pd: Pd, request: Request) -> Result<Mr> {
     let (offset, length) = request.range.unwrap_or((0, memory.length()));
     let (handle, access) = (memory.handle(), request.access);
     let operation = || {

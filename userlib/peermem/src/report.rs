@@ -5,8 +5,8 @@
 use std::time::{Duration, SystemTime};
 
 use crate::{
-    Bar, CacheMode, DeviceMode, Features, MemoryKind, Reason, Refusal, Rights, Source, State, name,
-    sys,
+    Bar, CacheMode, DeviceMode, Features, MemoryKind, Reason, Refusal, Rights, Source, State, abi,
+    name,
 };
 
 /// The module's features, limits and counters.
@@ -41,8 +41,8 @@ pub struct Module {
     pub total_refusals: u64,
 }
 
-impl From<sys::peermem_get_module> for Module {
-    fn from(raw: sys::peermem_get_module) -> Self {
+impl From<abi::peermem_get_module> for Module {
+    fn from(raw: abi::peermem_get_module) -> Self {
         Self {
             features: Features::from_bits_retain(raw.out_features),
             max_regions: raw.out_max_regions,
@@ -80,9 +80,9 @@ pub enum Revocation {
 
 impl Revocation {
     /// Reads the header of a forced call that succeeded.
-    pub(crate) fn from_header(header: &sys::peermem_header) -> Self {
+    pub(crate) fn from_header(header: &abi::peermem_header) -> Self {
         match header.out_refusal {
-            sys::PEERMEM_REFUSAL_NONE => Self::Complete,
+            abi::PEERMEM_REFUSAL_NONE => Self::Complete,
             _ => Self::Pinned {
                 dmabufs: header.out_asked,
                 mappings: header.out_limit,
@@ -103,8 +103,8 @@ pub struct Process {
     pub comm: String,
 }
 
-impl From<sys::peermem_process> for Process {
-    fn from(raw: sys::peermem_process) -> Self {
+impl From<abi::peermem_process> for Process {
+    fn from(raw: abi::peermem_process) -> Self {
         Self {
             uid: raw.uid,
             pid: raw.pid,
@@ -153,16 +153,16 @@ pub struct Info {
     pub name: Option<String>,
 }
 
-fn bar(raw: sys::peermem_bar, device_mode: u32) -> Option<Bar> {
-    (device_mode != sys::PEERMEM_DEVICE_NONE).then(|| Bar::from_raw(raw))
+fn bar(raw: abi::peermem_bar, device_mode: u32) -> Option<Bar> {
+    (device_mode != abi::PEERMEM_DEVICE_NONE).then(|| Bar::from_raw(raw))
 }
 
 fn nonzero(value: u64) -> Option<u64> {
     (value != 0).then_some(value)
 }
 
-impl From<sys::peermem_info> for Info {
-    fn from(raw: sys::peermem_info) -> Self {
+impl From<abi::peermem_info> for Info {
+    fn from(raw: abi::peermem_info) -> Self {
         Self {
             id: raw.out_id,
             length: raw.out_length,
@@ -207,8 +207,8 @@ pub struct Query {
     pub refusal: Option<Refusal>,
 }
 
-impl From<sys::peermem_query> for Query {
-    fn from(raw: sys::peermem_query) -> Self {
+impl From<abi::peermem_query> for Query {
+    fn from(raw: abi::peermem_query) -> Self {
         Self {
             length: raw.out_length,
             id: nonzero(raw.out_id),
@@ -228,9 +228,9 @@ impl From<sys::peermem_query> for Query {
 #[repr(u32)]
 pub enum Log {
     /// Revocations.
-    Revocations = sys::PEERMEM_LOG_REVOCATIONS,
+    Revocations = abi::PEERMEM_LOG_REVOCATIONS,
     /// Registrations refused on either route.
-    Refusals = sys::PEERMEM_LOG_REFUSALS,
+    Refusals = abi::PEERMEM_LOG_REFUSALS,
 }
 
 /// What an event records.
@@ -267,9 +267,9 @@ pub struct Event {
     pub name: Option<String>,
 }
 
-impl From<sys::peermem_event> for Event {
-    fn from(raw: sys::peermem_event) -> Self {
-        let what = if raw.log == sys::PEERMEM_LOG_REVOCATIONS {
+impl From<abi::peermem_event> for Event {
+    fn from(raw: abi::peermem_event) -> Self {
+        let what = if raw.log == abi::PEERMEM_LOG_REVOCATIONS {
             What::Revoked(Reason::from_raw(raw.out_cause))
         } else {
             What::Refused(Refusal::new(

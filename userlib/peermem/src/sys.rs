@@ -2,9 +2,7 @@
 
 //! The raw ioctl ABI, generated from `uapi/linux/peermem.h`, which documents it.
 
-#![allow(missing_docs, non_camel_case_types, clippy::undocumented_unsafe_blocks)]
-
-include!(concat!(env!("OUT_DIR"), "/sys.rs"));
+pub use crate::abi::*;
 
 /// Runs `command` with its struct, and returns that as the module left it. The size in the header
 /// is filled in. A failure reads "cannot `operation`: ...".

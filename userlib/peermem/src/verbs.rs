@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use rdma_sys::{ibv_access_flags as Verbs, ibv_mr, ibv_pd, ibv_qp};
 
 use crate::error::During;
-use crate::{Result, name};
+use crate::{Result, Route, name};
 
 bitflags::bitflags! {
     /// `enum ibv_access_flags`. Local reads are always allowed.
@@ -39,25 +39,6 @@ impl Access {
 
     pub(crate) fn writes_remotely(self) -> bool {
         self.intersects(Self::REMOTE_WRITE | Self::REMOTE_ATOMIC)
-    }
-}
-
-/// How memory reaches the NIC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Route {
-    /// `ibv_reg_mr`, through the kernel's peer-memory ABI.
-    Peer,
-    /// `ibv_reg_dmabuf_mr`.
-    DmaBuf,
-}
-
-impl fmt::Display for Route {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Peer => "peer",
-            Self::DmaBuf => "dma-buf",
-        })
     }
 }
 

@@ -12,8 +12,8 @@ use rdma_sys::{
     bind_mw_t, ibv_mw, ibv_mw_bind_info, ibv_mw_type, ibv_send_flags, ibv_send_wr, ibv_wr_opcode,
 };
 
+use crate::bounds::check_within;
 use crate::error::{During, Failure};
-use crate::memory::check_within;
 use crate::{Access, Bytes, Cause, Mr, Qp, Result};
 
 /// The low byte of an rkey changes with each bind; the rest names the window.
