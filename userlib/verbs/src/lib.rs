@@ -3,7 +3,9 @@
 //! Just enough RDMA verbs to move bytes over a reliable connection, on InfiniBand or RoCE.
 //!
 //! Each handle owns its verbs object and keeps its parents alive. Registering memory is the one
-//! unsafe step: a work request names memory by key, and the NIC checks it.
+//! unsafe step: a work request names memory by key, and the NIC checks it. The exception is mlx5,
+//! which copies a small incoming message to the request's address with the CPU, and checks no key.
+//! There, keep the memory mapped until the request completes, or set `MLX5_SCATTER_TO_CQE=0`.
 //!
 //! ```no_run
 //! use peermem_verbs::{Buffer, Device, Loopback, ProtectionDomain, Request};
@@ -30,13 +32,15 @@ mod owned;
 mod port;
 mod queue_pair;
 mod request;
+mod status;
 
 pub use address::{Endpoint, Local, Remote};
 pub use buffer::Buffer;
-pub use completion::{Completion, CompletionQueue, Status};
+pub use completion::{Completion, CompletionQueue};
 pub use device::{Device, ProtectionDomain, enable_fork_safety};
 pub use error::{Error, Result};
 pub use memory::{Access, MemoryRegion};
 pub use port::Port;
 pub use queue_pair::{Loopback, QueuePair};
 pub use request::Request;
+pub use status::Status;
