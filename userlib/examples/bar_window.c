@@ -28,7 +28,7 @@ int main(int argc, char **argv)
 	struct peermem_mr *mr;
 	struct loopback link;
 	uint32_t rkey;
-	void *window;
+	void *start;
 
 	if (argc != 2)
 		errx(2, "usage: bar_window PCI-ADDRESS:BAR");
@@ -44,13 +44,13 @@ int main(int argc, char **argv)
 	printf("registered by the %s route\n",
 	       peermem_mr_route(mr) == PEERMEM_ROUTE_PEER ? "peer" : "dma-buf");
 
-	window = peermem_mapping_address(mapping);
-	peermem_fill_device(window, 0, sizeof(message));
-	peermem_flush(window);
+	start = peermem_mapping_address(mapping);
+	peermem_fill_device(start, 0, sizeof(message));
+	peermem_flush(start);
 	status = loopback_write(&link, message, peermem_mr_address(mr), rkey);
 	if (status != IBV_WC_SUCCESS)
 		errx(1, "the write failed: %s", ibv_wc_status_str(status));
-	peermem_copy_from_device(found, window, sizeof(found));
+	peermem_copy_from_device(found, start, sizeof(found));
 	if (memcmp(found, message, sizeof(message)))
 		errx(1, "the BAR holds other bytes than were written");
 	printf("the BAR holds \"%s\"\n", found);

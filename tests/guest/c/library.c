@@ -38,10 +38,10 @@ static void errors(void)
 	uint64_t asked, limit;
 	char text[16];
 
-	CHECK(!peermem_cma_region(control, 100, 0) && errno == EINVAL && SAYS("page size"));
+	CHECK(!peermem_host_region(control, 100, 0) && errno == EINVAL && SAYS("page size"));
 	CHECK(peermem_error_refusal(&asked, &limit) == PEERMEM_REFUSAL_UNALIGNED);
 	CHECK(asked == 100 && limit == PAGE);
-	CHECK(!peermem_host_region(NULL, PAGE, 0) && errno == EINVAL && SAYS("`control` is NULL"));
+	CHECK(!peermem_cma_region(NULL, PAGE, 0) && errno == EINVAL && SAYS("`control` is NULL"));
 	CHECK(peermem_error_refusal(NULL, NULL) == PEERMEM_REFUSAL_NONE);
 	CHECK(!peermem_host_region(control, PAGE, 1 << 9) && errno == EOPNOTSUPP);
 	CHECK(!peermem_physical_region(control, 1 << 20, PAGE, 0, 0) && SAYS("is RAM"));
@@ -61,7 +61,7 @@ static void handles(void)
 	struct peermem_event event;
 	uint32_t reason;
 
-	CHECK(region = peermem_cma_region(control, PAGE, 0));
+	CHECK(region = peermem_host_region(control, PAGE, 0));
 	CHECK(lent = peermem_lend_handle(region, PEERMEM_RIGHT_READ));
 	CHECK(passed = peermem_from_fd(peermem_fd(lent)));
 	peermem_close(lent);
@@ -91,6 +91,49 @@ static void handles(void)
 	peermem_close(region);
 	peermem_close(passed);
 	peermem_close(opened);
+}
+
+static void cma(void)
+{
+	struct peermem_handle *region = peermem_cma_region(control, PAGE, 0);
+	struct peermem_get_module module;
+
+	CHECK(!peermem_module_info(control, &module, sizeof(module)));
+	CHECK(module.out_cma_bytes == (module.out_features & PEERMEM_FEATURE_CMA ? PAGE : 0));
+	CHECK(!region == !module.out_cma_bytes);
+	peermem_close(region);
+}
+
+static void copies_and_force(void)
+{
+	struct peermem_revocation left;
+	struct peermem_handle *region;
+	struct peermem_info info;
+	char found[6];
+	int pinned;
+
+	CHECK(region = peermem_host_region(control, PAGE, 0));
+	CHECK(!peermem_write(region, PAGE - 5, "last", 5));
+	CHECK(!peermem_read(region, PAGE - 6, found, 6) && !memcmp(found, "\0last", 6));
+	CHECK(peermem_read(region, PAGE - 5, found, 6) == -1 && errno == ERANGE);
+	CHECK(peermem_read(region, 0, found, PEERMEM_TO_END) == -1 && errno == EINVAL);
+	CHECK(peermem_write(region, 0, NULL, 1) == -1 && errno == EINVAL);
+
+	CHECK(!peermem_handle_info(region, &info, sizeof(info)));
+	CHECK(!peermem_publish_name(region, "pinned", 0, 0, 0600));
+	CHECK((pinned = peermem_export_dmabuf(region, PEERMEM_EXPORT_PINNED)) >= 0);
+	CHECK(peermem_revoke_handle(region) == -1 && errno == EBUSY && SAYS("--force"));
+	CHECK(peermem_force_revoke_handle(region, &left, sizeof(left)) == PEERMEM_STATE_REVOKING);
+	CHECK(left.pinned == 1 && left.mappings == 0 && !peermem_wait(region, 0));
+	CHECK(peermem_read(region, 0, found, 1) == -1 && errno == EKEYREVOKED);
+	CHECK(peermem_write(region, 0, found, 1) == -1 && errno == EKEYREVOKED);
+	CHECK(peermem_force_unpublish_name(control, "pinned", NULL, 0) == PEERMEM_STATE_REVOKING);
+	close(pinned);
+	CHECK(peermem_wait(region, -1) == PEERMEM_REASON_REQUESTED);
+	CHECK(peermem_force_revoke_id(control, info.out_id, &left, sizeof(left)) ==
+	      PEERMEM_STATE_REVOKED);
+	CHECK(left.pinned == 0);
+	peermem_close(region);
 }
 
 static void cache(struct peermem_mapping *mapping)
@@ -132,6 +175,8 @@ static void windows(struct peermem_mr *mr, char *start)
 		.opcode = IBV_WR_RDMA_WRITE,
 		.send_flags = IBV_SEND_SIGNALED,
 	};
+	struct ibv_send_wr too_wide = { .opcode = IBV_WR_RDMA_WRITE, .num_sge = 64 }, *bad;
+	struct ibv_sge pieces[64] = { 0 };
 	struct peermem_window_pool *pool;
 	uint64_t wr_id = 1;
 	uint32_t rkey;
@@ -147,7 +192,33 @@ static void windows(struct peermem_mr *mr, char *start)
 	CHECK(!peermem_window_post(pool, NULL, &behind));
 	check_completion(behind.wr_id);
 	CHECK(peermem_window_release(pool, rkey) == -1 && errno == ENOENT);
+
+	too_wide.sg_list = pieces;
+	behind.next = &too_wide;
+	CHECK(peermem_window_post_send(pool, NULL, &behind, &bad) == -1 && bad == &too_wide);
+	CHECK(peermem_window_rejected(pool, &rkey) == 0);
+	check_completion(behind.wr_id);
 	peermem_window_pool_destroy(pool);
+}
+
+/* The NIC refuses to deregister an MR under a window that no pool knows of. */
+static void failed_deregistration(struct peermem_mr *mr, char *start)
+{
+	struct ibv_send_wr *bad, bind = {
+		.wr_id = 3,
+		.opcode = IBV_WR_BIND_MW,
+		.send_flags = IBV_SEND_SIGNALED,
+		.bind_mw.bind_info = { peermem_mr_verbs(mr), (uintptr_t)start, 32,
+				       IBV_ACCESS_REMOTE_WRITE },
+	};
+
+	CHECK(bind.bind_mw.mw = ibv_alloc_mw(peer.pd, IBV_MW_TYPE_2));
+	bind.bind_mw.rkey = ibv_inc_rkey(bind.bind_mw.mw->rkey);
+	CHECK(!ibv_post_send(peer.target, &bind, &bad));
+	check_completion(bind.wr_id);
+	CHECK(peermem_deregister(mr) == -1 && SAYS("windows that are bound"));
+	check_write("kept", start, peermem_mr_verbs(mr)->rkey);
+	CHECK(!ibv_dealloc_mw(bind.bind_mw.mw));
 }
 
 static void registration(void)
@@ -182,6 +253,7 @@ static void registration(void)
 	CHECK(peermem_mr_route(mr) == PEERMEM_ROUTE_PEER);
 	CHECK(peermem_mr_address(mr) == (uintptr_t)start);
 	windows(mr, start);
+	failed_deregistration(mr, start);
 	CHECK(!peermem_deregister(mr));
 	peermem_unmap(mapping);
 }
@@ -213,6 +285,7 @@ static void device(const char *address)
 	CHECK(!peermem_query_range(control, start, PAGE, &query, sizeof(query)));
 	CHECK(query.out_memory == PEERMEM_MEMORY_BAR && query.out_bar.index == 2);
 	CHECK(adopted = peermem_adopt_range(control, start, PAGE, 0));
+	CHECK(peermem_read(peermem_mapping_handle(adopted), 0, text, 1) && errno == EOPNOTSUPP);
 	cache(adopted);
 	peermem_unmap(adopted);
 }
@@ -224,6 +297,8 @@ int main(int argc, char **argv)
 	loopback_open(&peer);
 	errors();
 	handles();
+	cma();
+	copies_and_force();
 	registration();
 	device(argv[1]);
 	peermem_control_close(control);

@@ -26,7 +26,7 @@ fn hit_makes_no_system_call() -> Result<()> {
 
 #[guest_test]
 fn pointer_outside_its_handles_is_never_cached() -> Result<()> {
-    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Cma, PAGE)?);
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
     let (mapping, cache) = (memory.region().map()?, MrCache::new(&nic.domain, 4));
     cache.add(&mapping)?;
     let (heap, start) = (pattern(1, PAGE), mapping.as_ptr().cast_const());
@@ -53,7 +53,7 @@ fn pointer_outside_its_handles_is_never_cached() -> Result<()> {
 #[guest_test]
 fn threads_never_get_an_mr_after_the_revoke() -> Result<()> {
     const CAPACITY: usize = 6;
-    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Cma, PAGE)?);
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
     let (mapping, cache) = (memory.region().map()?, MrCache::new(&nic.domain, CAPACITY));
     cache.add(&mapping)?;
     let look_up_until_revoked = || loop {
@@ -126,7 +126,8 @@ fn place(index: usize, old: Option<Mmap>) -> Result<Place> {
             offset,
             PAGE,
         )?;
-        let adopted = control.adopt(view.as_ptr(), PAGE, Options::default())?;
+        // SAFETY: No reference points into a test's mapping.
+        let adopted = unsafe { control.adopt_mapping(view.as_ptr(), PAGE, Options::default()) }?;
         (adopted.memory().clone(), view)
     };
     Ok(Place {

@@ -27,7 +27,7 @@ fn compile(source: &str) -> Result<&'static str> {
     Ok("/tmp/program")
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], needs = [Cma])]
 fn cma_buffer() -> Result<()> {
     assert_says(
         run(&[&example("cma_buffer")?])?,
@@ -48,7 +48,7 @@ fn fast_path() -> Result<()> {
 #[guest_test(kernels = [Distro])]
 fn published() -> Result<()> {
     let _names = Names;
-    cli::text("create cam --cma 1M")?;
+    cli::text("create cam --host 1M")?;
     let mut holder = Background::start(&[&example("published")?, "cam"])?;
     assert_says(holder.line()?, &["1048576 bytes"]);
     cli::text("remove cam")?;

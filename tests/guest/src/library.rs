@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The crate's register calls and their explanations, its copy helpers, and taking a device.
+//! The crate's register calls and their explanations, its copies, and taking a device.
+
+mod access;
+mod copies;
 
 use crate::support::cli::{self, Names, assert_says};
 use crate::support::*;
@@ -12,7 +15,7 @@ use peermem::{
     Access, Cause, DeviceMode, Mr, Options, Reason, Region, Request, Route, TakenDevice,
 };
 use peermem_harness::device::{BAR, SPARE};
-use peermem_harness::guest_test;
+use peermem_harness::{Series, guest_test, series};
 use peermem_verbs::Status;
 use std::os::fd::AsFd;
 use std::time::Duration;
@@ -24,7 +27,7 @@ fn register_pointer(nic: &Nic, map: &Mmap) -> peermem::Result<Mr> {
     }
 }
 
-for_kinds!(registers_exactly_the_part_asked_for: Bar, Cma);
+for_kinds!(registers_exactly_the_part_asked_for: Bar, Host);
 fn registers_exactly_the_part_asked_for(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, 4 * PAGE)?);
     let mut expected = memory.fill(1)?;
@@ -49,7 +52,7 @@ fn registers_exactly_the_part_asked_for(kind: Kind) -> Result<()> {
 
 #[guest_test(kernels = [Distro])]
 fn register_makes_only_the_system_calls_of_ibv_reg_mr() -> Result<()> {
-    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Cma, PAGE)?);
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
     let mapping = memory.region().map()?;
     let (plain, expected) =
         system_calls(|| nic.register(&memory.map, peermem_verbs::Access::READ_WRITE))?;
@@ -61,7 +64,7 @@ fn register_makes_only_the_system_calls_of_ibv_reg_mr() -> Result<()> {
 
 #[guest_test(kernels = [Stock])]
 fn says_what_the_kernel_and_the_nic_lack() -> Result<()> {
-    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Cma, PAGE)?);
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
     let error = memory
         .region()
         .map()?
@@ -71,7 +74,11 @@ fn says_what_the_kernel_and_the_nic_lack() -> Result<()> {
         &error,
         &[
             "no peer-memory ABI",
-            "install OFED",
+            if series() == Series::Linux7_3 {
+                "no Linux above 7.0"
+            } else {
+                "install OFED"
+            },
             "rxe0 cannot import a dma-buf",
             "mlx5",
         ],
@@ -84,7 +91,7 @@ fn says_what_the_kernel_and_the_nic_lack() -> Result<()> {
 
 #[guest_test]
 fn forced_route_is_the_only_one_tried() -> Result<()> {
-    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Cma, PAGE)?);
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
     let by = |route| Request::new(Access::READ_WRITE).route(route);
     let mapping = memory.region().map()?;
     let error = mapping
@@ -109,7 +116,7 @@ fn forced_route_is_the_only_one_tried() -> Result<()> {
 }
 
 /// Soft-RoCE imports no dma-buf, so only the refusals can be seen.
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], needs = [Cma])]
 fn foreign_dmabuf_is_checked_and_passed_to_the_nic() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::CmaHeap, PAGE)?);
     let register = |file: &std::fs::File, length| {
@@ -178,13 +185,13 @@ fn adopted_range_never_registers_what_replaced_it() -> Result<()> {
 fn memlock_error_gives_the_limit_and_the_need() -> Result<()> {
     let _names = Names;
     cli::text(&format!(
-        "create window --bar {}:2:0:64M --owner outsider",
+        "create part --bar {}:2:0:64M --owner outsider",
         BAR.bdf
     ))?;
     setrlimit(Resource::RLIMIT_MEMLOCK, 8 * MIB as u64, 8 * MIB as u64)?;
     as_user(OUTSIDER, || {
         unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
-        let (nic, mapping) = (Nic::open()?, Region::open("window")?.map()?);
+        let (nic, mapping) = (Nic::open()?, Region::open("part")?.map()?);
         let register = |length| {
             mapping.register(
                 &nic.domain,
@@ -213,35 +220,29 @@ fn memlock_error_gives_the_limit_and_the_need() -> Result<()> {
     })
 }
 
-#[guest_test(kernels = [Distro])]
-fn copies_work_on_a_bar_at_every_alignment() -> Result<()> {
-    const SLOT: usize = 64;
-    let cases: Vec<_> = itertools::iproduct!(0..8, 0..=25, 0..2).collect();
-    let memory = Memory::new(Kind::Bar, (2 * SLOT * cases.len()).next_multiple_of(PAGE))?;
-    let (mut expected, mapping) = (memory.fill(1)?, memory.region().map()?);
-    let source = pattern(2, SLOT);
-    for (index, &(skew, length, source_skew)) in cases.iter().enumerate() {
-        let (copied, filled) = (2 * SLOT * index + skew, (2 * index + 1) * SLOT + skew);
-        assert_bytes(
-            &mapping.to_vec(copied, length)?,
-            &expected[copied..][..length],
-        );
-        let bytes = &source[source_skew..][..length];
-        mapping.write(copied, bytes)?;
-        expected[copied..][..length].copy_from_slice(bytes);
-        mapping.fill(filled, length, 0x5a)?;
-        expected[filled..][..length].fill(0x5a);
+/// Some providers copy a small receive to its address with the CPU, whenever it arrives.
+#[guest_test]
+fn mr_keeps_its_mapping_until_it_is_deregistered() -> Result<()> {
+    let (nic, control) = (Nic::open()?, peermem::Control::open()?);
+    let region = control.create_host(PAGE as u64, Options::default())?;
+    let ends: [fn(Mr); 2] = [drop, |mr| mr.deregister().unwrap()];
+    for end in ends {
+        let mr = region.map()?.register(&nic.domain, Access::READ_WRITE)?;
+        let start = std::ptr::without_provenance(mr.address() as usize);
+        assert_eq!(control.query(start, PAGE)?.id, Some(region.id()));
+        end(mr);
+        assert_eq!(control.query(start, PAGE)?.id, None);
     }
-    mapping.flush(0)?;
-    assert_eq!(
-        mapping
-            .write(mapping.length() - 1, &[0; 2])
-            .unwrap_err()
-            .errno(),
-        libc::ERANGE
-    );
-    assert_bytes(&memory.contents()?, &expected);
     Ok(())
+}
+
+#[guest_test]
+#[expect(deprecated)]
+fn deprecated_adopt_still_works_from_safe_code() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Sysfs, PAGE)?);
+    let adopted = peermem::Control::open()?.adopt(memory.map.as_ptr(), PAGE, Options::default())?;
+    let mr = adopted.register(&nic.domain, Access::READ_WRITE)?;
+    nic.assert_reaches(remote(&mr), &memory)
 }
 
 #[guest_test]

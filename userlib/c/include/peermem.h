@@ -82,12 +82,17 @@ int peermem_bar_size(const struct peermem_bar *bar, uint64_t *size);
 /*
  * Makes peermem the driver of the device at a PCI address, so that resets and
  * errors revoke its regions too. End it with peermem_give_back(), which
- * restores the old driver, or peermem_keep_device(), which does not.
+ * restores the old driver, or peermem_keep_device(), which does not. The object
+ * ends even if peermem_give_back() fails; peermem_give_back_address() can then
+ * try again.
  */
 struct peermem_taken_device *peermem_take_device(const char *address);
 int peermem_give_back(struct peermem_taken_device *device);
 void peermem_keep_device(struct peermem_taken_device *device);
-/* Unbinds a device that was kept, and lets the kernel pick its driver. */
+/*
+ * Unbinds a device that was kept, or whose taker was killed, and lets the kernel
+ * pick its driver.
+ */
 int peermem_give_back_address(const char *address);
 
 /* The control device */
@@ -115,7 +120,8 @@ struct peermem_handle *peermem_host_region(const struct peermem_control *control
 
 /*
  * Adopts whole pages of a driver's shared mapping. End it with peermem_unmap(),
- * which leaves the driver's mapping in place.
+ * which leaves the driver's mapping in place. That mapping must outlast every
+ * receive that is posted to it; see "Registration".
  */
 struct peermem_mapping *peermem_adopt_range(const struct peermem_control *control,
 					    const void *address, size_t length,
@@ -152,9 +158,12 @@ void peermem_close(struct peermem_handle *handle);
 int peermem_fd(const struct peermem_handle *handle);
 int peermem_handle_info(const struct peermem_handle *handle,
 			struct peermem_info *info, size_t size);
-/* The enum peermem_state, with no system call. @reason may be NULL. */
+/*
+ * The enum peermem_state, with no system call unless the handle is write-only.
+ * @reason may be NULL.
+ */
 int peermem_get_state(const struct peermem_handle *handle, uint32_t *reason);
-/* Returns once no NIC can touch the memory. */
+/* Returns once no NIC can touch the memory. A pinned dma-buf gives EBUSY. */
 int peermem_revoke_handle(const struct peermem_handle *handle);
 /* The enum peermem_reason once revoked, or 0 on timeout. Negative waits for ever. */
 int peermem_wait(const struct peermem_handle *handle, int timeout_ms);
@@ -162,6 +171,47 @@ int peermem_wait(const struct peermem_handle *handle, int timeout_ms);
 int peermem_export_dmabuf(const struct peermem_handle *handle, uint32_t flags);
 int peermem_publish_name(const struct peermem_handle *handle, const char *name,
 			 uint32_t uid, uint32_t gid, uint32_t mode);
+
+/*
+ * Copy all of @length bytes from or to @offset of a region, with pread() and
+ * pwrite(). A revoke makes them fail with EKEYREVOKED, perhaps after a part was
+ * copied, where a mapping would raise SIGBUS. A range past the end gives ERANGE,
+ * and an adopted range EOPNOTSUPP.
+ */
+int peermem_read(const struct peermem_handle *handle, uint64_t offset,
+		 void *buffer, size_t length);
+int peermem_write(const struct peermem_handle *handle, uint64_t offset,
+		  const void *buffer, size_t length);
+
+/* Forced revocation */
+
+/* What can still reach the memory. */
+struct peermem_revocation {
+	/* Dma-bufs that were exported as pinned and are still open. */
+	uint64_t pinned;
+	/* Devices' mappings of them. Some drivers use a dma-buf without one. */
+	uint64_t mappings;
+};
+
+/*
+ * These revoke as the calls without "force_" do, but pinned dma-bufs do not make
+ * them fail. They return an enum peermem_state, which is never zero:
+ *
+ * - PEERMEM_STATE_REVOKED: nothing touches the memory again.
+ * - PEERMEM_STATE_REVOKING: every mapping, peer-route MR and revocable importer
+ *   has stopped, but the importers of pinned dma-bufs can still reach the
+ *   memory. It stays allocated until the last of those dma-bufs is released,
+ *   which peermem_wait() waits for.
+ *
+ * @left may be NULL.
+ */
+int peermem_force_revoke_handle(const struct peermem_handle *handle,
+				struct peermem_revocation *left, size_t size);
+int peermem_force_revoke_id(const struct peermem_control *control, uint64_t id,
+			    struct peermem_revocation *left, size_t size);
+int peermem_force_unpublish_name(const struct peermem_control *control,
+				 const char *name,
+				 struct peermem_revocation *left, size_t size);
 
 /* Mappings. Touching one after its revoke raises SIGBUS. */
 
@@ -176,7 +226,11 @@ size_t peermem_mapping_length(const struct peermem_mapping *mapping);
 const struct peermem_handle *
 peermem_mapping_handle(const struct peermem_mapping *mapping);
 
-/* These touch each device byte once, with aligned accesses, at any alignment. */
+/*
+ * These touch each device byte once, with aligned accesses, at any alignment.
+ * They make no system call, and so raise SIGBUS after a revoke. A program that
+ * must survive someone else's revoke uses peermem_read() and peermem_write().
+ */
 void peermem_copy_to_device(void *device, const void *source, size_t length);
 void peermem_copy_from_device(void *target, const void *device, size_t length);
 void peermem_fill_device(void *device, int byte, size_t length);
@@ -186,6 +240,15 @@ void peermem_flush(const void *device);
 /*
  * Registration. @access is an enum ibv_access_flags. End each MR with
  * peermem_deregister(), never with ibv_dereg_mr().
+ *
+ * IBV_ACCESS_ON_DEMAND would hide an MR from every revoke. It gives EOPNOTSUPP,
+ * as does any flag that the library does not know, except on ordinary memory.
+ *
+ * mlx5 copies small receives with the CPU inside ibv_poll_cq(), and every
+ * provider copies inline sends, at the addresses in the work request. So an MR
+ * of a region keeps its mapping in place until it is deregistered. Any other
+ * memory is yours to keep mapped. After a revoke those copies raise SIGBUS: to
+ * avoid them, set MLX5_SCATTER_TO_CQE=0 and do not use IBV_SEND_INLINE.
  */
 
 /* @flags is a mask of enum peermem_register_flags. */
@@ -200,7 +263,11 @@ struct peermem_mr *peermem_register_pointer(struct ibv_pd *pd, void *address,
 struct peermem_mr *peermem_register_dmabuf(struct ibv_pd *pd, int fd,
 					   uint64_t offset, size_t length,
 					   uint64_t iova, unsigned int access);
-/* Ends @mr, unless a window pool uses it: that gives EBUSY and changes nothing. */
+/*
+ * Ends @mr. A failure changes nothing, so the call can be repeated: EBUSY if a
+ * window pool uses the MR, or the NIC's own errno if a window is bound to it.
+ * Only EIO, which says that the NIC is gone, ends @mr too.
+ */
 int peermem_deregister(struct peermem_mr *mr);
 
 /* Borrowed, for its keys and length. */
@@ -265,10 +332,27 @@ int peermem_window_release(struct peermem_window_pool *pool, uint32_t rkey);
 /*
  * Posts what is queued and then your list @next, which may be NULL, with one
  * doorbell. If @wr_id is not NULL, the last queued request completes with it.
- * A full send queue gives ENOMEM; queued requests that did not fit stay queued.
+ *
+ * @bad_wr is set to the first request of @next that was not posted, which is
+ * where a retry starts, or to NULL if all were. A full send queue gives ENOMEM,
+ * and queued requests that did not fit stay queued. A queued request that is
+ * refused for another reason is given up, and those behind it stay queued.
+ */
+int peermem_window_post_send(struct peermem_window_pool *pool,
+			     const uint64_t *wr_id, struct ibv_send_wr *next,
+			     struct ibv_send_wr **bad_wr);
+/*
+ * The same without @bad_wr. Give it at most one request as @next, since a retry
+ * of a longer list could send a request twice.
  */
 int peermem_window_post(struct peermem_window_pool *pool, const uint64_t *wr_id,
 			struct ibv_send_wr *next);
+/*
+ * 1 if the latest post gave a request up, with its key in @rkey; else 0. After a
+ * bind the window is free again, and the key must not be sent to the peer. After
+ * an invalidation the window is still bound.
+ */
+int peermem_window_rejected(const struct peermem_window_pool *pool, uint32_t *rkey);
 
 #ifdef __cplusplus
 }

@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use crate::error::Failure;
+use crate::failure::Failure;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 

@@ -9,7 +9,7 @@ use peermem::{Access, CachedMr, Memory, MrCache};
 use rdma_sys::{ibv_mr, ibv_pd};
 
 use crate::boundary::{Result, export, export_destructor, fill, give, non_null};
-use crate::error::Failure;
+use crate::failure::Failure;
 use crate::header::{peermem_cached_mr, peermem_mr_cache_stats};
 use crate::register::domain;
 

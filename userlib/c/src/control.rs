@@ -64,7 +64,9 @@ export! {
     fn peermem_adopt_range(
         control: &Control, address: *const c_void, length: usize, flags: u32
     ) -> *mut Memory {
-        give(control.adopt(address.cast(), length, options(flags)?)?.memory().clone())
+        // SAFETY: The memory is C's, and the header asks that it stay mapped under a receive.
+        let adopted = unsafe { control.adopt_mapping(address.cast(), length, options(flags)?) }?;
+        give(adopted.memory().clone())
     }
 
     fn peermem_module_info(
@@ -105,15 +107,5 @@ export! {
         let answer = sys::call(control, sys::PEERMEM_NEXT_EVENT, question, "read the next event")?;
         // SAFETY: The header asks for a struct of that size.
         unsafe { fill(event, size, answer) }
-    }
-
-    fn peermem_revoke_id(control: &Control, id: u64) -> c_int {
-        control.revoke_id(id)?;
-        Ok(0)
-    }
-
-    fn peermem_unpublish_name(control: &Control, name: &str) -> c_int {
-        control.unpublish(name)?;
-        Ok(0)
     }
 }

@@ -2,18 +2,29 @@
 
 //! Handles of regions and adopted ranges.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
-use std::time::Duration;
+use std::{slice, time::Duration};
 
 use peermem::{Handle, Permissions, Reason, Region, Rights, sys};
 
-use crate::boundary::{Result, check_flags, descriptor, export, export_destructor, fill, give};
+use crate::boundary::{
+    Result, check_flags, descriptor, export, export_destructor, fill, give, non_null,
+};
 use crate::control::{give_region, is_read_only};
-use crate::error::Failure;
+use crate::failure::Failure;
 
 pub(crate) fn region(handle: &Handle) -> Result<Region> {
     Ok(handle.clone().try_into()?)
+}
+
+/// No slice is null, or as long as `PEERMEM_TO_END`.
+fn check_buffer(buffer: *mut c_void, length: usize) -> Result<*mut u8> {
+    if isize::try_from(length).is_err() {
+        let text = format!("no buffer has {length:#x} bytes; give its real length");
+        return Err(Failure::new(libc::EINVAL, text));
+    }
+    non_null(buffer.cast(), "buffer")
 }
 
 export_destructor!(peermem_close(Handle));
@@ -57,14 +68,23 @@ export! {
         Ok(status.state.to_raw() as c_int)
     }
 
-    fn peermem_revoke_handle(handle: &Handle) -> c_int {
-        handle.revoke()?;
-        Ok(0)
-    }
-
     fn peermem_wait(handle: &Handle, timeout_ms: c_int) -> c_int {
         let timeout = u64::try_from(timeout_ms).ok().map(Duration::from_millis);
         Ok(handle.wait(timeout)?.unwrap_or(Reason::None).to_raw() as c_int)
+    }
+
+    fn peermem_read(handle: &Handle, offset: u64, buffer: *mut c_void, length: usize) -> c_int {
+        let start = check_buffer(buffer, length)?;
+        // SAFETY: The header asks for a buffer of `length` bytes, which only the kernel touches.
+        region(handle)?.read_at(offset, unsafe { slice::from_raw_parts_mut(start, length) })?;
+        Ok(0)
+    }
+
+    fn peermem_write(handle: &Handle, offset: u64, buffer: *const c_void, length: usize) -> c_int {
+        let start = check_buffer(buffer.cast_mut(), length)?;
+        // SAFETY: The header asks for a buffer of `length` bytes, which only the kernel touches.
+        region(handle)?.write_at(offset, unsafe { slice::from_raw_parts(start, length) })?;
+        Ok(0)
     }
 
     fn peermem_export_dmabuf(handle: &Handle, flags: u32) -> c_int {

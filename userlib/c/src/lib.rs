@@ -9,13 +9,16 @@ mod boundary;
 mod cache;
 mod control;
 mod error;
+mod failure;
 mod handle;
 mod header;
 mod machine;
 mod mapping;
 mod register;
+mod revoke;
 mod window;
 
 pub use {
-    cache::*, control::*, error::*, handle::*, machine::*, mapping::*, register::*, window::*,
+    cache::*, control::*, error::*, handle::*, machine::*, mapping::*, register::*, revoke::*,
+    window::*,
 };

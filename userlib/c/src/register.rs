@@ -3,13 +3,13 @@
 //! Registration.
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::sync::Arc;
+use std::{mem::MaybeUninit, sync::Arc};
 
 use peermem::{Access, Memory, Mr, Pd, Request, Route};
 use rdma_sys::{ibv_mr, ibv_pd};
 
-use crate::boundary::{Result, check_flags, descriptor, export, give, non_null, take};
-use crate::error::Failure;
+use crate::boundary::{Result, check_flags, descriptor, export, give, non_null};
+use crate::failure::Failure;
 use crate::header::{PEERMEM_REGISTER_PINNED, PEERMEM_ROUTE_DMABUF, PEERMEM_ROUTE_PEER};
 use crate::mapping::resolve_length;
 
@@ -44,6 +44,19 @@ fn with_flags(mut request: Request, flags: u32) -> Result<Request> {
     })
 }
 
+/// Hands the MR back if it is still registered.
+fn deregister(mr: Arc<Mr>) -> (Option<Arc<Mr>>, Result<c_int>) {
+    match Arc::try_unwrap(mr).map(Mr::try_deregister) {
+        Ok(Ok(())) => (None, Ok(0)),
+        Ok(Err((_, error))) if error.errno() == libc::EIO => (None, Err(error.into())),
+        Ok(Err((mr, error))) => (Some(Arc::new(mr)), Err(error.into())),
+        Err(shared) => {
+            let text = "cannot deregister the MR: a window pool uses it; destroy that first";
+            (Some(shared), Err(Failure::new(libc::EBUSY, text)))
+        }
+    }
+}
+
 export! {
     fn peermem_register(
         mapping: &Memory, pd: *mut ibv_pd, offset: usize, length: usize, access: c_uint, flags: u32
@@ -74,14 +87,19 @@ export! {
     }
 
     fn peermem_deregister(mr: *mut Arc<Mr>) -> c_int {
-        // SAFETY: The header asks for NULL or an MR.
-        if unsafe { mr.as_ref() }.is_some_and(|mr| Arc::strong_count(mr) > 1) {
-            let text = "cannot deregister the MR: a window pool uses it; destroy that first";
-            return Err(Failure::new(libc::EBUSY, text));
+        if mr.is_null() {
+            return Ok(0);
         }
-        // SAFETY: The header says that this call ends the object.
-        unsafe { take(mr) }.and_then(Arc::into_inner).map(Mr::deregister).transpose()?;
-        Ok(0)
+        // SAFETY: The header asks for an MR that is not used meanwhile. Below, the value is either
+        // put back or its box is freed.
+        let (kept, outcome) = deregister(unsafe { mr.read() });
+        match kept {
+            // SAFETY: The box is still allocated, and empty since the read.
+            Some(kept) => unsafe { mr.write(kept) },
+            // SAFETY: The header says that the object has ended. Its box is empty since the read.
+            None => drop(unsafe { Box::from_raw(mr.cast::<MaybeUninit<Arc<Mr>>>()) }),
+        }
+        outcome
     }
 
     fn peermem_mr_verbs(mr: &Arc<Mr>) -> *mut ibv_mr {

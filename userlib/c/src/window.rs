@@ -47,4 +47,19 @@ export! {
         unsafe { pool.post_ahead_of(wr_id.as_ref().copied(), next) }?;
         Ok(0)
     }
+
+    fn peermem_window_post_send(
+        pool: &mut WindowPool, wr_id: *const u64, next: *mut ibv_send_wr,
+        bad_wr: &mut *mut ibv_send_wr
+    ) -> c_int {
+        // SAFETY: The header asks for NULL or a valid id, and for NULL or a list to post.
+        unsafe { pool.post_send(wr_id.as_ref().copied(), next, bad_wr) }?;
+        Ok(0)
+    }
+
+    fn peermem_window_rejected(pool: &WindowPool, rkey: &mut u32) -> c_int {
+        let Some(rejected) = pool.rejected() else { return Ok(0) };
+        *rkey = rejected;
+        Ok(1)
+    }
 }

@@ -2,14 +2,17 @@
 
 //! A bounded, thread-safe cache of MRs.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+mod clock;
+
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasherDefault, Hasher};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::error::{During, Failure};
 use crate::{Access, Bytes, Memory, Mr, Pd, Request, Result};
+use clock::Clock;
 
 /// Keeps the MRs of ranges that are registered again and again.
 ///
@@ -48,20 +51,22 @@ struct Entry {
     used: AtomicBool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Ordered by address first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Key {
     address: u64,
     length: u64,
-    access: Access,
+    access: u32,
 }
 
 #[derive(Debug, Default)]
 struct Table {
     /// By start address. They never overlap.
     memories: BTreeMap<u64, Memory>,
+    /// Invariant: each is of the memory in `memories` that contains its key.
     entries: HashMap<Key, CachedMr, BuildHasherDefault<KeyHasher>>,
     /// The keys of `entries`, in the order that eviction visits them.
-    clock: VecDeque<Key>,
+    clock: Clock<Key>,
     misses: u64,
     evictions: u64,
 }
@@ -134,7 +139,7 @@ impl MrCache {
         let key = Key {
             address: start.addr() as u64,
             length: length as u64,
-            access,
+            access: access.bits(),
         };
         if let Some(entry) = self
             .read()
@@ -156,13 +161,13 @@ impl MrCache {
             Failure::new(libc::ENOENT, text).during(operation())
         })?;
         if let Err(revoked) = memory.handle().check_live() {
-            let _dropped = self.write().take_entries(&memory);
+            self.drop_entries(&memory);
             return Err(revoked.during(operation()));
         }
         let offset = (key.address - memory.address()) as usize;
         let mr = memory.register(
             &self.pd,
-            Request::new(key.access).range(offset, key.length as usize),
+            Request::new(Access::from_bits_retain(key.access)).range(offset, key.length as usize),
         )?;
         let fresh = CachedMr(Arc::new(Entry {
             mr,
@@ -178,6 +183,15 @@ impl MrCache {
         let _evicted = keep.then(|| table.insert(key, fresh.clone(), self.capacity));
         drop(table);
         Ok(fresh)
+    }
+
+    /// Only the first lookup in revoked memory has anything to drop, and holds up other threads.
+    fn drop_entries(&self, memory: &Memory) {
+        if self.read().clock.has_any(keys(memory)) {
+            let mut table = self.write();
+            let _dropped = table.holds(memory).then(|| table.take_entries(memory));
+            drop(table);
+        }
     }
 
     /// What the cache holds and has done.
@@ -220,17 +234,17 @@ impl Table {
             self.evict()
         };
         self.entries.insert(key, entry);
-        self.clock.push_back(key);
+        self.clock.push(key);
         evicted
     }
 
     /// Takes the oldest entry that is dead, or has had no hit since it was last passed over.
     fn evict(&mut self) -> Option<CachedMr> {
         loop {
-            let key = self.clock.pop_front()?;
+            let key = self.clock.pop()?;
             let entry = &self.entries[&key];
             if entry.0.used.swap(false, Relaxed) && entry.is_live() {
-                self.clock.push_back(key);
+                self.clock.push(key);
             } else {
                 self.evictions += 1;
                 return self.entries.remove(&key);
@@ -240,17 +254,22 @@ impl Table {
 
     /// Takes out the entries of `memory`, for the caller to drop after unlocking.
     fn take_entries(&mut self, memory: &Memory) -> Vec<CachedMr> {
-        let mut taken = Vec::new();
-        self.clock.retain(|key| {
-            let inside = (memory.address()..end(memory)).contains(&key.address)
-                && is_same(&self.entries[key].0.memory, memory);
-            if inside {
-                taken.extend(self.entries.remove(key));
-            }
-            !inside
-        });
+        let taken = self.clock.take(keys(memory));
         taken
+            .iter()
+            .filter_map(|key| self.entries.remove(key))
+            .collect()
     }
+}
+
+/// The keys that start in `memory`.
+fn keys(memory: &Memory) -> Range<Key> {
+    let least = |address| Key {
+        address,
+        length: 0,
+        access: 0,
+    };
+    least(memory.address())..least(end(memory))
 }
 
 fn end(memory: &Memory) -> u64 {

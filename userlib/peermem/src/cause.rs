@@ -142,7 +142,7 @@ causes! {
     NoRight = PEERMEM_REFUSAL_NO_RIGHT, "no-right", EACCES,
         ("it needs {} and the handle has {}", rights(asked), rights(limit));
     Revoked = PEERMEM_REFUSAL_REVOKED, "revoked", EKEYREVOKED,
-        ("the memory was revoked because {}", Reason::from_raw(asked as u32).describe());
+        ("the memory is revoked or being revoked, because {}", Reason::from_raw(asked as u32).describe());
     Pinned = PEERMEM_REFUSAL_PINNED, "pinned", EBUSY,
         ("dma-bufs exported as pinned are still open: {asked}"),
         "deregister their MRs and close them first, or stop all other access now with --force \

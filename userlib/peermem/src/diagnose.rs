@@ -12,7 +12,10 @@ use crate::bounds::check_within;
 use crate::error::Failure;
 use crate::mmap::page_size;
 use crate::node::{is_loaded, not_loaded};
-use crate::{Cause, Control, Error, Features, Log, Memlock, Mr, Pd, Refusal, Rights, Route, What};
+use crate::{
+    Cause, Control, Error, Features, Log, Memlock, Mr, Pd, Refusal, Rights, Route, What,
+    peer_route_remedy,
+};
 
 /// How far back in the refusal log to look for ours.
 const RECENT_REFUSALS: u64 = 256;
@@ -143,11 +146,14 @@ impl<'a> Attempts<'a> {
             .is_ok_and(|module| module.features.contains(Features::PEER_ROUTE));
         Finding::Absent(if has_route {
             let nic = self.pd.device_name();
-            format!("the driver of {nic} does not use peer-memory clients; install one that does")
+            format!(
+                "the driver of {nic} does not use peer-memory clients; use a driver that does, or the dma-buf route"
+            )
         } else {
-            "this kernel's RDMA core has no peer-memory ABI, or was loaded after peermem; \
-             install OFED, or for soft-RoCE the patched ib_core and rdma_rxe"
-                .into()
+            format!(
+                "this kernel's RDMA core has no peer-memory ABI, or was loaded after peermem; {}",
+                peer_route_remedy()
+            )
         })
     }
 

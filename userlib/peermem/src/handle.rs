@@ -176,11 +176,22 @@ impl Handle {
         if self.is_live() {
             return Ok(());
         }
-        Err(Failure::refused(
-            Cause::Revoked,
-            self.status().reason.to_raw().into(),
-            0,
-        ))
+        Err(self.not_live())
+    }
+
+    /// Unlike the module's refusal, a handle knows whether the revocation is complete.
+    #[cold]
+    fn not_live(&self) -> Failure {
+        let Status { state, reason } = self.status();
+        let verb = if state == State::Revoked {
+            "was"
+        } else {
+            "is being"
+        };
+        Failure {
+            text: format!("the memory {verb} revoked because {}", reason.describe()),
+            ..Failure::refused(Cause::Revoked, reason.to_raw().into(), 0)
+        }
     }
 
     /// Revokes the memory, and returns once no NIC can touch it. Revoking twice succeeds.

@@ -19,6 +19,8 @@
 //! ```
 
 mod abi;
+mod access;
+mod address_space;
 mod arch;
 mod bounds;
 mod bytes;
@@ -37,6 +39,7 @@ mod memory;
 mod mmap;
 mod name;
 mod node;
+mod ofed;
 mod owned;
 mod pci;
 mod refusal;
@@ -47,6 +50,7 @@ pub mod sys;
 mod verbs;
 mod window;
 
+pub use access::Access;
 pub use bytes::Bytes;
 pub use cache::{CacheStats, CachedMr, MrCache};
 pub use cause::Cause;
@@ -60,11 +64,12 @@ pub use memlock::Memlock;
 pub use memory::{Adopted, Mapping, Memory};
 pub use name::node_path;
 pub use node::is_loaded;
+pub use ofed::peer_route_remedy;
 pub use owned::{TakenDevice, give_back};
 pub use pci::{Bar, BarRange, PciAddress, Resource};
 pub use refusal::Refusal;
 pub use region::{Permissions, Region};
 pub use register::{Request, register_dmabuf, register_pointer};
 pub use report::{Event, Info, Log, Module, Process, Query, Revocation, What};
-pub use verbs::{Access, Mr, Pd, Qp};
+pub use verbs::{Mr, Pd, Qp};
 pub use window::{Window, WindowPool};

@@ -14,7 +14,7 @@ use crate::{Cause, Handle, Result, Rights, io};
 #[derive(Clone, Debug)]
 pub struct Memory {
     /// `None` for an adopted range, whose mapping is someone else's.
-    _mmap: Option<Arc<Mmap>>,
+    mmap: Option<Arc<Mmap>>,
     handle: Handle,
     /// Its provenance is exposed.
     address: usize,
@@ -43,6 +43,10 @@ impl Memory {
     #[inline]
     pub fn handle(&self) -> &Handle {
         &self.handle
+    }
+
+    pub(crate) fn mmap(&self) -> Option<Arc<Mmap>> {
+        self.mmap.clone()
     }
 
     pub(crate) fn offset(&self) -> u64 {
@@ -101,7 +105,7 @@ impl Mapping {
         let mmap = mmap?;
         Ok(Self(Memory {
             address: mmap.as_ptr().expose_provenance(),
-            _mmap: Some(Arc::new(mmap)),
+            mmap: Some(Arc::new(mmap)),
             handle: handle.clone(),
             length,
             offset,
@@ -177,7 +181,7 @@ pub struct Adopted(Memory);
 impl Adopted {
     pub(crate) fn new(handle: Handle, start: *mut u8, length: usize) -> Self {
         Self(Memory {
-            _mmap: None,
+            mmap: None,
             handle,
             address: start.expose_provenance(),
             length,

@@ -5,9 +5,11 @@
 use std::{fs, path::Path};
 
 use crate::error::{During, Failure};
+use crate::node::not_loaded;
 use crate::{PciAddress, Result};
 
 const DRIVER: &str = "peermem";
+const PROBE: &str = "/sys/bus/pci/drivers_probe";
 
 /// A device that is bound to peermem, so that resets and PCIe errors revoke its regions too.
 ///
@@ -42,18 +44,19 @@ impl TakenDevice {
 
     fn rebind(&mut self) -> Result<(), Failure> {
         let address = self.address;
-        let driver_override = address.read("driver_override")?.trim().to_owned();
+        let driver_override = read_override(address)?;
         let driver = address.driver();
         if driver.as_deref() == Some(DRIVER) {
             return Ok(());
         }
         if !Path::new("/sys/bus/pci/drivers").join(DRIVER).exists() {
-            return Err(crate::node::not_loaded());
+            return Err(not_loaded());
         }
         set_override(address, DRIVER)?;
         self.before = Some(Binding {
             driver,
-            driver_override: Some(driver_override).filter(|name| name != "(null)"),
+            // An override that names peermem is left from a take that was killed.
+            driver_override: driver_override.filter(|name| name != DRIVER),
         });
         unbind(address)?;
         bind(address, DRIVER)
@@ -97,16 +100,29 @@ impl Binding {
 }
 
 /// Unbinds a device from peermem, which revokes its regions, and lets the kernel pick its driver.
+///
+/// It also undoes a take that was killed half way, which leaves a device that only peermem may bind.
 pub fn give_back(address: PciAddress) -> Result<()> {
     let steps = || {
-        address.read("driver_override")?;
-        if address.driver().as_deref() != Some(DRIVER) {
-            return Err(Failure::new(libc::EINVAL, "peermem is not its driver"));
+        let is_reserved = read_override(address)?.as_deref() == Some(DRIVER);
+        let driver = address.driver();
+        if !is_reserved && driver.as_deref() != Some(DRIVER) {
+            let found = driver.map_or_else(
+                || format!("it has none; `echo {address} >{PROBE}` lets the kernel pick one"),
+                |driver| format!("it has {driver}"),
+            );
+            let text = format!("peermem is not its driver: {found}");
+            return Err(Failure::new(libc::EINVAL, text));
         }
         Binding::default().restore(address)?;
-        write("/sys/bus/pci/drivers_probe", address)
+        write(PROBE, address)
     };
     steps().during(|| format!("give device {address} back"))
+}
+
+fn read_override(address: PciAddress) -> Result<Option<String>, Failure> {
+    let name = address.read("driver_override")?.trim().to_owned();
+    Ok(Some(name).filter(|name| name != "(null)"))
 }
 
 fn set_override(address: PciAddress, driver: &str) -> Result<(), Failure> {

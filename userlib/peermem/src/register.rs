@@ -4,6 +4,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
+use crate::address_space::has_device_memory;
 use crate::diagnose::{Attempts, Subject};
 use crate::error::{During, Failure};
 use crate::{Access, Adopted, Bytes, Cause, Memory, Mr, Pd, Result, Route, region};
@@ -46,8 +47,8 @@ impl Request {
         }
     }
 
-    /// On the dma-buf route, export as pinned, for a NIC that cannot be revoked. The region then
-    /// cannot be revoked while the MR exists.
+    /// On the dma-buf route, export as pinned, for a NIC that cannot be revoked. While the MR exists,
+    /// a plain revoke of the region fails and a forced one cannot complete.
     #[must_use]
     pub fn pinned(self) -> Self {
         Self {
@@ -71,7 +72,9 @@ impl Memory {
     /// Registers the memory, or the part that a [`Request`] names.
     ///
     /// It tries the peer route and then dma-buf, and never copies. On either route the MR is
-    /// addressed by this process's addresses. The MR of a region outlives the mapping.
+    /// addressed by this process's addresses. The MR of a region keeps the mapping in place until it
+    /// is deregistered. Access flags that would hide the MR from a revoke, such as
+    /// `IBV_ACCESS_ON_DEMAND`, fail with `EOPNOTSUPP`.
     pub fn register(&self, pd: impl Into<Pd>, request: impl Into<Request>) -> Result<Mr> {
         register(self, pd.into(), request.into())
     }
@@ -115,6 +118,7 @@ fn register(memory: &Memory, pd: Pd, request: Request) -> Result<Mr> {
         .during(operation)?;
     let address = start.addr() as u64;
     check(address, length, access).during(operation)?;
+    access.check_revocable().during(operation)?;
 
     let mut attempts = Attempts::begin(&pd, Subject::Handle(handle.id()), address, length);
     let mut mr = None;
@@ -136,16 +140,19 @@ fn register(memory: &Memory, pd: Pd, request: Request) -> Result<Mr> {
     // A revoke explains any failure. After a success, the MR may be on whatever took the place of
     // an adopted range.
     handle.check_live().during(operation)?;
-    mr.ok_or_else(|| attempts.explain(operation()))
+    let mr = mr.ok_or_else(|| attempts.explain(operation()))?;
+    Ok(mr.keeping(memory.mmap()))
 }
 
 /// Registers any range of this process on the peer route, as `ibv_reg_mr` does, but says why it
-/// failed. The range may mix regions, driver mappings and ordinary memory.
+/// failed. The range may mix regions, driver mappings and ordinary memory. Only a range of
+/// ordinary memory alone may use `IBV_ACCESS_ON_DEMAND`.
 ///
 /// # Safety
 ///
 /// While the MR exists the NIC may read the range, and write it if `access` allows. Whatever Rust
-/// keeps there must tolerate that.
+/// keeps there must tolerate that. While a receive is posted there the range must stay mapped,
+/// because some providers copy small messages to its address with the CPU.
 pub unsafe fn register_pointer(
     pd: impl Into<Pd>,
     start: *mut u8,
@@ -161,6 +168,7 @@ pub unsafe fn register_pointer(
         )
     };
     check(address, length, access).during(operation)?;
+    check_pointer_access(address, length, access).during(operation)?;
     let mut attempts = Attempts::begin(
         &pd,
         Subject::Pointer {
@@ -174,8 +182,23 @@ pub unsafe fn register_pointer(
     mr.ok_or_else(|| attempts.explain(operation()))
 }
 
+fn check_pointer_access(address: u64, length: usize, access: Access) -> Result<(), Failure> {
+    // This asks for implicit on-demand paging. Such an MR is on no mapping in particular, and the
+    // kernel never gives it a page of a region or a driver.
+    let is_implicit = address == 0 && length == usize::MAX;
+    match access.check_revocable() {
+        Err(failure) if !is_implicit && has_device_memory(address..address + length as u64)? => {
+            Err(failure)
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Registers `length` bytes from `offset` of anyone's dma-buf. Work requests name the first byte
 /// as `address`, which must have the same offset in its page. `dmabuf` may be closed afterwards.
+///
+/// Some providers copy small messages to `address` with the CPU. Post receives on the MR only if
+/// the dma-buf is mapped there, or if that is turned off (`MLX5_SCATTER_TO_CQE=0`).
 pub fn register_dmabuf(
     pd: impl Into<Pd>,
     dmabuf: BorrowedFd<'_>,
@@ -193,6 +216,7 @@ pub fn register_dmabuf(
         )
     };
     check(offset, length, access).during(operation)?;
+    access.check_revocable().during(operation)?;
     if access.writes() {
         check_writable(dmabuf).during(operation)?;
     }

@@ -3,44 +3,14 @@
 //! The caller's verbs objects, and the MRs made on them.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::{fmt, ptr::NonNull, sync::Arc};
+use std::{fmt, mem::ManuallyDrop, ptr::NonNull, sync::Arc};
 
 use nix::errno::Errno;
-use rdma_sys::{ibv_access_flags as Verbs, ibv_mr, ibv_pd, ibv_qp};
+use rdma_sys::{ibv_mr, ibv_pd, ibv_qp};
 
-use crate::error::During;
-use crate::{Result, Route, name};
-
-bitflags::bitflags! {
-    /// `enum ibv_access_flags`. Local reads are always allowed.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct Access: u32 {
-        /// The NIC may write for local requests. Remote writes and atomics need this too.
-        const LOCAL_WRITE = Verbs::IBV_ACCESS_LOCAL_WRITE.0;
-        /// The peer may write.
-        const REMOTE_WRITE = Verbs::IBV_ACCESS_REMOTE_WRITE.0;
-        /// The peer may read.
-        const REMOTE_READ = Verbs::IBV_ACCESS_REMOTE_READ.0;
-        /// The peer may use atomics.
-        const REMOTE_ATOMIC = Verbs::IBV_ACCESS_REMOTE_ATOMIC.0;
-        /// Memory windows may be bound. The kernel counts this as write access.
-        const MW_BIND = Verbs::IBV_ACCESS_MW_BIND.0;
-        /// The NIC may reorder its PCIe writes.
-        const RELAXED_ORDERING = Verbs::IBV_ACCESS_RELAXED_ORDERING.0;
-        /// Local and remote reads and writes.
-        const READ_WRITE = Self::LOCAL_WRITE.bits() | Self::REMOTE_WRITE.bits() | Self::REMOTE_READ.bits();
-    }
-}
-
-impl Access {
-    pub(crate) fn writes(self) -> bool {
-        self.intersects(Self::LOCAL_WRITE | Self::MW_BIND) || self.writes_remotely()
-    }
-
-    pub(crate) fn writes_remotely(self) -> bool {
-        self.intersects(Self::REMOTE_WRITE | Self::REMOTE_ATOMIC)
-    }
-}
+use crate::error::Failure;
+use crate::mmap::Mmap;
+use crate::{Access, Error, Result, Route, name};
 
 macro_rules! callers_object {
     ($(#[$doc:meta])* $type:ident($raw:ident), $wrapper:ident) => {
@@ -131,6 +101,9 @@ pub struct Mr {
     access: Access,
     route: Route,
     pd: Pd,
+    /// Some providers copy small messages with the CPU, at the addresses in a work request. Those
+    /// must not come to mean other memory while the MR can be used.
+    mapping: Option<Arc<Mmap>>,
 }
 
 // SAFETY: libibverbs objects are not tied to a thread.
@@ -187,7 +160,13 @@ impl Mr {
             access,
             route,
             pd: pd.clone(),
+            mapping: None,
         })
+    }
+
+    pub(crate) fn keeping(mut self, mapping: Option<Arc<Mmap>>) -> Self {
+        self.mapping = mapping;
+        self
     }
 
     #[inline]
@@ -240,25 +219,42 @@ impl Mr {
     }
 
     /// Deregisters, and reports what dropping would ignore. On failure the MR is leaked, still
-    /// registered; revoking its region still stops it.
+    /// registered and with its mapping; revoking its region still stops it.
     pub fn deregister(self) -> Result<()> {
-        let mut this = std::mem::ManuallyDrop::new(self);
-        let rkey = this.rkey();
-        // SAFETY: The MR is registered, and `ManuallyDrop` keeps `drop` from doing this again.
-        match unsafe { rdma_sys::ibv_dereg_mr(this.as_raw()) } {
-            0 => {
-                this.pd._owner = None;
-                Ok(())
-            }
-            errno => Err(Errno::from_raw(errno))
-                .during(|| format!("deregister the MR with rkey {rkey:#x}")),
-        }
+        self.try_deregister().map_err(|(_mr, error)| error)
     }
+
+    /// Deregisters, or hands the MR back unchanged. A NIC refuses while a window is bound to it.
+    pub fn try_deregister(self) -> Result<(), (Self, Error)> {
+        // SAFETY: The MR is registered, and after a success `drop` does not run.
+        let status = unsafe { rdma_sys::ibv_dereg_mr(self.as_raw()) };
+        if status != 0 {
+            let operation = format!("deregister the MR with rkey {:#x}", self.rkey());
+            return Err((self, explain_deregister(status).during(operation)));
+        }
+        let mut this = ManuallyDrop::new(self);
+        (this.mapping, this.pd._owner) = (None, None);
+        Ok(())
+    }
+}
+
+fn explain_deregister(errno: i32) -> Failure {
+    let Failure { text, .. } = Errno::from_raw(errno).into();
+    let remedy = match errno {
+        libc::EBUSY | libc::EINVAL => "; invalidate the memory windows that are bound to it first",
+        libc::EIO => "; the NIC is gone, and the MR with it",
+        _ => "",
+    };
+    Failure::new(errno, text + remedy)
 }
 
 impl Drop for Mr {
     fn drop(&mut self) {
         // SAFETY: The MR is registered by the invariant, and is not used again.
-        unsafe { rdma_sys::ibv_dereg_mr(self.as_raw()) };
+        let status = unsafe { rdma_sys::ibv_dereg_mr(self.as_raw()) };
+        // Unless its NIC is gone, an MR that could not be deregistered still works.
+        if !matches!(status, 0 | libc::EIO) {
+            std::mem::forget(self.mapping.take());
+        }
     }
 }

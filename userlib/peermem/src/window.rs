@@ -69,6 +69,8 @@ pub struct WindowPool {
     requests: Vec<ibv_send_wr>,
     /// The slot of each request.
     request_slots: Vec<usize>,
+    /// The key of the request that the latest post gave up.
+    rejected: Option<u32>,
     mr: Arc<Mr>,
     qp: Qp,
 }
@@ -112,6 +114,7 @@ impl WindowPool {
             free: (0..count).collect(),
             requests: Vec::new(),
             request_slots: Vec::new(),
+            rejected: None,
             mr,
             qp: qp.into(),
         })
@@ -242,22 +245,52 @@ impl WindowPool {
     /// `wr_id`; with nothing queued, nothing does.
     ///
     /// A send queue frees its slots only as signalled requests complete. If it is full this fails
-    /// with `ENOMEM`, and the requests that did not fit stay queued for the next call.
+    /// with `ENOMEM`, and the requests that did not fit stay queued for the next call. A request
+    /// that the provider refuses for another reason is given up, and [`Self::rejected`] names it.
+    /// The requests behind it stay queued.
     pub fn post(&mut self, signal: Option<u64>) -> Result<()> {
         // SAFETY: There is no request of the caller's.
         unsafe { self.post_ahead_of(signal, ptr::null_mut()) }
     }
 
-    /// Like [`Self::post`], but with the caller's own requests behind, on the same doorbell.
+    /// The key of the request that the latest post gave up, if it gave one up.
+    ///
+    /// If that was a bind, as mlx5 refuses one of over 2 GiB, the window is free again and the key
+    /// must not be sent to the peer. If it was an invalidation, the window is still bound.
+    pub fn rejected(&self) -> Option<u32> {
+        self.rejected
+    }
+
+    /// [`Self::post_send`] without `bad_wr`. Give it at most one request: after a failure it does
+    /// not say how much of a list was posted, so a retry could send a request twice.
     ///
     /// # Safety
     ///
-    /// `next` must be null, or a list that would be sound to give to `ibv_post_send`.
+    /// As for [`Self::post_send`].
     pub unsafe fn post_ahead_of(
         &mut self,
         signal: Option<u64>,
         next: *mut ibv_send_wr,
     ) -> Result<()> {
+        // SAFETY: The caller makes the same promise.
+        unsafe { self.post_send(signal, next, &mut ptr::null_mut()) }
+    }
+
+    /// Like [`Self::post`], but with the caller's own requests behind, on the same doorbell.
+    ///
+    /// `bad_wr` is set to the first request of `next` that was not posted, which is where a retry
+    /// starts, or to null if all were.
+    ///
+    /// # Safety
+    ///
+    /// `next` must be null, or a list that would be sound to give to `ibv_post_send`.
+    pub unsafe fn post_send(
+        &mut self,
+        signal: Option<u64>,
+        next: *mut ibv_send_wr,
+        bad_wr: &mut *mut ibv_send_wr,
+    ) -> Result<()> {
+        (*bad_wr, self.rejected) = (ptr::null_mut(), None);
         let (count, first) = (self.requests.len(), self.requests.as_mut_ptr());
         for index in 0..count {
             let is_last = index + 1 == count;
@@ -283,21 +316,49 @@ impl WindowPool {
             self.mark_posted(count);
             return Ok(());
         }
-        let posted = (0..count)
-            .find(|&index| first.wrapping_add(index) == refused)
-            .unwrap_or(count);
+        // A provider that names no request has queued them all, and failed to ring its doorbell.
+        let ours = (0..count).find(|&index| first.wrapping_add(index) == refused);
+        *bad_wr = if ours.is_some() { next } else { refused };
+        let posted = ours.unwrap_or(count);
         self.mark_posted(posted);
         // Providers differ in the sign.
-        let failure = match status.abs() {
-            libc::ENOMEM | libc::ENOSPC => Failure::new(
+        let errno = Errno::from_raw(status.abs());
+        let failure = if matches!(errno, Errno::ENOMEM | Errno::ENOSPC) {
+            Failure::new(
                 libc::ENOMEM,
                 "the send queue is full; poll for completions, then post again",
-            ),
-            errno => Errno::from_raw(errno).into(),
+            )
+        } else if ours.is_some() {
+            self.reject_first(errno)
+        } else {
+            errno.into()
         };
-        Err(failure.during(format!(
-            "post more than {posted} of {count} window requests"
-        )))
+        Err(failure.during(match ours {
+            Some(_) => format!("post more than {posted} of {count} window requests"),
+            None => format!("post the requests behind {count} window requests"),
+        }))
+    }
+
+    /// Gives up the first queued request, which would otherwise fail every later post.
+    fn reject_first(&mut self, errno: Errno) -> Failure {
+        let (request, index) = (self.requests.remove(0), self.request_slots.remove(0));
+        let slot = &mut self.slots[index];
+        let rkey = *self.rejected.insert(slot.rkey);
+        let outcome = if request.opcode == ibv_wr_opcode::IBV_WR_LOCAL_INV {
+            slot.phase = Phase::Bound;
+            format!("the invalidation of rkey {rkey:#x}, whose window is still bound")
+        } else {
+            // An invalidation of a window that was never bound would break the connection.
+            if let Some(at) = self.request_slots.iter().position(|&other| other == index) {
+                self.requests.remove(at);
+                self.request_slots.remove(at);
+            }
+            slot.phase = Phase::Free;
+            self.free.push_back(index);
+            format!("the bind of rkey {rkey:#x} and it was given up; mlx5 binds at most 2 GiB")
+        };
+        let Failure { errno, text, .. } = errno.into();
+        Failure::new(errno, format!("{text}: the NIC refused {outcome}"))
     }
 
     fn mark_posted(&mut self, count: usize) {
