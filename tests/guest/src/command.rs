@@ -2,12 +2,15 @@
 
 //! The `peermem` command, apart from its diagnoses.
 
+mod force;
+mod hardship;
+
 use crate::support::cli::{self, Background, Names, assert_says};
 use crate::support::*;
 use anyhow::{Context, Result};
 use peermem::{Access, Control, Reason, Region};
 use peermem_harness::device::{BAR, Device, E1000E, SPARE};
-use peermem_harness::{guest_test, host};
+use peermem_harness::{Means, guest_test, has, host};
 use serde_json::{Value, json};
 use std::fs;
 
@@ -30,10 +33,10 @@ fn names() -> Result<Vec<String>> {
 }
 
 #[guest_test(kernels = [Distro])]
-fn creates_a_window_by_bar_or_by_address() -> Result<()> {
+fn creates_a_range_by_bar_or_by_address() -> Result<()> {
     let _names = Names;
     let address = pci::resource(BAR, 2)?.start + 0x30_0000;
-    let windows = [
+    let ranges = [
         (
             "a",
             format!("--bar {}:2:1M:0x2000 --cache wc", &BAR.bdf[5..]),
@@ -42,7 +45,7 @@ fn creates_a_window_by_bar_or_by_address() -> Result<()> {
         ),
         ("b", format!("--phys {address:#X}:8KiB"), 0x30_0000, "uc"),
     ];
-    for (name, source, start, cache) in windows {
+    for (name, source, start, cache) in ranges {
         let expected = json!({
             "name": name, "source": "bar", "device": BAR.bdf, "bar": 2, "length": 8192,
             "start": format!("{start:#x}"), "cache": cache, "device_mode": "borrowed",
@@ -64,7 +67,7 @@ fn creates_a_window_by_bar_or_by_address() -> Result<()> {
 #[guest_test(kernels = [Distro])]
 fn wrong_arguments_name_their_cause() -> Result<()> {
     let (bar, nic) = (BAR.bdf, E1000E.bdf);
-    let cases: [(String, &[&str]); 14] = [
+    let cases: [(String, &[&str]); 13] = [
         (
             "create ../cam --cma 4K".into(),
             &["first character", "letters"],
@@ -77,15 +80,14 @@ fn wrong_arguments_name_their_cause() -> Result<()> {
             &["cannot be used with"],
         ),
         ("create cam --cma 64MB".into(), &["64MiB"]),
-        ("create cam --cma 1000".into(), &["1000", "page size, 4096"]),
+        (
+            "create cam --host 1000".into(),
+            &["1000", "page size, 4096"],
+        ),
         ("create cam --cma 4K --cache wc".into(), &["only to a BAR"]),
         (
             "create cam --cma 4K --group nobody-here".into(),
             &["no group"],
-        ),
-        (
-            "create cam --cma 600M".into(),
-            &["600 MiB", "is free", "cma="],
         ),
         (
             format!("create cam --bar {bar}:2:0:0x10001000"),
@@ -104,6 +106,11 @@ fn wrong_arguments_name_their_cause() -> Result<()> {
     cases
         .iter()
         .try_for_each(|(line, phrases)| cli::fails(line, phrases))
+}
+
+#[guest_test(kernels = [Distro], needs = [Cma])]
+fn too_much_cma_names_what_is_free() -> Result<()> {
+    cli::fails("create cam --cma 600M", &["600 MiB", "is free", "cma="])
 }
 
 #[guest_test(kernels = [Distro])]
@@ -186,16 +193,16 @@ fn devices_agrees_with_the_module() -> Result<()> {
 fn apply_makes_all_or_nothing() -> Result<()> {
     let (_binding, _names) = (pci::Binding::new(SPARE, "vendor_driver")?, Names);
     let good = format!(
-        "\u{feff}version = 1\r\n[[region]]\r\nname = 'cam'\r\ncma = '1M'\r\n\
+        "\u{feff}version = 1\r\n[[region]]\r\nname = 'cam'\r\nhost = '1M'\r\n\
          [[region]]\r\nname = 'card'\r\nbar = '{}:2:0:4K'\r\ntake-device = true\r\n",
         SPARE.bdf
     );
     // These fail before the device is taken, and after two names are published.
     let late = "[[region]]\nname = 'late'\n";
-    fs::write(FILE, format!("{good}{late}cma = '600M'"))?;
+    fs::write(FILE, format!("{good}{late}host = '1000'"))?;
     cli::fails(
         &format!("apply {FILE}"),
-        &["no region was created", "\"late\"", "600 MiB"],
+        &["no region was created", "\"late\"", "page size"],
     )?;
     fs::write(FILE, format!("{good}{late}host = '4K'"))?;
     let limit = Parameter::set("max_regions", "2")?;
@@ -235,7 +242,8 @@ fn apply_makes_all_or_nothing() -> Result<()> {
 fn list_shows_regions_and_adopted_ranges() -> Result<()> {
     let _names = Names;
     nix::sys::prctl::set_name(c"odd\x1b[2Jname")?;
-    cli::text("create cam --cma 64M")?;
+    let source = if has(Means::Cma) { "cma" } else { "host" };
+    cli::text(&format!("create cam --{source} 64M"))?;
     let (nic, sysfs) = (Nic::open()?, Memory::new(Kind::Sysfs, PAGE)?);
     let adopted = sysfs.adopt()?;
     let _mr = Region::open("cam")?
@@ -247,11 +255,11 @@ fn list_shows_regions_and_adopted_ranges() -> Result<()> {
     let report = cli::json("list")?;
     assert_has(
         &report["counters"],
-        json!({"regions": 2, "mrs": 1, "cma_bytes": 64 * MIB}),
+        json!({"regions": 2, "mrs": 1, format!("{source}_bytes"): 64 * MIB}),
     );
     assert_has(
         &report["regions"][0],
-        json!({"name": "cam", "source": "cma", "state": "live", "mrs": 1}),
+        json!({"name": "cam", "source": source, "state": "live", "mrs": 1}),
     );
     let creator = json!({"uid": 0, "pid": std::process::id(), "comm": "odd\\x1b[2Jname"});
     assert_has(

@@ -70,6 +70,32 @@ fn describes_a_working_machine_and_its_refusals() -> Result<()> {
     })
 }
 
+/// No mlx5 can be emulated, so a saved sysfs stands for one.
+#[guest_test(kernels = [Distro])]
+fn warns_of_the_copies_that_mlx5_makes_with_the_cpu() -> Result<()> {
+    let device = "/tmp/mlx5/class/infiniband/mlx5_0/device";
+    fs::create_dir_all(device)?;
+    symlink(
+        "../../bus/pci/drivers/mlx5_core",
+        format!("{device}/driver"),
+    )?;
+    for (sysfs, setting, start) in [
+        ("/tmp/mlx5", "1", "warning: on mlx5_0"),
+        ("/tmp/mlx5", "0", "ok: "),
+        ("/sys", "1", "ok: "),
+    ] {
+        let setting = format!("MLX5_SCATTER_TO_CQE={setting}");
+        let report = run(&[
+            "env", &setting, "peermem", "doctor", "--json", "--sysfs", sysfs,
+        ])?;
+        assert_says(
+            findings(&serde_json::from_str(&report)?, "copies"),
+            &[start, "MLX5_SCATTER_TO_CQE=0", "inline sends"],
+        );
+    }
+    Ok(())
+}
+
 #[guest_test(kernels = [Distro])]
 fn runs_without_the_module() -> Result<()> {
     run(&["rmmod", "peermem"])?;

@@ -32,20 +32,26 @@ pub enum Command {
         check: bool,
     },
     /// Cut off every NIC and mapping from a region, and keep its name
-    #[group(required = true, multiple = false)]
+    #[command(group = clap::ArgGroup::new("region").required(true))]
     Revoke {
         /// A published region
-        #[arg(value_parser = values::name)]
+        #[arg(group = "region", value_parser = values::name)]
         name: Option<String>,
         /// Any region or adopted range, by its id in `peermem list`
-        #[arg(long)]
+        #[arg(long, group = "region")]
         id: Option<u64>,
+        /// Stop all that can be stopped even if pinned dma-bufs are open, and say what is left
+        #[arg(long)]
+        force: bool,
     },
     /// Revoke a region and remove its name
     Remove {
         /// A published region
         #[arg(value_parser = values::name)]
         name: String,
+        /// Stop all that can be stopped even if pinned dma-bufs are open, and say what is left
+        #[arg(long)]
+        force: bool,
     },
     /// Return a device that --take-device took to its usual driver
     GiveBack {

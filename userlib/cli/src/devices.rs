@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::config_space::ConfigSpace;
-use crate::output::{Format, hex, or_dash, table};
+use crate::output::{self, Format, hex, or_dash, table};
 use crate::system;
 
 #[derive(Serialize)]
@@ -40,7 +40,7 @@ pub fn run(format: Format) -> Result<()> {
         iomem: system::read("/proc/iomem").unwrap_or_default(),
     };
     if !nix::unistd::geteuid().is_root() {
-        eprintln!("peermem: only root can see drivers' claims and MSI-X pages");
+        output::note("peermem: only root can see drivers' claims and MSI-X pages");
     }
     let rows: Vec<_> = system::memory_bars()?
         .into_iter()

@@ -2,6 +2,7 @@
 
 //! `doctor`: what on this machine would get in the way, and what to do about it.
 
+mod finding;
 mod machine;
 mod module;
 mod nics;
@@ -11,11 +12,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use peermem::{Control, PciAddress, State};
-use serde::Serialize;
 use serde_json::json;
 
 use crate::output::Format;
 use crate::system;
+use finding::{Finding, Status};
 
 #[derive(clap::Args)]
 #[group(id = "doctor")]
@@ -31,77 +32,13 @@ pub struct Options {
     sysfs: PathBuf,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    Ok,
-    /// Some uses will fail or be slow.
-    Warning,
-    /// Nothing will work.
-    Problem,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    topic: &'static str,
-    status: Status,
-    summary: String,
-    advice: Option<String>,
-}
-
-impl Finding {
-    fn ok(topic: &'static str, summary: impl Into<String>) -> Self {
-        Self {
-            topic,
-            status: Status::Ok,
-            summary: summary.into(),
-            advice: None,
-        }
-    }
-
-    fn warning(topic: &'static str, summary: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self {
-            status: Status::Warning,
-            ..Self::ok(topic, summary).advise(advice)
-        }
-    }
-
-    fn problem(topic: &'static str, summary: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self {
-            status: Status::Problem,
-            ..Self::ok(topic, summary).advise(advice)
-        }
-    }
-
-    fn advise(self, advice: impl Into<String>) -> Self {
-        Self {
-            advice: Some(advice.into()),
-            ..self
-        }
-    }
-
-    fn lines(&self) -> impl Iterator<Item = String> {
-        let status = match self.status {
-            Status::Ok => "ok",
-            Status::Warning => "WARNING",
-            Status::Problem => "PROBLEM",
-        };
-        let advice = self
-            .advice
-            .as_ref()
-            .map(|advice| format!("{:17}-> {advice}", ""));
-        [format!("{status:8}{:9}{}", self.topic, self.summary)]
-            .into_iter()
-            .chain(advice)
-    }
-}
-
 pub fn run(options: &Options, format: Format) -> Result<bool> {
     let opened = Control::open();
     let control = opened.as_ref().ok();
     let mut findings = module::state(&opened)?;
     findings.extend(nics::routes(control));
     findings.extend([
+        nics::cpu_copies(&options.sysfs),
         machine::cma(),
         machine::memlock(),
         machine::lockdown(),

@@ -3,6 +3,8 @@
 //! The `peermem` command. This is a library only so that tests can reach into the self-test.
 
 #![forbid(unsafe_code)]
+// These panic when a write fails.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod arguments;
 mod config_space;
@@ -28,14 +30,27 @@ use arguments::{Arguments, Command};
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    match refuse_control_characters().and_then(|()| run(Arguments::parse())) {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
+    match refuse_control_characters().and_then(|()| parse_and_run()) {
+        Ok(status) => status,
         Err(error) => {
-            eprintln!("peermem: {}", output::printable(&format!("{error:#}")));
+            output::note(&format!("peermem: {error:#}"));
             ExitCode::FAILURE
         }
     }
+}
+
+fn parse_and_run() -> Result<ExitCode> {
+    let good = match Arguments::try_parse() {
+        Ok(arguments) => run(arguments)?,
+        Err(mistake) if mistake.use_stderr() => mistake.exit(),
+        // The parser's own exit would report success although the help was not written.
+        Err(help) => output::check_written(help.print()).map(|()| true)?,
+    };
+    Ok(if good {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 /// The parser's messages would repeat them to the terminal.
@@ -59,19 +74,18 @@ fn run(Arguments { command, format }: Arguments) -> Result<bool> {
         Command::Apply { file, check: false } => {
             publish::apply(&region_file::read(&file)?, format)?
         }
-        Command::Revoke { name, id } => withdraw::revoke(name.as_deref(), id, format)?,
-        Command::Remove { name } => withdraw::remove(&name, format)?,
+        Command::Revoke { name, id, force } => {
+            withdraw::revoke(name.as_deref(), id, force, format)?
+        }
+        Command::Remove { name, force } => withdraw::remove(&name, force, format)?,
         Command::GiveBack { device } => withdraw::give_back(device, format)?,
         Command::List => list::run(format)?,
         Command::Devices => devices::run(format)?,
         Command::Watch(options) => watch::run(&options, format)?,
         Command::Completions { shell } => {
-            clap_complete::generate(
-                shell,
-                &mut Arguments::command(),
-                "peermem",
-                &mut std::io::stdout(),
-            );
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "peermem", &mut script);
+            output::write(&script)?;
         }
     }
     Ok(true)

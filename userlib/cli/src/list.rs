@@ -9,6 +9,10 @@ use serde_json::{Value, json};
 use crate::output::{Format, hex, or_dash, table};
 use crate::system;
 
+/// What completes a forced revocation.
+pub const RELEASE_PINNED: &str = "end the programs that hold or have imported those dma-bufs; \
+                                  `peermem watch` reports when the last is released";
+
 pub fn run(format: Format) -> Result<()> {
     let control = Control::open()?;
     let (regions, module) = (control.regions()?, control.module()?);
@@ -23,7 +27,20 @@ pub fn run(format: Format) -> Result<()> {
         ];
         let mut lines = table(headings, regions.iter().map(row));
         lines.extend([String::new(), counters(&module)]);
+        let pending = regions.iter().filter_map(still_reachable);
+        lines.extend(pending.map(|summary| format!("{summary}; {RELEASE_PINNED}")));
         lines
+    })
+}
+
+/// Describes a region whose forced revocation waits for pinned dma-bufs.
+pub fn still_reachable(info: &Info) -> Option<String> {
+    (info.state == State::Revoking && info.pinned > 0).then(|| {
+        format!(
+            "{} is not revoked yet: devices can still reach it through pinned dma-bufs (open: {})",
+            label(info),
+            info.pinned
+        )
     })
 }
 

@@ -2,6 +2,9 @@
 
 //! Text and JSON output.
 
+use std::io::{self, Write};
+
+use anyhow::Context;
 use serde::Serialize;
 
 #[derive(Clone, Copy, clap::Args)]
@@ -18,15 +21,30 @@ impl Format {
         report: &impl Serialize,
         text: impl FnOnce() -> Vec<String>,
     ) -> anyhow::Result<()> {
-        if self.json {
-            println!("{}", serde_json::to_string(report)?);
+        let lines = if self.json {
+            vec![serde_json::to_string(report)?]
         } else {
-            text()
-                .iter()
-                .for_each(|line| println!("{}", printable(line)));
-        }
-        Ok(())
+            text().iter().map(|line| printable(line)).collect()
+        };
+        let text: String = lines.into_iter().map(|line| line + "\n").collect();
+        write(text.as_bytes())
     }
+}
+
+/// Writes to standard output. `print!` would panic on a full disk.
+pub fn write(bytes: &[u8]) -> anyhow::Result<()> {
+    check_written(io::stdout().write_all(bytes))
+}
+
+pub fn check_written(outcome: io::Result<()>) -> anyhow::Result<()> {
+    outcome
+        .and_then(|()| io::stdout().flush())
+        .context("the command ran, but its report cannot be written to standard output")
+}
+
+/// Writes a line to standard error. There is nowhere to report that this failed.
+pub fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
 }
 
 /// Escapes what could command a terminal.

@@ -2,19 +2,22 @@
 
 //! `create` and `apply`: making published regions, all or none.
 
+mod transaction;
+
+use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail};
-use nix::sys::signal::{SigSet, Signal};
 use peermem::{
     Bar, BarRange, Bytes, CacheMode, Cause, Control, DeviceMode, Info, Options, Permissions,
-    Refusal, Region, Rights, Source, State, TakenDevice,
+    Refusal, Region, Rights, Source, State,
 };
 use serde_json::json;
 
 use crate::output::Format;
 use crate::spec::{Memory, Spec};
 use crate::{list, system, withdraw};
+use transaction::Transaction;
 
 pub fn create(spec: &Spec, format: Format) -> Result<()> {
     spec.memory()?;
@@ -35,15 +38,19 @@ pub fn create(spec: &Spec, format: Format) -> Result<()> {
 /// Regions that exist as described are left alone, so a file can be applied again.
 pub fn apply(specs: &[Spec], format: Format) -> Result<()> {
     let control = Control::open()?;
-    let existing = control.regions()?;
+    let regions = control.regions()?;
+    let existing: HashMap<_, _> = regions
+        .iter()
+        .filter_map(|info| Some((info.name.as_ref()?, info)))
+        .collect();
     let (mut missing, mut unchanged) = (Vec::new(), Vec::new());
     for spec in specs {
-        match list::named(&existing, &spec.name) {
+        match existing.get(&spec.name).copied() {
             None => missing.push(spec),
             Some(info) if matches(spec, info)? => unchanged.push(info),
             Some(_) => bail!(
-                "the region {0:?} exists but is revoked or differs from the file, so nothing was \
-                 changed; run `peermem remove {0}` first",
+                "the region {0:?} exists but is no longer live or differs from the file, so nothing \
+                 was changed; run `peermem remove {0}` first",
                 spec.name
             ),
         }
@@ -68,67 +75,35 @@ pub fn apply(specs: &[Spec], format: Format) -> Result<()> {
 }
 
 fn publish_all(control: &Control, specs: &[&Spec]) -> Result<Vec<Info>> {
-    let make_where = |regions: &mut [Option<Region>], wanted: &dyn Fn(&Spec) -> bool| {
-        for (spec, region) in specs.iter().zip(regions).filter(|(spec, _)| wanted(spec)) {
-            *region = Some(make(control, spec).with_context(|| format!("region {:?}", spec.name))?);
-        }
-        anyhow::Ok(())
-    };
     // Taking a device disturbs its driver, so all that can fail without it goes first.
-    let mut to_take = Vec::new();
+    let mut to_take = BTreeSet::new();
     for spec in specs.iter().filter(|spec| spec.take_device) {
         to_take.extend(
             device_to_take(control, spec).with_context(|| format!("region {:?}", spec.name))?,
         );
     }
-    let needs_taking = |spec: &Spec| {
-        window(spec)
-            .ok()
-            .flatten()
-            .is_some_and(|(bar, _)| to_take.contains(&bar.device))
+    let (late, early): (Vec<&Spec>, _) = specs.iter().partition(|spec| {
+        let range = bar_range(spec).ok().flatten();
+        range.is_some_and(|(bar, _)| to_take.contains(&bar.device))
+    });
+    let mut transaction = Transaction::begin(control)?;
+    let add = |transaction: &mut Transaction, spec: &Spec| {
+        let region = make(control, spec).with_context(|| format!("region {:?}", spec.name))?;
+        transaction.add(&spec.name, spec.permissions(), region)
     };
-    let mut regions = vec![None; specs.len()];
-    make_where(&mut regions, &|spec| !needs_taking(spec))?;
-
-    // From here on, dying would leave half of the work in place.
-    SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
-    let taken = to_take
+    early
+        .into_iter()
+        .try_for_each(|spec| add(&mut transaction, spec))?;
+    to_take
+        .into_iter()
+        .try_for_each(|device| transaction.take(device))?;
+    late.into_iter()
+        .try_for_each(|spec| add(&mut transaction, spec))?;
+    let mut made = transaction.commit()?;
+    Ok(specs
         .iter()
-        .map(|&device| TakenDevice::take(device))
-        .collect::<Result<Vec<_>, _>>()?;
-    make_where(&mut regions, &needs_taking)?;
-
-    let mut names = Names {
-        control,
-        published: Vec::new(),
-    };
-    let mut made = Vec::new();
-    for (spec, region) in specs.iter().zip(regions.iter().flatten()) {
-        region.publish(&spec.name, spec.permissions())?;
-        names.published.push(&spec.name);
-        made.push(region.info()?);
-    }
-    names.published.clear();
-    taken.into_iter().for_each(TakenDevice::keep);
-    Ok(made)
-}
-
-/// Names to remove again, unless all could be published.
-struct Names<'a> {
-    control: &'a Control,
-    published: Vec<&'a str>,
-}
-
-impl Drop for Names<'_> {
-    fn drop(&mut self) {
-        for error in self
-            .published
-            .iter()
-            .filter_map(|name| self.control.unpublish(name).err())
-        {
-            eprintln!("peermem: while undoing: {error}");
-        }
-    }
+        .filter_map(|spec| made.remove(&spec.name))
+        .collect())
 }
 
 fn make(control: &Control, spec: &Spec) -> Result<Region> {
@@ -141,15 +116,15 @@ fn make(control: &Control, spec: &Spec) -> Result<Region> {
     Ok(match spec.memory()? {
         Memory::Cma(length) => control.create_cma(length, options),
         Memory::Host(length) => control.create_host(length, options),
-        Memory::Bar(window) => control.create_bar(window.bar, &[window.resolve()?], options),
+        Memory::Bar(part) => control.create_bar(part.bar, &[part.resolve()?], options),
         Memory::Physical(range) => control.create_physical(range.address, range.length, options),
     }?)
 }
 
 /// The part of a BAR that `spec` names, if it names one.
-fn window(spec: &Spec) -> Result<Option<(Bar, BarRange)>> {
+fn bar_range(spec: &Spec) -> Result<Option<(Bar, BarRange)>> {
     Ok(match spec.memory()? {
-        Memory::Bar(window) => Some((window.bar, window.resolve()?)),
+        Memory::Bar(part) => Some((part.bar, part.resolve()?)),
         Memory::Physical(range) => {
             system::memory_bars()?
                 .into_iter()
@@ -180,7 +155,7 @@ fn device_to_take(control: &Control, spec: &Spec) -> Result<Option<peermem::PciA
             return Err(error);
         }
     }
-    let (bar, _) = window(spec)?.context("no BAR contains the address")?;
+    let (bar, _) = bar_range(spec)?.context("no BAR contains the address")?;
     if bar.device.driver().as_deref() == Some("peermem") {
         return Ok(None);
     }
@@ -193,7 +168,7 @@ fn matches(spec: &Spec, info: &Info) -> Result<bool> {
         Memory::Cma(length) => (info.source, info.length) == (Source::Cma, length),
         Memory::Host(length) => (info.source, info.length) == (Source::Host, length),
         Memory::Bar(_) | Memory::Physical(_) => {
-            window(spec)?
+            bar_range(spec)?
                 == info
                     .bar
                     .map(|bar| (bar, BarRange::new(info.start, info.length)))

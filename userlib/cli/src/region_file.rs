@@ -2,13 +2,14 @@
 
 //! The TOML file that lists regions.
 
-use std::{fs::File, io::Read, ops::Range, path::Path};
+use std::{borrow::Cow, fs::File, io::Read, ops::Range, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use peermem::Bytes;
 use serde::Deserialize;
 use serde_json::json;
 use toml::{Spanned, Value};
+use toml_parser::lexer::TokenKind;
 
 use crate::output::{Format, hex};
 use crate::spec::{Memory, Spec};
@@ -16,6 +17,8 @@ use crate::values;
 
 const VERSION: i64 = 1;
 const MAX_SIZE: u64 = 16 << 20;
+/// A region with every key has about 50 tokens, apart from blanks and comments.
+const MOST_TOKENS_BETWEEN_NAMES: usize = 1000;
 
 /// Read first, so that a later format is reported as such and not by its unknown keys.
 #[derive(Deserialize)]
@@ -83,6 +86,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<Spec>> {
     })?;
     let source = Source(text.trim_start_matches('\u{feff}'));
 
+    source.check_outline()?;
     match source.deserialize::<Versioned>()?.version {
         Some(Value::Integer(VERSION)) => {}
         Some(Value::Integer(other)) => {
@@ -120,6 +124,33 @@ struct Source<'a>(&'a str);
 impl Source<'_> {
     fn place(&self, span: Range<usize>) -> String {
         format!("line {}", line(self.0.as_bytes(), span.start))
+    }
+
+    /// The parser needs over a hundred times the size of some files, such as one long array. This
+    /// refuses those first, in constant memory. Any number of regions passes, since each has a name.
+    fn check_outline(&self) -> Result<()> {
+        let source = toml_parser::Source::new(self.0);
+        let mut count = 0;
+        for token in source.lex() {
+            match token.kind() {
+                TokenKind::Whitespace | TokenKind::Newline | TokenKind::Comment => continue,
+                _ => count += 1,
+            }
+            let mut key = Cow::Borrowed("");
+            if let Some(raw) = source.get(token) {
+                raw.decode_key(&mut key, &mut ());
+            }
+            if key == "name" {
+                count = 0;
+            }
+            ensure!(
+                count <= MOST_TOKENS_BETWEEN_NAMES,
+                "line {}: far more keys and values than a region has follow each other with no \
+                 `name`; a region file of version {VERSION} holds only [[region]] tables, each with a name",
+                line(self.0.as_bytes(), token.span().start())
+            );
+        }
+        Ok(())
     }
 
     fn deserialize<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
@@ -167,7 +198,7 @@ impl Source<'_> {
                 .with_context(|| self.place(entry.name.span()))?,
             cma: self.value("cma", &entry.cma, values::size)?,
             host: self.value("host", &entry.host, values::size)?,
-            bar: self.value("bar", &entry.bar, values::bar_window)?,
+            bar: self.value("bar", &entry.bar, values::bar_part)?,
             phys: self.value("phys", &entry.phys, values::physical)?,
             read_only: entry.read_only,
             cache: self.value("cache", &entry.cache, values::cache)?,
@@ -197,8 +228,8 @@ fn create_arguments(spec: &Spec) -> Result<Vec<String>> {
     let source = match spec.memory()? {
         Memory::Cma(length) => format!("--cma={length}"),
         Memory::Host(length) => format!("--host={length}"),
-        Memory::Bar(values::BarWindow { bar, range: None }) => format!("--bar={bar}"),
-        Memory::Bar(values::BarWindow {
+        Memory::Bar(values::BarPart { bar, range: None }) => format!("--bar={bar}"),
+        Memory::Bar(values::BarPart {
             bar,
             range: Some(range),
         }) => {
@@ -244,6 +275,23 @@ mod tests {
             numbers,
         ] {
             assert_eq!(parse(variant.as_bytes()).unwrap(), clean);
+        }
+    }
+
+    #[test]
+    fn any_number_of_regions_is_read_in_each_spelling() {
+        let each = |spell: fn(u32) -> String| (0..2000).map(spell).collect::<String>();
+        let comments = "# comment\n\n".repeat(2000);
+        for regions in [
+            each(|n| format!("[[region]]\nname = 'r{n}'\nhost = 4096\n")),
+            each(|n| format!("[['region']]\nhost = 4096\n\"\\u006eame\" = 'r{n}'\n")),
+            format!(
+                "region = [{}]",
+                each(|n| format!("{{'name'='r{n}',host=4096}},"))
+            ),
+        ] {
+            let file = format!("version = 1\n{comments}{regions}");
+            assert_eq!(parse(file.as_bytes()).unwrap().len(), 2000);
         }
     }
 

@@ -10,8 +10,8 @@ use peermem_verbs::{Device, ProtectionDomain};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::output::{Format, table};
-use crate::values::{self, BarWindow};
+use crate::output::{self, Format, table};
+use crate::values::{self, BarPart};
 pub use transfers::Transfers;
 
 /// The most that is tested, and so overwritten, of any memory.
@@ -32,10 +32,10 @@ pub(crate) struct Options {
     /// Use only this route
     #[arg(long, value_parser = ["peer", "dma-buf"])]
     route: Option<String>,
-    /// Test the first 64 KiB of this window instead of scratch memory
-    #[arg(long, requires = "overwrite", value_name = "BDF:BAR[:OFFSET:LENGTH]", value_parser = values::bar_window)]
-    bar: Option<BarWindow>,
-    /// Agree that the window is written to; its bytes are put back afterwards
+    /// Test the first 64 KiB of this BAR or range instead of scratch memory
+    #[arg(long, requires = "overwrite", value_name = "BDF:BAR[:OFFSET:LENGTH]", value_parser = values::bar_part)]
+    bar: Option<BarPart>,
+    /// Agree that the BAR is written to; its bytes are put back afterwards
     #[arg(long, requires = "bar")]
     overwrite: bool,
 }
@@ -72,8 +72,8 @@ pub(crate) fn run(options: &Options, format: Format) -> Result<bool> {
         },
         verdicts: Vec::new(),
     };
-    if let Some(window) = options.bar {
-        tester.test_bar(&control, window)?;
+    if let Some(part) = options.bar {
+        tester.test_bar(&control, part)?;
     } else {
         tester.test(
             "host",
@@ -87,7 +87,7 @@ pub(crate) fn run(options: &Options, format: Format) -> Result<bool> {
                 None,
             )?;
         } else {
-            eprintln!("peermem: CMA is not tested, since the kernel has no CMA area");
+            output::note("peermem: CMA is not tested, since the kernel has no CMA area");
         }
     }
 
@@ -117,14 +117,14 @@ pub(crate) fn run(options: &Options, format: Format) -> Result<bool> {
 }
 
 impl Tester {
-    fn test_bar(&mut self, control: &Control, window: BarWindow) -> Result<()> {
-        let range = window.resolve()?;
+    fn test_bar(&mut self, control: &Control, part: BarPart) -> Result<()> {
+        let range = part.resolve()?;
         let tested = [BarRange::new(range.offset, range.length.min(LENGTH))];
-        let region = || control.create_bar(window.bar, &tested, Default::default());
+        let region = || control.create_bar(part.bar, &tested, Default::default());
         // A second region of the same bytes outlasts the revoke of the first.
         let witness = region()?.map()?;
         let saved = witness.to_vec(0, witness.length())?;
-        let outcome = self.test(&window.bar.to_string(), &region()?, Some(&witness));
+        let outcome = self.test(&part.bar.to_string(), &region()?, Some(&witness));
         witness
             .write(0, &saved)
             .and_then(|()| witness.flush(0))

@@ -2,10 +2,12 @@
 
 //! What a published region should be, from the command line or from a region file.
 
+use std::sync::LazyLock;
+
 use anyhow::{Result, bail, ensure};
 use peermem::{CacheMode, Permissions};
 
-use crate::values::{self, BarWindow, Physical};
+use crate::values::{self, BarPart, Physical};
 
 /// The group that rdma-core gives the RDMA devices to.
 const DEFAULT_GROUP: &str = "rdma";
@@ -24,8 +26,8 @@ pub struct Spec {
     #[arg(long, group = "source", value_name = "SIZE", value_parser = values::size)]
     pub host: Option<u64>,
     /// A BAR, or whole pages of one
-    #[arg(long, group = "source", value_name = "BDF:BAR[:OFFSET:LENGTH]", value_parser = values::bar_window)]
-    pub bar: Option<BarWindow>,
+    #[arg(long, group = "source", value_name = "BDF:BAR[:OFFSET:LENGTH]", value_parser = values::bar_part)]
+    pub bar: Option<BarPart>,
     /// Whole pages of the BAR that contains a physical address
     #[arg(long, group = "source", value_name = "ADDRESS:LENGTH", value_parser = values::physical)]
     pub phys: Option<Physical>,
@@ -53,7 +55,7 @@ pub struct Spec {
 pub enum Memory {
     Cma(u64),
     Host(u64),
-    Bar(BarWindow),
+    Bar(BarPart),
     Physical(Physical),
 }
 
@@ -77,11 +79,9 @@ impl Spec {
     }
 
     pub fn permissions(&self) -> Permissions {
-        let default_group = || {
-            values::group(DEFAULT_GROUP)
-                .ok()
-                .filter(|_| self.owner.is_none())
-        };
+        // A region file asks once for each region, and each lookup may go over the network.
+        static GID: LazyLock<Option<u32>> = LazyLock::new(|| values::group(DEFAULT_GROUP).ok());
+        let default_group = || GID.filter(|_| self.owner.is_none());
         Permissions {
             uid: self.owner.unwrap_or(0),
             gid: self.group.or_else(default_group).unwrap_or(0),

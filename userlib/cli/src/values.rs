@@ -81,13 +81,13 @@ pub fn size(text: &str) -> Result<u64> {
 
 /// A BAR, or a part of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BarWindow {
+pub struct BarPart {
     pub bar: Bar,
     /// `None` for all of it.
     pub range: Option<BarRange>,
 }
 
-impl BarWindow {
+impl BarPart {
     pub fn resolve(self) -> Result<BarRange> {
         self.range
             .map_or_else(|| Ok(BarRange::new(0, self.bar.size()?)), Ok)
@@ -95,7 +95,7 @@ impl BarWindow {
 }
 
 /// `BDF:BAR[:OFFSET:LENGTH]`. The point in the address tells whether it has a domain.
-pub fn bar_window(text: &str) -> Result<BarWindow> {
+pub fn bar_part(text: &str) -> Result<BarPart> {
     let fields: Vec<_> = text.split(':').map(str::trim).collect();
     let address_end = fields
         .iter()
@@ -108,7 +108,7 @@ pub fn bar_window(text: &str) -> Result<BarWindow> {
             "{text:?} is not BDF:BAR or BDF:BAR:OFFSET:LENGTH, such as 3b:00.0:2 or 3b:00.0:2:1M:64K"
         ),
     };
-    Ok(BarWindow {
+    Ok(BarPart {
         bar: fields[..=address_end].join(":").parse()?,
         range,
     })
@@ -228,16 +228,16 @@ mod tests {
     }
 
     #[test]
-    fn windows_parse_with_or_without_a_domain() {
-        let window = bar_window("0000:3b:00.0:2:0x100000:1.5M").unwrap();
-        assert_eq!(window.bar.to_string(), "0000:3b:00.0:2");
-        assert_eq!(window.range, Some(BarRange::new(1 << 20, 3 << 19)));
-        assert_eq!(bar_window("3B:00.0:2:1M:1536K").unwrap(), window);
-        assert_eq!(bar_window("3b:00.0:2").unwrap().range, None);
+    fn parts_of_bars_parse_with_or_without_a_domain() {
+        let part = bar_part("0000:3b:00.0:2:0x100000:1.5M").unwrap();
+        assert_eq!(part.bar.to_string(), "0000:3b:00.0:2");
+        assert_eq!(part.range, Some(BarRange::new(1 << 20, 3 << 19)));
+        assert_eq!(bar_part("3B:00.0:2:1M:1536K").unwrap(), part);
+        assert_eq!(bar_part("3b:00.0:2").unwrap().range, None);
         for text in ["3b:00.0", "3b:00.0:2:4K", "3b:00:2", ""] {
-            assert_refused(bar_window(text), "is not BDF:BAR");
+            assert_refused(bar_part(text), "is not BDF:BAR");
         }
-        assert_refused(bar_window("3b:20.0:2"), "up to 1f");
+        assert_refused(bar_part("3b:20.0:2"), "up to 1f");
     }
 
     #[test]

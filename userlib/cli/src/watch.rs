@@ -7,7 +7,7 @@ use peermem::{Bytes, Control, Event, Log, What};
 use serde_json::{Value, json};
 
 use crate::list;
-use crate::output::{Format, hex};
+use crate::output::{self, Format, hex};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,7 +34,7 @@ pub fn run(options: &Options, format: Format) -> Result<()> {
     } else {
         (Log::Revocations, module.total_revocations, "revocations")
     };
-    eprintln!("watching for {subject}");
+    output::note(&format!("watching for {subject}"));
     let mut after = if options.history { 0 } else { latest };
     let mut left = options.count.unwrap_or(u64::MAX);
     while left > 0 {

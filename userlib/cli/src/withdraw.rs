@@ -3,8 +3,8 @@
 //! `revoke`, `remove` and `give-back`.
 
 use anyhow::{Context, Result, ensure};
-use peermem::{Cause, Control, DeviceMode, Info, PciAddress, Refusal, State};
-use serde_json::json;
+use peermem::{Cause, Control, DeviceMode, Info, PciAddress, Refusal, Revocation, State};
+use serde_json::{Value, json};
 
 use crate::list;
 use crate::output::Format;
@@ -16,43 +16,89 @@ fn find(control: &Control, name: &str) -> Result<Info> {
         .with_context(|| format!("{name:?}: {missing}"))
 }
 
-pub fn revoke(name: Option<&str>, id: Option<u64>, format: Format) -> Result<()> {
+pub fn revoke(name: Option<&str>, id: Option<u64>, force: bool, format: Format) -> Result<()> {
     let control = Control::open()?;
     let id = match name {
         Some(name) => find(&control, name)?.id,
         None => id.context("name a region")?,
     };
-    control.revoke_id(id)?;
-    format.print(&json!({ "id": id, "name": name }), || {
-        vec![format!(
-            "revoked {}",
-            name.map_or_else(|| format!("region {id}"), String::from)
-        )]
+    let outcome = if force {
+        control.force_revoke_id(id)?
+    } else {
+        control.revoke_id(id).map(|()| Revocation::Complete)?
+    };
+    format.print(&report(id, name, outcome), || {
+        let label = name.map_or_else(|| format!("region {id}"), String::from);
+        match what_is_left(outcome) {
+            None => vec![format!("revoked {label}")],
+            Some(left) => vec![format!("{label} is not revoked yet"), left],
+        }
     })
 }
 
-pub fn remove(name: &str, format: Format) -> Result<()> {
+pub fn remove(name: &str, force: bool, format: Format) -> Result<()> {
     let control = Control::open()?;
     let info = find(&control, name)?;
-    control.unpublish(name)?;
-    format.print(&json!({ "id": info.id, "name": name }), || {
+    let outcome = if force {
+        control.force_unpublish(name)?
+    } else {
+        control.unpublish(name).map(|()| Revocation::Complete)?
+    };
+    format.print(&report(info.id, Some(name), outcome), || {
+        let mut lines = match what_is_left(outcome) {
+            None => vec![format!("removed {name}")],
+            Some(left) => vec![
+                format!(
+                    "removed the name {name}, but region {} is not revoked yet",
+                    info.id
+                ),
+                left,
+            ],
+        };
         let device = info
             .bar
             .map(|bar| bar.device)
             .filter(|_| info.device_mode == DeviceMode::Owned);
         let idle = device.filter(|&device| device.driver().as_deref() == Some("peermem"));
-        let hint = idle.map(|device| {
+        lines.extend(idle.map(|device| {
             format!("peermem still has the device; `peermem give-back {device}` returns it")
-        });
-        [format!("removed {name}")]
-            .into_iter()
-            .chain(hint)
-            .collect()
+        }));
+        lines
     })
 }
 
+fn report(id: u64, name: Option<&str>, outcome: Revocation) -> Value {
+    let (state, pinned, mappings) = match outcome {
+        Revocation::Complete => (State::Revoked, 0, 0),
+        Revocation::Pinned { dmabufs, mappings } => (State::Revoking, dmabufs, mappings),
+    };
+    json!({
+        "id": id,
+        "name": name,
+        "state": state.name(),
+        "pinned": pinned,
+        "pinned_mappings": mappings,
+        "note": what_is_left(outcome),
+    })
+}
+
+fn what_is_left(outcome: Revocation) -> Option<String> {
+    let Revocation::Pinned { dmabufs, mappings } = outcome else {
+        return None;
+    };
+    Some(format!(
+        "devices can still reach the memory through pinned dma-bufs (open: {dmabufs}, mapped by \
+         devices: {mappings}); all other access has stopped. To complete the revocation and free \
+         the memory, {}",
+        list::RELEASE_PINNED
+    ))
+}
+
 pub fn give_back(device: PciAddress, format: Format) -> Result<()> {
-    check_unused(&Control::open()?, device, "give back")?;
+    // A device that has another driver keeps it, and without the module there are no regions.
+    if peermem::is_loaded() && device.driver().is_none_or(|driver| driver == "peermem") {
+        check_unused(&Control::open()?, device, "give back")?;
+    }
     peermem::give_back(device)?;
     let driver = device.driver();
     format.print(

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use peermem::{Bytes, Memlock};
 
-use super::Finding;
+use super::finding::Finding;
 use crate::system;
 
 pub fn cma() -> Finding {

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use peermem::{Control, Features, Log, What};
 
-use super::Finding;
+use super::finding::Finding;
 use crate::{list, system, watch};
 
 const REFUSALS_SHOWN: usize = 5;
@@ -60,11 +60,14 @@ pub fn state(opened: &peermem::Result<Control>) -> Result<Vec<Finding>> {
                 .advise("to unload it, remove or close what `peermem list` shows"),
         );
     }
+    let pending = regions.iter().filter_map(list::still_reachable);
+    findings
+        .extend(pending.map(|summary| Finding::warning("revoke", summary, list::RELEASE_PINNED)));
     Ok(findings)
 }
 
 /// Why the module has no peer route, or would have none.
-pub fn peer_route_obstacle(control: Option<&Control>) -> Option<&'static str> {
+pub fn peer_route_obstacle(control: Option<&Control>) -> Option<String> {
     let has_route = control
         .and_then(|control| control.module().ok())
         .map(|module| module.features.contains(Features::PEER_ROUTE));
@@ -73,11 +76,13 @@ pub fn peer_route_obstacle(control: Option<&Control>) -> Option<&'static str> {
     }
     let symbols = system::read("/proc/kallsyms").unwrap_or_default();
     if !symbols.contains(" ib_register_peer_memory_client") {
-        Some(
-            "this kernel's RDMA core has no peer-memory ABI; install OFED, or for soft-RoCE the patched ib_core and rdma_rxe",
-        )
+        let remedy = peermem::peer_route_remedy();
+        Some(format!(
+            "this kernel's RDMA core has no peer-memory ABI; {remedy}"
+        ))
     } else {
-        has_route.map(|_| "peermem was loaded before the RDMA core; run `rmmod peermem`, then `modprobe peermem`")
+        let remedy = "run `rmmod peermem`, then `modprobe peermem`";
+        has_route.map(|_| format!("peermem was loaded before the RDMA core; {remedy}"))
     }
 }
 

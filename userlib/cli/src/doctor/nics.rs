@@ -11,7 +11,7 @@ use nix::libc::{EOPNOTSUPP, EPROTONOSUPPORT};
 use peermem::{Access, Control, Options, PciAddress, Request, Route};
 use peermem_verbs::{Device, ProtectionDomain};
 
-use super::{Finding, module};
+use super::{finding::Finding, module};
 use crate::system;
 
 /// Whole pages at any page size.
@@ -38,6 +38,32 @@ pub fn on_pci(sysfs: &Path) -> Vec<PciAddress> {
     system::entries(&class).iter().filter_map(address).collect()
 }
 
+/// The name of a NIC's driver, or nothing.
+fn driver(sysfs: &Path, nic: &str) -> String {
+    let link = fs::read_link(sysfs.join(format!("class/infiniband/{nic}/device/driver")));
+    link.ok()
+        .and_then(|link| Some(link.file_name()?.to_str()?.to_owned()))
+        .unwrap_or_default()
+}
+
+/// A provider's own copies go through the process's mapping, where a revoke raises SIGBUS.
+pub fn cpu_copies(sysfs: &Path) -> Finding {
+    const ADVICE: &str = "such a copy uses memcpy on device memory, and raises SIGBUS after a revoke; \
+                          on mlx5 run jobs with MLX5_SCATTER_TO_CQE=0, and on any NIC post no inline sends \
+                          (IBV_SEND_INLINE) from this memory";
+    let mut mlx5 = system::entries(sysfs.join("class/infiniband"));
+    mlx5.retain(|nic| driver(sysfs, nic).starts_with("mlx5"));
+    let scatters = std::env::var_os("MLX5_SCATTER_TO_CQE").is_none_or(|value| value != "0");
+    if mlx5.is_empty() || !scatters {
+        return Finding::ok("copies", "libibverbs copies inline sends with the CPU").advise(ADVICE);
+    }
+    let summary = format!(
+        "on {}, libibverbs copies small receives and inline sends with the CPU",
+        mlx5.join(", ")
+    );
+    Finding::warning("copies", summary, ADVICE)
+}
+
 pub fn routes(control: Option<&Control>) -> Vec<Finding> {
     let names = system::entries("/sys/class/infiniband");
     if names.is_empty() {
@@ -57,10 +83,9 @@ pub fn routes(control: Option<&Control>) -> Vec<Finding> {
                 continue;
             }
         };
-        let peer = obstacle.map_or_else(
-            || peer_route(&domain, control),
-            |why| Verdict::Fails(why.into()),
-        );
+        let peer = obstacle
+            .clone()
+            .map_or_else(|| peer_route(&domain, control), Verdict::Fails);
         let verdicts = [(Route::Peer, peer), (Route::DmaBuf, dmabuf_route(&domain))];
         let has_route = verdicts
             .iter()
@@ -124,14 +149,7 @@ fn dmabuf_route(domain: &ProtectionDomain) -> Verdict {
     if matches!(errno, Some(EOPNOTSUPP | EPROTONOSUPPORT)) {
         return Verdict::Fails("its driver cannot import a dma-buf; that route needs one that can, such as mlx5 or irdma".into());
     }
-    let driver = fs::read_link(format!(
-        "/sys/class/infiniband/{}/device/driver",
-        domain.device().name()
-    ));
-    let driver = driver
-        .ok()
-        .and_then(|link| Some(link.file_name()?.to_str()?.to_owned()))
-        .unwrap_or_default();
+    let driver = driver(Path::new("/sys"), domain.device().name());
     Verdict::Unproven(
         if REVOCABLE_IMPORTERS
             .iter()

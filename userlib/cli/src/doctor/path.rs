@@ -6,7 +6,7 @@ use std::{fs, path::Path};
 
 use peermem::PciAddress;
 
-use super::{Finding, machine::iommu_mode};
+use super::{finding::Finding, machine::iommu_mode};
 use crate::config_space::ConfigSpace;
 
 /// The device and the bridges above it, nearest first.
