@@ -32,7 +32,7 @@ pub struct Hardware {
     /// A BAR with 256 MiB of plain memory. Its first 2 MiB are OVERWRITTEN
     #[arg(long, value_name = "BDF:INDEX")]
     bar: Option<Bar>,
-    /// A BAR of 8 GiB, which is only registered
+    /// A BAR of 8 GiB, which is never read or written
     #[arg(long, value_name = "BDF:INDEX")]
     huge_bar: Option<Bar>,
 }
@@ -65,7 +65,7 @@ impl Bench {
         Ok(Loopback::new(&self.domain, &self.port, QUEUE_DEPTH)?)
     }
 
-    /// A BAR for a window of `size`.
+    /// A BAR for a range of `size`.
     pub fn bar(&self, size: usize) -> Result<Bar> {
         match size {
             HUGE_BAR => self.hardware.huge_bar.context("it needs --huge-bar"),

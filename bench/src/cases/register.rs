@@ -34,7 +34,9 @@ pub fn by_library(bench: &Bench, size: usize) -> Result<Figure> {
 /// A range that was adopted by ioctl beforehand.
 pub fn adopted_once(bench: &Bench, size: usize) -> Result<Figure> {
     let memory = bench.map(Kind::Adopted, size)?;
-    let _adopted = Control::open()?.adopt(memory.as_ptr(), size, Options::default())?;
+    let control = Control::open()?;
+    // SAFETY: No reference points into an `Mmap`.
+    let _adopted = unsafe { control.adopt_mapping(memory.as_ptr(), size, Options::default()) }?;
     measure(bench, &memory, 1)
 }
 

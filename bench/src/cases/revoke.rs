@@ -6,8 +6,9 @@ use crate::bench::{Bench, completion};
 use crate::case::{Kind, MIB, PAGE};
 use crate::memory::Mmap;
 use crate::meter::Figure;
+use crate::plan::HUGE_BAR;
 use anyhow::{Result, ensure};
-use peermem::Region;
+use peermem::{Bar, BarRange, Control, Options, Region};
 use peermem_verbs::{Buffer, MemoryRegion, Request, Status};
 
 const REGIONS: usize = 200;
@@ -21,8 +22,7 @@ struct Victim {
 }
 
 impl Victim {
-    fn new(bench: &Bench, kind: Kind, size: usize, mrs: usize) -> Result<Self> {
-        let region = bench.region(kind, size)?;
+    fn new(bench: &Bench, region: Region, size: usize, mrs: usize) -> Result<Self> {
         let memory = Mmap::shared(&region, size)?;
         let mrs = (0..mrs).map(|_| bench.register(&memory));
         Ok(Self {
@@ -31,6 +31,12 @@ impl Victim {
             region,
         })
     }
+}
+
+/// Regions on the same range would share a kernel mapping, which only the last revoke pays for.
+fn own_range(bar: Bar, index: usize, size: usize) -> Result<Region> {
+    let range = BarRange::new((index * size) as u64, size as u64);
+    Ok(Control::open()?.create_bar(bar, &[range], Options::default())?)
 }
 
 fn check_dead(bench: &Bench, mr: &MemoryRegion) -> Result<()> {
@@ -48,29 +54,33 @@ fn measure(
     bench: &Bench,
     regions: usize,
     count: usize,
-    victim: impl Fn() -> Result<Victim>,
+    victim: impl Fn(usize) -> Result<Victim>,
 ) -> Result<Figure> {
     bench.meter.batch(
         count,
-        || (0..regions).map(|_| victim()).collect::<Result<Vec<_>>>(),
+        || (0..regions).map(&victim).collect::<Result<Vec<_>>>(),
         |victims| Ok(victims.iter().try_for_each(|one| one.region.revoke())?),
         |victims| check_dead(bench, &victims[0].mrs[0]),
     )
 }
 
 pub fn region(bench: &Bench, kind: Kind, size: usize) -> Result<Figure> {
-    // Regions can share a BAR.
-    let regions = match kind {
-        Kind::Cma => REGIONS.min(CMA_BUDGET / size),
-        _ => REGIONS,
+    let room = match kind {
+        Kind::Bar => HUGE_BAR,
+        _ => CMA_BUDGET,
     };
-    measure(bench, regions, regions, || {
-        Victim::new(bench, kind, size, 1)
+    let regions = REGIONS.min(room / size);
+    measure(bench, regions, regions, |index| {
+        let region = match kind {
+            Kind::Bar => own_range(bench.bar(HUGE_BAR)?, index, size),
+            _ => bench.region(kind, size),
+        };
+        Victim::new(bench, region?, size, 1)
     })
 }
 
 pub fn per_mr(bench: &Bench, mrs: usize) -> Result<Figure> {
-    measure(bench, MRS / mrs, MRS, || {
-        Victim::new(bench, Kind::Bar, PAGE, mrs)
+    measure(bench, MRS / mrs, MRS, |index| {
+        Victim::new(bench, own_range(bench.bar(PAGE)?, index, PAGE)?, PAGE, mrs)
     })
 }
