@@ -62,6 +62,10 @@ pub enum Case {
     },
     Create(Kind, usize),
     CacheHit,
+    /// A lookup in revoked memory, in a cache that is full of other entries.
+    CacheRefusal {
+        entries: usize,
+    },
     LibfabricHit,
     Window,
     Transfer(Verb, Kind),
@@ -139,6 +143,7 @@ impl fmt::Display for Case {
             Self::RegisterAmong { regions } => write!(f, "register-among-{regions}"),
             Self::Create(kind, size) => write!(f, "create-{kind}-{}", Size(size)),
             Self::CacheHit => write!(f, "cache-hit"),
+            Self::CacheRefusal { entries } => write!(f, "cache-refusal-{entries}"),
             Self::LibfabricHit => write!(f, "libfabric-hit"),
             Self::Window => write!(f, "window"),
             Self::Transfer(verb, kind) => write!(f, "{verb}-{kind}"),

@@ -25,6 +25,7 @@ pub fn measure(bench: &Bench, case: Case) -> Result<Figure> {
         Case::RegisterAmong { regions } => register::among(bench, regions),
         Case::Create(kind, size) => mapping::create(bench, kind, size),
         Case::CacheHit => cache::ours(bench),
+        Case::CacheRefusal { entries } => cache::refusal(bench, entries),
         Case::LibfabricHit => cache::libfabric(bench),
         Case::Window => window::bind_and_invalidate(bench),
         Case::Transfer(verb, kind) => transfer::direct(bench, verb, kind),

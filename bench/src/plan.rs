@@ -88,6 +88,11 @@ fn all() -> Vec<Row> {
         Row::new(TouchCma(LARGE), TouchHeap(LARGE), 0.25),
         Row::new(Misplaced, Placements, 0.0),
         Row::new(Window, one_page, 0.5),
+        Row::new(
+            CacheRefusal { entries: 10_000 },
+            CacheRefusal { entries: 1000 },
+            2.0,
+        ),
         Row::new(CacheHit, LibfabricHit, 0.5),
     ]);
     rows

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! A hit in our MR cache and in libfabric's: look up, read the key, and let go.
+//! A hit in our MR cache and in libfabric's: look up, read the key, and let go. And a refusal.
 
 use crate::bench::Bench;
 use crate::case::{Kind, PAGE};
 use crate::memory::{Mmap, bytes_in};
 use crate::meter::Figure;
 use anyhow::{Context, Result, ensure};
-use peermem::{Access, MrCache};
+use peermem::{Access, Cause, MrCache};
 use std::collections::HashSet;
 
 const ENTRIES: usize = 1000;
@@ -56,6 +56,33 @@ pub fn ours(bench: &Bench) -> Result<Figure> {
     measure(bench, mapping.as_ptr(), |page| {
         Ok(cache.get(page, PAGE, Access::READ_WRITE)?.rkey().into())
     })
+}
+
+pub fn refusal(bench: &Bench, entries: usize) -> Result<Figure> {
+    let live = bench
+        .region(Kind::Cma, entries.next_multiple_of(PAGE))?
+        .map()?;
+    let region = bench.region(Kind::Cma, PAGE)?;
+    let dead = region.map()?;
+    let cache = MrCache::new(&bench.domain, entries);
+    cache.add(&live)?;
+    cache.add(&dead)?;
+    for offset in 0..entries {
+        cache.get(live.as_ptr().wrapping_add(offset), 1, Access::READ_WRITE)?;
+    }
+    region.revoke()?;
+    let figure = bench.meter.repeat(1, || {
+        let error = cache.get(dead.as_ptr(), 1, Access::READ_WRITE).err();
+        let cause = error.context("revoked memory got an MR")?.cause();
+        ensure!(
+            cause == Some(Cause::Revoked),
+            "it was refused for {cause:?}"
+        );
+        Ok(())
+    })?;
+    let kept = cache.stats().entries;
+    ensure!(kept == entries, "the cache keeps {kept} of {entries} MRs");
+    Ok(figure)
 }
 
 /// On host memory, which is what its cache is made to watch.
