@@ -45,7 +45,7 @@ fn parameter_or_ioctl_admits_it(kind: Kind) -> Result<()> {
     assert_eq!(nic.refusal(&memory.map, Access::READ_WRITE)?.cause, cause);
     nic.assert_reaches(mr.remote(0), &memory)
 }
-for_kinds!(parameter_or_ioctl_admits_it: Sysfs, CmaHeap);
+for_kinds!(parameter_or_ioctl_admits_it: Sysfs, CmaHeap, VendorBuffer);
 
 #[guest_test]
 fn bars_are_adopted_by_default_and_ram_is_not() -> Result<()> {
@@ -53,7 +53,7 @@ fn bars_are_adopted_by_default_and_ram_is_not() -> Result<()> {
     assert_eq!(read_text("/sys/module/peermem/parameters/adopt_ram")?, "N");
     let (bar, buffer) = (
         Memory::new(Kind::Sysfs, LENGTH)?,
-        Memory::new(Kind::CmaHeap, LENGTH)?,
+        Memory::new(Kind::VendorBuffer, LENGTH)?,
     );
     let _default = Parameter::set("adopt_ram", "N")?;
     as_user(OUTSIDER, || {
@@ -97,13 +97,13 @@ fn handle_revokes_its_mrs_and_leaves_the_mapping() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn ioctl_refuses_by_name() -> Result<()> {
     let check =
         |result, errno, cause, asked| assert_eq!(refused(result, errno, cause).asked, asked);
     let (bar, region) = (
         Memory::new(Kind::Sysfs, LENGTH)?,
-        Memory::new(Kind::Cma, PAGE)?,
+        Memory::new(Kind::Host, PAGE)?,
     );
     let (map, ordinary) = (&bar.map, Mmap::anonymous(PAGE)?);
     check(map.adopt(0, 0), Errno::EINVAL, Cause::ZeroLength, 0);
@@ -161,7 +161,7 @@ fn ioctl_refuses_by_name() -> Result<()> {
 #[guest_test]
 fn range_with_a_hole_is_refused() -> Result<()> {
     let nic = Nic::open()?;
-    for kind in [Kind::Sysfs, Kind::Cma] {
+    for kind in [Kind::Sysfs, Kind::Host] {
         let memory = Memory::new(kind, LENGTH)?;
         memory.map.unmap(2 * PAGE, PAGE)?;
         let refusal = nic.refusal(&memory.map, Access::REMOTE_READ)?;
@@ -216,7 +216,7 @@ fn freed_buffer_is_never_written(kind: Kind) -> Result<()> {
     assert_bytes(&heir.contents()?, &canary);
     Ok(())
 }
-for_kinds!(freed_buffer_is_never_written: CmaHeap, VendorBuffer);
+for_kinds!(freed_buffer_is_never_written: CmaHeap, VendorBuffer; needs = [Cma]);
 
 /// DRM_IOCTL_MODE_CREATE_DUMB, DRM_IOCTL_MODE_MAP_DUMB and mmap.
 fn map_dumb_buffer(length: usize) -> Result<Mmap> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use nix::errno::Errno::{self, *};
 use peermem::{Bar, BarRange, Bytes, CacheMode, Cause, Control, Features, Options, Region};
 use peermem_harness::device::{BAR, E1000E, NVME, SPARE};
-use peermem_harness::guest_test;
+use peermem_harness::{Means, guest_test, has};
 use peermem_verbs::Access;
 use std::os::unix::fs::FileExt;
 
@@ -59,7 +59,7 @@ fn host(length: u64) -> impl Fn(&Control) -> peermem::Result<Region> {
     move |control| control.create_host(length, Options::default())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn no_such_device() -> Result<()> {
     for address in [
         "0000:00:0f.0",
@@ -78,7 +78,7 @@ fn no_such_device() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn unusable_bars() -> Result<()> {
     // BAR 3 is the upper half of BAR 2, and 6 would be the ROM.
     for index in [1, 3, 5, 6, 255] {
@@ -116,7 +116,7 @@ fn unusable_bars() -> Result<()> {
     )
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn range_past_the_bar() -> Result<()> {
     let (bar, size) = (pci::bar(BAR), BAR.size());
     for (offset, length) in [
@@ -141,7 +141,7 @@ fn range_past_the_bar() -> Result<()> {
     explained(attempt, ERANGE, Cause::PastBar, &["257 MiB", "256 MiB"])
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn zero_and_overflowing_lengths() -> Result<()> {
     let (bar, start) = (pci::bar(BAR), pci::resource(BAR, pci::MEMORY_BAR)?.start);
     let no_ranges = |control: &Control| control.create_bar(bar, &[], Options::default());
@@ -169,11 +169,13 @@ fn zero_and_overflowing_lengths() -> Result<()> {
         &words,
     )?;
     explained(physical(start, most), EOVERFLOW, Cause::Overflow, &words)?;
-    explained(cma(most), EDQUOT, Cause::CmaQuota, &["1 GiB"])?;
+    if has(Means::Cma) {
+        explained(cma(most), EDQUOT, Cause::CmaQuota, &["1 GiB"])?;
+    }
     explained(host(most), EDQUOT, Cause::HostQuota, &["4 GiB"])
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn part_of_a_page_is_never_widened() -> Result<()> {
     let (bar, start) = (pci::bar(BAR), pci::resource(BAR, pci::MEMORY_BAR)?.start);
     let halves: [&dyn Fn(&Control) -> _; 5] = [
@@ -249,7 +251,7 @@ fn claimed_bar_needs_the_parameter() -> Result<()> {
 }
 
 /// The debug kernel has no driver that claims exclusively.
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn exclusive_bar_is_refused_even_with_the_parameter() -> Result<()> {
     let _claimed_bars = Parameter::set("claimed_bars", "Y")?;
     let _binding = pci::Binding::new(E1000E, "e1000e")?;
@@ -295,11 +297,11 @@ fn bar_that_has_moved() -> Result<()> {
     nic.assert_reaches(mr.remote(0), &new)
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn physical_address_outside_any_bar() -> Result<()> {
-    let region = Memory::create(Kind::Cma, PAGE, Options::default())?;
-    let in_cma = region.info()?.physical.expect("root sees it");
-    for ram in [16 * ONE_MIB, in_cma] {
+    let region = Memory::create(Kind::Host, PAGE, Options::default())?;
+    let in_region = region.info()?.physical.expect("root sees it");
+    for ram in [16 * ONE_MIB, in_region] {
         let words = format!("{ram:#x} is RAM");
         explained(
             physical(ram, ONE_PAGE),
@@ -338,7 +340,7 @@ fn no_privilege() -> Result<()> {
             Cause::NoCapability,
             &words,
         )?;
-        let (nic, memory) = (Nic::open()?, Memory::new(Kind::Cma, PAGE)?);
+        let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
         let mr = nic.register(&memory.map, Access::READ_WRITE)?;
         nic.assert_reaches(mr.remote(0), &memory)
     };
@@ -399,7 +401,7 @@ fn lockdown_leaves_only_the_drivers_own_mapping() -> Result<()> {
     nic.assert_reaches(mr.remote(0), &vendors)
 }
 
-#[guest_test]
+#[guest_test(needs = [Cma])]
 fn cma_exhausted() -> Result<()> {
     let _held = Memory::create(Kind::Cma, MIB, Options::default())?;
     let free = free_cma()?;
@@ -418,24 +420,22 @@ fn cma_exhausted() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
-fn quotas_are_for_each_user() -> Result<()> {
-    for (kind, parameter, cause) in [
-        (Kind::Cma, "cma_quota_mib", Cause::CmaQuota),
-        (Kind::Host, "host_quota_mib", Cause::HostQuota),
-    ] {
-        let _quota = Parameter::set(parameter, "3")?;
-        let create = |length| Memory::create(kind, length, Options::default());
-        let first = create(2 * MIB)?;
-        let attempt = |control: &Control| match kind {
-            Kind::Cma => cma(2 * ONE_MIB)(control),
-            _ => host(2 * ONE_MIB)(control),
-        };
-        explained(attempt, EDQUOT, cause, &["2 MiB", "1 MiB left", parameter])?;
-        let _rest = create(MIB)?;
-        as_user(MEMBER, || create(3 * MIB).map(drop))?;
-        first.revoke()?;
-        wait_until("the quota is given back", || Ok(create(2 * MIB).is_ok()))?;
-    }
-    Ok(())
+fn quotas_are_for_each_user(kind: Kind) -> Result<()> {
+    let (parameter, cause) = match kind {
+        Kind::Cma => ("cma_quota_mib", Cause::CmaQuota),
+        _ => ("host_quota_mib", Cause::HostQuota),
+    };
+    let _quota = Parameter::set(parameter, "3")?;
+    let create = |length| Memory::create(kind, length, Options::default());
+    let first = create(2 * MIB)?;
+    let attempt = |control: &Control| match kind {
+        Kind::Cma => cma(2 * ONE_MIB)(control),
+        _ => host(2 * ONE_MIB)(control),
+    };
+    explained(attempt, EDQUOT, cause, &["2 MiB", "1 MiB left", parameter])?;
+    let _rest = create(MIB)?;
+    as_user(MEMBER, || create(3 * MIB).map(drop))?;
+    first.revoke()?;
+    wait_until("the quota is given back", || Ok(create(2 * MIB).is_ok()))
 }
+for_kinds!(quotas_are_for_each_user: Cma, Host; without_peer_rxe);

@@ -97,7 +97,7 @@ fn empty_and_wrapping_ranges(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(empty_and_wrapping_ranges: Cma, Sysfs);
+for_kinds!(empty_and_wrapping_ranges: Cma, Host, Sysfs);
 
 /// Scatterlists count in 32 bits, signed in places.
 fn gibibyte_seams(kind: Kind) -> Result<()> {

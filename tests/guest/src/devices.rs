@@ -176,7 +176,7 @@ fn fatal_aer_error_on_an_owned_device() -> Result<()> {
     assert_survives_aer("MALF_TLP")
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn driver_takes_no_device_unasked() -> Result<()> {
     assert!(write_text("/sys/bus/pci/drivers/peermem/bind", SPARE.bdf).is_err());
     assert_eq!(pci::driver(SPARE), None);

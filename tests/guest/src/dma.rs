@@ -2,6 +2,7 @@
 
 //! The DMA addresses that both routes hand out, checked by a device that uses them.
 
+mod adopted;
 mod lazy;
 
 use crate::edu::{Driver, Importer, assert_refused, errno_of, physical_address, read_physical};
@@ -18,12 +19,12 @@ const GIB: usize = 1 << 30;
 macro_rules! for_routes {
     ($($test:ident),+) => {$(
         mod $test {
-            #[peermem_harness::guest_test]
+            #[peermem_harness::guest_test(without_peer_rxe)]
             fn peer() -> anyhow::Result<()> {
                 super::$test(peermem::Route::Peer)
             }
 
-            #[peermem_harness::guest_test(kernels = [Distro, Stock, Debug])]
+            #[peermem_harness::guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
             fn dmabuf() -> anyhow::Result<()> {
                 super::$test(peermem::Route::DmaBuf)
             }
@@ -52,7 +53,7 @@ fn is_translated() -> bool {
 
 fn regions_are_reached(route: Route) -> Result<()> {
     let driver = Driver::load()?;
-    for kind in [Kind::Bar, Kind::Cma, Kind::Host] {
+    for kind in Kind::available([Kind::Bar, Kind::Cma, Kind::Host]) {
         let memory = Memory::new(kind, 4 * MIB)?;
         let mr = driver.edu().register(route, &memory)?;
         mr.assert_reaches(kind, &memory, 3 * MIB - 1001)?;
@@ -71,7 +72,7 @@ fn regions_are_reached(route: Route) -> Result<()> {
     Ok(())
 }
 
-#[guest_test(machines = [IommuOff, IommuPassthrough], kernels = [Distro])]
+#[guest_test(machines = [IommuOff, IommuPassthrough], kernels = [Distro], without_peer_rxe)]
 fn regions_are_reached_without_translation() -> Result<()> {
     on_both_routes(regions_are_reached)
 }
@@ -84,7 +85,7 @@ fn mixed_mr_is_reached() -> Result<()> {
     let driver = Driver::load()?;
     let parts = [
         Memory::new(Kind::Bar, PART)?,
-        Memory::new(Kind::Cma, PART)?,
+        Memory::new(Kind::Host, PART)?,
         Memory::on(Kind::Sysfs, device::SPARE, 0, PART)?,
     ];
     let map = Mmap::anonymous(5 * PART)?;
@@ -112,12 +113,12 @@ fn mixed_mr_is_reached() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn mixed_mr_is_reached_through_the_iommu() -> Result<()> {
     mixed_mr_is_reached()
 }
 
-#[guest_test(machines = [IommuOff, IommuPassthrough], kernels = [Distro])]
+#[guest_test(machines = [IommuOff, IommuPassthrough], kernels = [Distro], without_peer_rxe)]
 fn mixed_mr_is_reached_without_translation() -> Result<()> {
     mixed_mr_is_reached()
 }
@@ -157,7 +158,7 @@ fn eight_gib_are_reached(route: Route) -> Result<()> {
     (0..100).try_for_each(|_| edu.register(route, &memory).map(drop))
 }
 
-#[guest_test(machines = [IommuOff, IommuPassthrough], kernels = [Distro])]
+#[guest_test(machines = [IommuOff, IommuPassthrough], kernels = [Distro], without_peer_rxe)]
 fn eight_gib_are_reached_without_translation() -> Result<()> {
     on_both_routes(eight_gib_are_reached)
 }
@@ -168,7 +169,7 @@ fn assert_unmapped_by<T>(
     end: impl Fn(&Memory, crate::edu::EduMr) -> Result<T>,
 ) -> Result<()> {
     let driver = Driver::load()?;
-    for kind in [Kind::Bar, Kind::Cma] {
+    for kind in Kind::available([Kind::Bar, Kind::Cma, Kind::Host]) {
         let memory = Memory::new(kind, 64 * KIB)?;
         let physical = physical_address(&memory)?;
         let mr = driver.edu().register(route, &memory)?;
@@ -196,7 +197,7 @@ fn deregistration_unmaps(route: Route) -> Result<()> {
     assert_unmapped_by(route, |_, _| Ok(()))
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn munmap_of_an_adopted_range_unmaps() -> Result<()> {
     let driver = Driver::load()?;
     let memory = Memory::new(Kind::Sysfs, 64 * KIB)?;
@@ -226,7 +227,7 @@ fn revoke_waits_for_the_device(route: Route) -> Result<()> {
 }
 
 /// With no IOMMU behind it, only the wait keeps a late write out.
-#[guest_test(machines = [IommuOff], kernels = [Distro])]
+#[guest_test(machines = [IommuOff], kernels = [Distro], without_peer_rxe)]
 fn revoke_waits_for_the_device_without_translation() -> Result<()> {
     on_both_routes(revoke_waits_for_the_device)
 }
@@ -246,7 +247,7 @@ fn removal_unmaps(route: Route) -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn unplug_unmaps_both_routes() -> Result<()> {
     let driver = Driver::load()?;
     let memory = Memory::on(Kind::Bar, device::HOTPLUG, 0, PAGE)?;
@@ -268,7 +269,7 @@ fn unplug_unmaps_both_routes() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn read_only_mr_is_read_only_in_the_iommu() -> Result<()> {
     let driver = Driver::load()?;
     let memory = Memory::new(Kind::Bar, PAGE)?;
@@ -283,7 +284,7 @@ fn read_only_mr_is_read_only_in_the_iommu() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn driver_that_cannot_be_invalidated_gets_no_peer_memory() -> Result<()> {
     let driver = Driver::load()?;
     let register = |map| {
@@ -291,12 +292,12 @@ fn driver_that_cannot_be_invalidated_gets_no_peer_memory() -> Result<()> {
             .edu()
             .register_map(Importer::PeerUnrevocable, map, true)
     };
-    let (memory, ordinary) = (Memory::new(Kind::Cma, PAGE)?, Mmap::anonymous(PAGE)?);
+    let (memory, ordinary) = (Memory::new(Kind::Host, PAGE)?, Mmap::anonymous(PAGE)?);
     assert_eq!(errno_of(register(&memory.map)), Errno::EFAULT);
     register(&ordinary).map(drop)
 }
 
-#[guest_test(machines = [NoP2p], kernels = [Distro])]
+#[guest_test(machines = [NoP2p], kernels = [Distro], without_peer_rxe)]
 fn unapproved_host_bridge_is_refused() -> Result<()> {
     on_both_routes(|route| {
         let driver = Driver::load()?;
@@ -305,9 +306,9 @@ fn unapproved_host_bridge_is_refused() -> Result<()> {
         let refusal = assert_refused(result, Errno::EHOSTUNREACH, Cause::Topology);
         assert!(refusal.to_string().contains("peer-to-peer"), "{refusal}");
 
-        let ram = Memory::new(Kind::Cma, 2 * PAGE)?;
+        let ram = Memory::new(Kind::Host, 2 * PAGE)?;
         let mr = driver.edu().register(route, &ram)?;
-        mr.assert_reaches(Kind::Cma, &ram, 100)?;
+        mr.assert_reaches(Kind::Host, &ram, 100)?;
 
         let near = Memory::on(Kind::Bar, device::SWITCH_BAR, 0, 2 * PAGE)?;
         let mr = driver.on(device::SWITCH_EDU).register(route, &near)?;
@@ -315,18 +316,43 @@ fn unapproved_host_bridge_is_refused() -> Result<()> {
     })
 }
 
-#[guest_test(machines = [IommuOff, IommuPassthrough], kernels = [Distro])]
+#[guest_test(machines = [IommuOff, IommuPassthrough], kernels = [Distro], without_peer_rxe)]
 fn narrow_mask_is_refused_and_never_bounced() -> Result<()> {
     on_both_routes(|route| {
         let driver = Driver::load()?;
-        for kind in [Kind::Bar, Kind::Cma] {
-            let memory = Memory::new(kind, PAGE)?;
+        for kind in Kind::available([Kind::Bar, Kind::Cma, Kind::Host]) {
+            // Host pages may happen to lie within the mask. Those are kept, so that others come.
+            let mut low = Vec::new();
+            let memory = loop {
+                let memory = Memory::new(kind, 2 * MIB)?;
+                if physical_address(&memory)? >= 1 << 28 {
+                    break memory;
+                }
+                low.push(memory);
+            };
             let result = driver.on(device::EDU_NARROW).register(route, &memory);
             let refusal = assert_refused(result, Errno::EHOSTUNREACH, Cause::DmaMask);
             let needed = physical_address(&memory)?.ilog2() + 1;
             assert_eq!((refusal.asked, refusal.limit), (needed.into(), 28));
         }
         Ok(())
+    })
+}
+
+/// A confidential VM copies all DMA to RAM through a buffer. A NIC would work on the copy.
+#[guest_test(machines = [Bounce], kernels = [Distro], without_peer_rxe)]
+fn ram_that_would_bounce_is_refused() -> Result<()> {
+    on_both_routes(|route| {
+        let driver = Driver::load()?;
+        for kind in Kind::available([Kind::Cma, Kind::Host]) {
+            let memory = Memory::new(kind, PAGE)?;
+            let result = driver.edu().register(route, &memory);
+            let refusal = assert_refused(result, Errno::EHOSTUNREACH, Cause::DmaMap);
+            assert_eq!(refusal.asked, PAGE as u64);
+        }
+        let bar = Memory::new(Kind::Bar, 2 * PAGE)?;
+        let mr = driver.edu().register(route, &bar)?;
+        mr.assert_reaches(Kind::Bar, &bar, 100)
     })
 }
 
@@ -338,7 +364,7 @@ fn narrow_mask_is_served_by_the_iommu(route: Route) -> Result<()> {
     let refusal = assert_refused(result, Errno::EHOSTUNREACH, Cause::NoIova);
     assert_eq!((refusal.asked, refusal.limit), (GIB as u64, (1 << 28) - 1));
 
-    for kind in [Kind::Bar, Kind::Cma] {
+    for kind in Kind::available([Kind::Bar, Kind::Cma, Kind::Host]) {
         let memory = Memory::new(kind, MIB)?;
         let mr = narrow.register(route, &memory)?;
         assert!(mr.layout()?.highest_address < 1 << 28);
@@ -364,11 +390,11 @@ fn rounds_leak_no_iova(route: Route) -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn failed_mixed_mr_is_rolled_back() -> Result<()> {
     let driver = Driver::load()?;
     let narrow = driver.on(device::EDU_NARROW);
-    let fits = Memory::new(Kind::Cma, 2 * MIB)?;
+    let fits = Memory::new(Kind::Host, 2 * MIB)?;
     let too_big = Memory::on(Kind::Bar, device::HUGE, 0, GIB)?;
     let map = Mmap::unmapped(2 * MIB + GIB);
     map.overlay(0, &fits.file, 0, 2 * MIB)?;

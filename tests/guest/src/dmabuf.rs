@@ -8,11 +8,11 @@ mod waiting;
 
 use crate::edu::{Driver, EduMr, Importer, assert_refused, errno_of};
 use crate::support::{
-    Child, KIB, Kind, MIB, Memory, Mmap, Nic, PAGE, assert_bytes, for_kinds, pattern, pci, refused,
-    wait_until_idle,
+    Child, KIB, Kind, MIB, Memory, Mmap, Nic, PAGE, assert_bytes, for_kinds, pattern, pci,
+    ram_bytes, refused, wait_until_idle,
 };
 use anyhow::Result;
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use nix::errno::Errno;
 use nix::kmod::{DeleteModuleFlags, delete_module};
 use nix::sys::mman::{MapFlags, ProtFlags};
@@ -34,7 +34,7 @@ fn sync(dmabuf: impl AsFd, flags: u64) -> nix::Result<()> {
     unsafe { dma_buf_sync(dmabuf.as_fd().as_raw_fd(), &flags) }.map(drop)
 }
 
-for_kinds!(cpu_and_device_take_turns: Bar, Cma, Host; kernels = [Distro, Stock, Debug]);
+for_kinds!(cpu_and_device_take_turns: Bar, Cma, Host; kernels = [Distro, Stock, Debug], without_peer_rxe);
 
 /// A double buffer: the device fills one half while the CPU fills the other.
 fn cpu_and_device_take_turns(kind: Kind) -> Result<()> {
@@ -58,7 +58,7 @@ fn cpu_and_device_take_turns(kind: Kind) -> Result<()> {
     Ok(())
 }
 
-for_kinds!(revoke_ends_every_use: Bar, Cma, Host; kernels = [Distro, Stock, Debug]);
+for_kinds!(revoke_ends_every_use: Bar, Cma, Host; kernels = [Distro, Stock, Debug], without_peer_rxe);
 
 fn revoke_ends_every_use(kind: Kind) -> Result<()> {
     let driver = Driver::load()?;
@@ -70,11 +70,8 @@ fn revoke_ends_every_use(kind: Kind) -> Result<()> {
         assert_eq!(touched.store_signal(offset), None);
     }
     let import = |importer, index: usize| driver.edu().import(importer, &dmabufs[index], 0, LENGTH);
-    let mrs = [
-        import(Importer::Revocable, 0)?,
-        import(Importer::Dynamic, 0)?,
-        import(Importer::Revocable, 1)?,
-    ];
+    let mrs = Importer::revocable().flat_map(|importer| [0, 1].map(|it| import(importer, it)));
+    let mrs = mrs.collect::<Result<Vec<_>>>()?;
     assert_eq!(memory.region().info()?.dmabufs, 2);
 
     memory.region().revoke()?;
@@ -88,7 +85,7 @@ fn revoke_ends_every_use(kind: Kind) -> Result<()> {
         (0, 0, 0)
     );
 
-    for importer in [Importer::Revocable, Importer::Dynamic] {
+    for importer in Importer::revocable() {
         assert_eq!(errno_of(import(importer, 0)), Errno::ENODEV);
     }
     assert_eq!(sync(&dmabufs[0], SYNC_START), Err(Errno::ENODEV));
@@ -96,9 +93,9 @@ fn revoke_ends_every_use(kind: Kind) -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro, Stock, Debug])]
+#[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn mapping_is_shared_and_in_bounds() -> Result<()> {
-    let dmabuf = Memory::create(Kind::Cma, LENGTH, Options::default())?.export()?;
+    let dmabuf = Memory::create(Kind::Host, LENGTH, Options::default())?.export()?;
     let private = Mmap::new(
         &dmabuf,
         0,
@@ -114,7 +111,7 @@ fn mapping_is_shared_and_in_bounds() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro, Stock, Debug])]
+#[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn part_of_scattered_ranges_is_imported_in_order() -> Result<()> {
     let driver = Driver::load()?;
     let offsets = [9 * MIB, MIB, 5 * MIB].map(|offset| offset as u64);
@@ -124,7 +121,7 @@ fn part_of_scattered_ranges_is_imported_in_order() -> Result<()> {
     let start = PAGE as u64 + 2049;
     let mr = driver
         .edu()
-        .import(Importer::Revocable, region.export()?, start, PAGE)?;
+        .import(Importer::Dynamic, region.export()?, start, PAGE)?;
     let bytes = pattern(fastrand::u64(..), PAGE);
     mr.write(0, &bytes)?;
     assert_bytes(
@@ -135,10 +132,10 @@ fn part_of_scattered_ranges_is_imported_in_order() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro, Stock, Debug])]
+#[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn unfit_importers_are_refused() -> Result<()> {
     let driver = Driver::load()?;
-    for kind in [Kind::Bar, Kind::Cma] {
+    for kind in [Kind::Bar, Kind::Host] {
         let dmabuf = Memory::create(kind, LENGTH, Options::default())?.export()?;
         let import = |importer| driver.edu().import(importer, &dmabuf, 0, LENGTH);
         let (pinning, ram_only) = (Importer::Pinned, Importer::DynamicWithoutP2p);
@@ -156,7 +153,7 @@ fn unfit_importers_are_refused() -> Result<()> {
     Ok(())
 }
 
-for_kinds!(pinned_export_blocks_revoke: Cma, Host; kernels = [Distro, Stock, Debug]);
+for_kinds!(pinned_export_blocks_revoke: Cma, Host; kernels = [Distro, Stock, Debug], without_peer_rxe);
 
 fn pinned_export_blocks_revoke(kind: Kind) -> Result<()> {
     let driver = Driver::load()?;
@@ -181,20 +178,20 @@ fn pinned_export_blocks_revoke(kind: Kind) -> Result<()> {
 
 #[guest_test(kernels = [Distro, Stock, Debug])]
 fn unsafe_exports_are_refused() -> Result<()> {
-    let read_only = Memory::create(Kind::Cma, PAGE, Options::default().read_only())?;
+    let read_only = Memory::create(Kind::Host, PAGE, Options::default().read_only())?;
     refused(read_only.export(), Errno::EOPNOTSUPP, Cause::ExportReadOnly);
 
     let bar = Memory::create(Kind::Bar, PAGE, Options::default())?;
     refused(bar.export_pinned(), Errno::EOPNOTSUPP, Cause::PinnedBar);
 
     // A borrower can neither gain write access nor block the owner's revoke.
-    let cma = Memory::create(Kind::Cma, PAGE, Options::default())?;
+    let host = Memory::create(Kind::Host, PAGE, Options::default())?;
     refused(
-        cma.lend(Rights::READ)?.export(),
+        host.lend(Rights::READ)?.export(),
         Errno::EOPNOTSUPP,
         Cause::ExportReadOnly,
     );
-    let lent = cma.lend(Rights::READ | Rights::WRITE)?;
+    let lent = host.lend(Rights::READ | Rights::WRITE)?;
     refused(lent.export_pinned(), Errno::EACCES, Cause::NoRight);
 
     let (nic, foreign) = (Nic::open()?, Memory::new(Kind::Sysfs, PAGE)?);
@@ -212,7 +209,7 @@ fn routes_are_reported() -> Result<()> {
     assert_eq!(features.contains(Features::PEER_ROUTE), patched);
 
     let nic = Nic::open()?;
-    let mapping = Memory::create(Kind::Cma, PAGE, Options::default())?.map()?;
+    let mapping = Memory::create(Kind::Host, PAGE, Options::default())?.map()?;
     let result = mapping.register(&nic.domain, Access::READ_WRITE);
     if patched {
         assert_eq!(result?.route(), Route::Peer);
@@ -246,16 +243,12 @@ const STEPS: [fn(&mut Holders); 4] = [
 ];
 
 impl Holders {
-    fn new(driver: &Driver) -> Result<Self> {
-        let region = Memory::create(Kind::Cma, LENGTH, Options::default())?;
+    fn new(driver: &Driver, importer: Importer) -> Result<Self> {
+        let region = Memory::create(Kind::Host, LENGTH, Options::default())?;
         let dmabuf = region.export()?;
         Ok(Self {
             map: Some(Mmap::shared(&dmabuf, 0, LENGTH)?),
-            mr: Some(
-                driver
-                    .edu()
-                    .import(Importer::Revocable, &dmabuf, 0, LENGTH)?,
-            ),
+            mr: Some(driver.edu().import(importer, &dmabuf, 0, LENGTH)?),
             dmabuf: Some(dmabuf),
             region: Some(region),
         })
@@ -263,7 +256,7 @@ impl Holders {
 
     /// Checks that those that are left still have the memory.
     fn assert_alive(&self) -> Result<()> {
-        assert_eq!(Control::open()?.module()?.cma_bytes, LENGTH as u64);
+        assert_eq!(ram_bytes()?, LENGTH);
         if let Some(map) = &self.map {
             assert_eq!(map.store_signal(0), None);
         }
@@ -272,11 +265,14 @@ impl Holders {
     }
 }
 
-#[guest_test(kernels = [Distro, Stock, Debug])]
+#[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn every_order_of_letting_go_is_safe() -> Result<()> {
     let driver = Driver::load()?;
-    for order in STEPS.iter().permutations(STEPS.len()) {
-        let mut holders = Holders::new(&driver)?;
+    for (importer, order) in iproduct!(
+        Importer::revocable(),
+        STEPS.iter().permutations(STEPS.len())
+    ) {
+        let mut holders = Holders::new(&driver, importer)?;
         for step in order {
             holders.assert_alive()?;
             step(&mut holders);
@@ -286,12 +282,12 @@ fn every_order_of_letting_go_is_safe() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro, Stock, Debug])]
+#[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn sigkill_after_any_steps_frees_everything() -> Result<()> {
     let driver = Driver::load()?;
-    for steps in STEPS.iter().powerset() {
+    for (importer, steps) in iproduct!(Importer::revocable(), STEPS.iter().powerset()) {
         let child = Child::spawn(|parent| {
-            let mut holders = Holders::new(&driver)?;
+            let mut holders = Holders::new(&driver, importer)?;
             steps.iter().for_each(|step| step(&mut holders));
             let Some(mr) = &holders.mr else {
                 return parent.notify_and_hang();
@@ -308,11 +304,14 @@ fn sigkill_after_any_steps_frees_everything() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro, Stock, Debug])]
+#[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn each_holder_keeps_the_module_loaded() -> Result<()> {
     let driver = Driver::load()?;
-    for steps in STEPS.iter().combinations(STEPS.len() - 1) {
-        let mut holders = Holders::new(&driver)?;
+    for (importer, steps) in iproduct!(
+        Importer::revocable(),
+        STEPS.iter().combinations(STEPS.len() - 1)
+    ) {
+        let mut holders = Holders::new(&driver, importer)?;
         steps.iter().for_each(|step| step(&mut holders));
         let result = delete_module(c"peermem", DeleteModuleFlags::O_NONBLOCK);
         assert_eq!(result, Err(Errno::EWOULDBLOCK));

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use peermem::{Cause, Refusal, Route};
 use peermem_harness::device::{self, Device, Model};
-use peermem_harness::host;
+use peermem_harness::{Means, has, host};
 use serde_json::json;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
@@ -30,6 +30,14 @@ pub enum Importer {
     /// As mlx5.
     Dynamic,
     DynamicWithoutP2p,
+}
+
+impl Importer {
+    /// The dma-buf importers that this kernel can revoke.
+    pub fn revocable() -> impl Iterator<Item = Self> {
+        let pinning = has(Means::PinnedRevocable).then_some(Self::Revocable);
+        [Self::Dynamic].into_iter().chain(pinning)
+    }
 }
 
 #[repr(C)]
@@ -100,7 +108,7 @@ impl Edu {
     pub fn register_start(self, route: Route, memory: &Memory, length: usize) -> Result<EduMr> {
         match route {
             Route::Peer => self.request(Importer::Peer, -1, memory.map.address(0), length, true),
-            _ => self.import(Importer::Revocable, memory.region().export()?, 0, length),
+            _ => self.import(Importer::Dynamic, memory.region().export()?, 0, length),
         }
     }
 

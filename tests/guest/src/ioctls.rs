@@ -37,7 +37,7 @@ fn refusal(mut call: Call, errno: Errno, cause: Cause) -> Refusal {
     refusal
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn every_command_of_the_header_is_covered() -> Result<()> {
     let header = include_str!("../../../uapi/linux/peermem.h");
     let defines = header.lines().filter(|line| line.contains(" _IO("));
@@ -53,7 +53,7 @@ fn every_command_of_the_header_is_covered() -> Result<()> {
     })
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn short_struct() -> Result<()> {
     for_each_call(|mut call| {
         let size = released::oldest_size(&call);
@@ -73,7 +73,7 @@ fn short_struct() -> Result<()> {
     })
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn long_struct() -> Result<()> {
     for_each_call(|mut call| {
         let size = call.bytes.len();
@@ -100,7 +100,7 @@ fn long_struct() -> Result<()> {
     })
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn unknown_flags_and_reserved_fields() -> Result<()> {
     for_each_call(|call| {
         let with = |offset, value| {
@@ -123,7 +123,7 @@ fn unknown_flags_and_reserved_fields() -> Result<()> {
     })
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn unknown_values() -> Result<()> {
     use sys::*;
     let fields = [
@@ -157,7 +157,7 @@ fn unknown_values() -> Result<()> {
     })
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn bad_pointers() -> Result<()> {
     const KERNEL: usize = 0xffff_ffff_8100_0000;
     for_each_call(|call| {
@@ -190,7 +190,7 @@ fn bad_pointers() -> Result<()> {
     })
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn unknown_command_or_the_wrong_file() -> Result<()> {
     let stage = Stage::new()?;
     for mut call in stage.calls() {
@@ -216,7 +216,7 @@ fn unknown_command_or_the_wrong_file() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn new_descriptors_close_on_exec_and_need_a_free_slot() -> Result<()> {
     let stage = Stage::new()?;
     for file in [stage.region.as_fd(), stage.region.export()?.as_fd()] {
@@ -250,7 +250,7 @@ fn awkward_value(random: &mut fastrand::Rng) -> u64 {
     base.unwrap_or(0u64).wrapping_add_signed(nudge.unwrap_or(0))
 }
 
-#[guest_test(seconds = 300)]
+#[guest_test(seconds = 300, without_peer_rxe)]
 fn generated_arguments() -> Result<()> {
     // Small quotas keep an awkward length that happens to be valid cheap.
     let _quotas = [

@@ -82,7 +82,7 @@ fn extents_of_one_mr() -> Result<()> {
 fn refusals_fill_a_ring_and_not_the_kernel_log() -> Result<()> {
     let (log, control) = (KernelLog::follow()?, Control::open()?);
     let (before, extra) = (control.module()?.total_refusals, 10);
-    let memory = Memory::new(Kind::Cma, PAGE)?;
+    let memory = Memory::new(Kind::Host, PAGE)?;
     memory.region().revoke()?;
     as_user(MEMBER, || {
         let nic = Nic::open()?;
@@ -115,7 +115,7 @@ fn locked_memory_limit_binds_an_unprivileged_user() -> Result<()> {
     })
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn host_pages_are_charged_to_the_cgroup() -> Result<()> {
     let cgroup = Cgroup::new()?;
     cgroup.limit(16 * MIB)?;
@@ -131,7 +131,7 @@ fn host_pages_are_charged_to_the_cgroup() -> Result<()> {
     wait_until("the charge is lifted", || Ok(cgroup.charged()? < 4 * MIB))
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn long_allocation_can_be_killed() -> Result<()> {
     let (cgroup, length) = (Cgroup::new()?, 768 * MIB);
     let child = Child::spawn(|parent| {

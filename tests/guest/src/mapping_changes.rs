@@ -35,7 +35,7 @@ fn munmap(kind: Kind) -> Result<()> {
         Ok(memory.map.unmap(0, LENGTH)?)
     })
 }
-for_kinds!(munmap: Sysfs, VendorBar, CmaHeap, Vfio, Uio);
+for_kinds!(munmap: Sysfs, VendorBar, CmaHeap, VendorBuffer, Vfio, Uio);
 
 #[guest_test]
 fn munmap_of_one_page() -> Result<()> {

@@ -40,7 +40,8 @@ impl Mix {
 
     fn of_everything() -> Result<Self> {
         use Kind::*;
-        let parts = [Cma, Sysfs, Bar, CmaHeap, VendorBar, Host].map(Some);
+        let parts = Kind::available([Cma, Sysfs, Bar, CmaHeap, VendorBar, Host]);
+        let parts: Vec<_> = parts.map(Some).collect();
         Self::new(&[&[None], &parts[..3], &[None], &parts[3..], &[None]].concat())
     }
 
@@ -82,7 +83,7 @@ fn every_verb_across_every_seam() -> Result<()> {
 fn atomics_work_on_the_ram_parts_only() -> Result<()> {
     let (nic, mix) = (
         Nic::open()?,
-        Mix::new(&[Some(Kind::Cma), Some(Kind::Sysfs), None])?,
+        Mix::new(&[Some(Kind::Host), Some(Kind::Sysfs), None])?,
     );
     let mr = nic.register(&mix.map, Access::ALL)?;
     for offset in [PART - 8, 2 * PART] {
@@ -99,7 +100,7 @@ fn atomics_work_on_the_ram_parts_only() -> Result<()> {
 fn losing_any_part_kills_the_whole_mr() -> Result<()> {
     let nic = Nic::open()?;
     for victim in [1, 2, 3] {
-        let mix = Mix::new(&[None, Some(Kind::Cma), Some(Kind::Sysfs), Some(Kind::Bar)])?;
+        let mix = Mix::new(&[None, Some(Kind::Host), Some(Kind::Sysfs), Some(Kind::Bar)])?;
         let mr = nic.register(&mix.map, Access::READ_WRITE)?;
         let traffic = Traffic::start(&nic, mr.remote(0), mix.map.length())?;
         match victim {
@@ -149,7 +150,7 @@ fn ordinary_pages_are_pinned_like_any_others() -> Result<()> {
 
 #[guest_test]
 fn read_only_ordinary_page_is_never_written() -> Result<()> {
-    let (nic, mix) = (Nic::open()?, Mix::new(&[Some(Kind::Cma), None])?);
+    let (nic, mix) = (Nic::open()?, Mix::new(&[Some(Kind::Host), None])?);
     let bytes = pattern(0, 2 * PART);
     mix.map.write(0, &bytes);
     mix.map.protect(PART, PAGE, ProtFlags::PROT_READ)?;
@@ -204,4 +205,4 @@ fn split_by_fork_safety(kind: Kind) -> Result<()> {
     assert_bytes(&nic.read(inner.remote(0), PAGE)?, &memory.read(PAGE, PAGE)?);
     Ok(())
 }
-for_kinds!(split_by_fork_safety: Cma, Sysfs);
+for_kinds!(split_by_fork_safety: Cma, Host, Sysfs);

@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, AsRawFd};
 #[guest_test(kernels = [Distro])]
 fn tracepoints_follow_a_region() -> Result<()> {
     let (nic, trace) = (Nic::open()?, Trace::start("peermem:*")?);
-    let region = Memory::create(Kind::Cma, 4 * PAGE, Default::default())?;
+    let region = Memory::create(Kind::Host, 4 * PAGE, Default::default())?;
     let id = region.id();
     let mr = region.map()?.register(
         &nic.domain,
@@ -50,7 +50,7 @@ fn fdinfo(handle: &Handle) -> Result<BTreeMap<String, String>> {
 fn fdinfo_describes_the_handle() -> Result<()> {
     let (nic, region) = (
         Nic::open()?,
-        Memory::create(Kind::Cma, PAGE, Default::default())?,
+        Memory::create(Kind::Host, PAGE, Default::default())?,
     );
     let _users = (
         region.map()?.register(&nic.domain, Access::READ_WRITE)?,
@@ -61,7 +61,7 @@ fn fdinfo_describes_the_handle() -> Result<()> {
     let fields = fdinfo(&lent)?;
     for (key, value) in [
         ("id", region.id() as u32),
-        ("source", sys::PEERMEM_SOURCE_CMA),
+        ("source", sys::PEERMEM_SOURCE_HOST),
         ("state", sys::PEERMEM_STATE_REVOKED),
         ("reason", sys::PEERMEM_REASON_REQUESTED),
         ("rights", sys::PEERMEM_RIGHT_READ),
@@ -74,7 +74,7 @@ fn fdinfo_describes_the_handle() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn physical_addresses_are_for_administrators() -> Result<()> {
     let memory = Memory::on(Kind::Bar, BAR, PAGE as u64, PAGE)?;
     let shown = || {
@@ -102,8 +102,7 @@ fn physical_addresses_are_for_administrators() -> Result<()> {
     })
 }
 
-#[guest_test]
-fn counters_follow_what_happens() -> Result<()> {
+fn counters_follow_what_happens(kind: Kind) -> Result<()> {
     let (nic, control) = (Nic::open()?, Control::open()?);
     let start = control.module()?;
     let counters = || {
@@ -119,16 +118,18 @@ fn counters_follow_what_happens() -> Result<()> {
             totals,
         ))
     };
-    let (cma, host) = (
-        Memory::new(Kind::Cma, 2 * PAGE)?,
-        Memory::new(Kind::Host, PAGE)?,
-    );
+    let (first, host) = (Memory::new(kind, 2 * PAGE)?, Memory::new(Kind::Host, PAGE)?);
     let access = peermem_verbs::Access::READ_WRITE;
-    let _users = (nic.register(&cma.map, access)?, host.region().export()?);
-    assert_eq!(counters()?, ([2, 1, 1, 1], [8192, 4096], [1, 0, 0]));
+    let _users = (nic.register(&first.map, access)?, host.region().export()?);
+    let bytes = if kind == Kind::Cma {
+        [8192, 4096]
+    } else {
+        [0, 12288]
+    };
+    assert_eq!(counters()?, ([2, 1, 1, 1], bytes, [1, 0, 0]));
 
-    cma.region().revoke()?;
-    nic.refusal(&cma.map, access)?;
+    first.region().revoke()?;
+    nic.refusal(&first.map, access)?;
     let ([regions, mrs, _, dmabufs], bytes, totals) = counters()?;
     assert_eq!(
         ([regions, mrs, dmabufs], bytes, totals),
@@ -136,3 +137,4 @@ fn counters_follow_what_happens() -> Result<()> {
     );
     Ok(())
 }
+for_kinds!(counters_follow_what_happens: Cma, Host);

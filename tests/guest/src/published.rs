@@ -21,11 +21,11 @@ fn open(path: &str) -> std::io::Result<File> {
 }
 
 /// The client writes the first half of its buffer into the second half of the server's.
-#[guest_test(kernels = [Distro])]
-fn member_runs_unmodified_perftest() -> Result<()> {
+fn member_runs_unmodified_perftest(kind: Kind) -> Result<()> {
     const MESSAGE: usize = 64 * KIB;
     let _names = Names;
-    cli::text("create cam --cma 64M")?;
+    let source = if kind == Kind::Cma { "cma" } else { "host" };
+    cli::text(&format!("create cam --{source} 64M"))?;
     cli::text("create source --host 1M")?;
     as_user(MEMBER, || {
         let perftest = |more: &str| {
@@ -47,8 +47,9 @@ fn member_runs_unmodified_perftest() -> Result<()> {
     );
     Ok(())
 }
+for_kinds!(member_runs_unmodified_perftest: Cma, Host; kernels = [Distro]);
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn permissions_decide_who_opens_it() -> Result<()> {
     let _names = Names;
     cli::text("create cam --host 4K")?;
@@ -75,7 +76,7 @@ fn permissions_decide_who_opens_it() -> Result<()> {
 #[guest_test]
 fn read_only_region_never_takes_a_write() -> Result<()> {
     let _names = Names;
-    cli::text("create cam --cma 64K --read-only")?;
+    cli::text("create cam --host 64K --read-only")?;
     as_user(MEMBER, || {
         let (nic, node) = (Nic::open()?, open(CAM)?);
         assert_eq!(Mmap::shared(&node, 0, PAGE).err(), Some(Errno::EACCES));
@@ -103,7 +104,7 @@ fn read_only_region_never_takes_a_write() -> Result<()> {
     })
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn holder_cannot_revoke_what_was_lent() -> Result<()> {
     let _names = Names;
     let region = Control::open()?.create_host(PAGE as u64, Options::default())?;
@@ -131,7 +132,7 @@ fn holder_cannot_revoke_what_was_lent() -> Result<()> {
 fn revoke_reaches_mappings_of_every_node() -> Result<()> {
     const COPY: &str = "/dev/copy-of-cam";
     let _names = Names;
-    cli::text("create cam --cma 4M")?;
+    cli::text("create cam --host 4M")?;
     mknod(
         COPY,
         SFlag::S_IFCHR,
@@ -155,13 +156,13 @@ fn revoke_reaches_mappings_of_every_node() -> Result<()> {
     maps.iter().for_each(Mmap::assert_raises_sigbus);
     nic.assert_dead(mr.remote(0));
     assert_revoked(&holder, Reason::Requested)?;
-    cli::fails("create cam --cma 4M", &["has that name", "peermem remove"])
+    cli::fails("create cam --host 4M", &["has that name", "peermem remove"])
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn removal_revokes_and_frees_the_name() -> Result<()> {
     let _names = Names;
-    cli::text("create cam --cma 64K")?;
+    cli::text("create cam --host 64K")?;
     Region::open("cam")?.map()?.write(0, b"kept")?;
     let old = Region::open("cam")?.map()?;
     assert_eq!(
@@ -173,7 +174,7 @@ fn removal_revokes_and_frees_the_name() -> Result<()> {
     cli::text("remove cam")?;
     assert_revoked(old.handle(), Reason::Unpublished)?;
     refused(Region::open("cam"), Errno::ENOENT, Cause::NotFound);
-    cli::text("create cam --cma 64K")?;
+    cli::text("create cam --host 64K")?;
     assert_eq!(Region::open("cam")?.map()?.to_vec(0, 4)?, [0; 4]);
     refused(old.to_vec(0, 4), Errno::EKEYREVOKED, Cause::Revoked);
     Ok(())
@@ -182,7 +183,7 @@ fn removal_revokes_and_frees_the_name() -> Result<()> {
 #[guest_test]
 fn node_is_enough_without_the_control_device() -> Result<()> {
     let _names = Names;
-    cli::text("create cam --cma 64K --owner outsider")?;
+    cli::text("create cam --host 64K --owner outsider")?;
     let holder = Child::spawn(|parent| {
         as_user(OUTSIDER, || {
             cli::assert_says(Control::open().unwrap_err(), &["group rdma"]);
@@ -206,7 +207,7 @@ fn node_is_enough_without_the_control_device() -> Result<()> {
 }
 
 /// The library checks a name itself, so this goes to the module directly.
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn bad_name_is_refused_at_its_first_bad_byte() -> Result<()> {
     let (control, _names) = (Control::open()?, Names);
     let region = control.create_host(PAGE as u64, Options::default())?;
@@ -240,7 +241,7 @@ fn bad_name_is_refused_at_its_first_bad_byte() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn name_and_region_go_one_to_one() -> Result<()> {
     let _names = Names;
     let create = || Memory::create(Kind::Host, PAGE, Options::default());

@@ -39,11 +39,15 @@ fn names_each_kind() -> Result<()> {
     for (kind, expected, device) in [
         (Kind::Bar, MemoryKind::Region, Some(BAR)),
         (Kind::Cma, MemoryKind::Region, None),
+        (Kind::Host, MemoryKind::Region, None),
         (Kind::Sysfs, MemoryKind::Bar, Some(BAR)),
         (Kind::VendorBar, MemoryKind::Bar, Some(SPARE)),
         (Kind::VendorBuffer, MemoryKind::Driver, None),
         (Kind::CmaHeap, MemoryKind::Driver, None),
     ] {
+        if !kind.is_available() {
+            continue;
+        }
         let memory = Memory::new(kind, LENGTH)?;
         let answer = query(&memory.map)?;
         assert_eq!(
@@ -72,13 +76,13 @@ fn names_each_kind() -> Result<()> {
 #[guest_test]
 fn says_why_not() -> Result<()> {
     assert_eq!(obstacle(&Mmap::unmapped(LENGTH))?, Some(Cause::Unmapped));
-    let region = Memory::new(Kind::Cma, LENGTH)?;
+    let region = Memory::new(Kind::Host, LENGTH)?;
     region.region().revoke()?;
     assert_eq!(obstacle(&region.map)?, Some(Cause::Revoked));
 
     let (bar, buffer) = (
         Memory::new(Kind::Sysfs, LENGTH)?,
-        Memory::new(Kind::CmaHeap, LENGTH)?,
+        Memory::new(Kind::VendorBuffer, LENGTH)?,
     );
     let off = (
         Parameter::set("adopt_bars", "N")?,
@@ -98,7 +102,7 @@ fn says_why_not() -> Result<()> {
 #[guest_test]
 fn walks_a_mixed_range() -> Result<()> {
     let (region, bar) = (
-        Memory::new(Kind::Cma, LENGTH)?,
+        Memory::new(Kind::Host, LENGTH)?,
         Memory::new(Kind::Sysfs, LENGTH)?,
     );
     let (control, map) = (Control::open()?, Mmap::anonymous(5 * LENGTH)?);

@@ -109,7 +109,7 @@ const REGION_OUTCOMES: [Option<Cause>; 5] = [
     Some(Cause::PastBar),
 ];
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn of_a_bar() -> Result<()> {
     let control = Control::open()?;
     generate(&REGION_OUTCOMES, |random| {
@@ -124,7 +124,7 @@ fn of_a_bar() -> Result<()> {
     })
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn of_physical_addresses() -> Result<()> {
     let (control, bar) = (Control::open()?, pci::resource(HUGE, pci::MEMORY_BAR)?);
     generate(&REGION_OUTCOMES, |random| {
@@ -142,7 +142,7 @@ fn of_physical_addresses() -> Result<()> {
 }
 
 /// Only a few pages are mapped, so a length that loses its upper half would be granted.
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn of_an_address_space() -> Result<()> {
     let memory = Memory::new(Kind::Sysfs, 3 * PAGE)?;
     let mut outcomes = REGION_OUTCOMES;
@@ -167,7 +167,7 @@ fn of_an_address_space() -> Result<()> {
     })
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn of_a_mapping() -> Result<()> {
     let memory = Memory::new(Kind::Host, 3 * PAGE)?;
     let (bytes, dmabuf) = (memory.fill(0)?, memory.region().export()?.into());

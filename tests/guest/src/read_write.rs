@@ -99,9 +99,9 @@ fn follow_the_position(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(follow_the_position: Bar, Host);
+for_kinds!(follow_the_position: Bar, Host; without_peer_rxe);
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn cross_the_seams_of_scattered_ranges() -> Result<()> {
     let offsets = [9, 1, 4].map(|page| (page * PAGE) as u64);
     let ranges = offsets.map(|offset| BarRange::new(offset, PAGE as u64));
@@ -121,7 +121,7 @@ fn cross_the_seams_of_scattered_ranges() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn stop_at_the_end() -> Result<()> {
     let (memory, around) = (
         Memory::new(Kind::Bar, PAGE)?,
@@ -144,7 +144,7 @@ fn stop_at_the_end() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn obey_the_rights() -> Result<()> {
     let memory = Memory::new(Kind::Bar, PAGE)?;
     let (bytes, names) = (memory.fill(0)?, publish(memory.region())?);
@@ -165,7 +165,7 @@ fn obey_the_rights() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn write_only_handle_can_do_nothing_else() -> Result<()> {
     let memory = Memory::new(Kind::Host, PAGE)?;
     let _names = publish(memory.region())?;
@@ -198,7 +198,7 @@ fn write_only_handle_can_do_nothing_else() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn serve_dd() -> Result<()> {
     const IMAGE: &str = "/tmp/region.image";
     let memory = Memory::new(Kind::Host, LENGTH)?;
@@ -218,7 +218,7 @@ fn assert_both_fail(file: &File, errno: Errno) {
     assert_errno(file.write_at(b"no", 0), errno);
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn are_refused_for_an_adopted_range() -> Result<()> {
     let memory = Memory::new(Kind::Sysfs, PAGE)?;
     let bytes = memory.fill(0)?;
@@ -227,7 +227,7 @@ fn are_refused_for_an_adopted_range() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn fail_while_the_device_is_off() -> Result<()> {
     let memory = Memory::on(Kind::Bar, SPARE, 0, PAGE)?;
     let (bytes, off) = (memory.fill(0)?, pci::DecodingOff::new(SPARE)?);
@@ -247,7 +247,7 @@ fn fail_after_a_revoke(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(fail_after_a_revoke: Bar, Cma, Host);
+for_kinds!(fail_after_a_revoke: Bar, Cma, Host; without_peer_rxe);
 
 /// The count of a call that a revoke may have overtaken.
 fn count_before_revoke(result: std::io::Result<usize>) -> usize {
@@ -258,7 +258,7 @@ fn count_before_revoke(result: std::io::Result<usize>) -> usize {
 }
 
 /// The revoker wipes the BAR at once through another mapping, so that a late byte shows.
-#[guest_test(seconds = 300)]
+#[guest_test(seconds = 300, without_peer_rxe)]
 fn no_write_lands_after_a_revoke() -> Result<()> {
     let (witness, bytes) = (Memory::new(Kind::Sysfs, LENGTH)?, pattern(0, LENGTH));
     let zeros = vec![0; LENGTH];
@@ -301,4 +301,4 @@ fn no_read_outlives_a_revoke(kind: Kind) -> Result<()> {
         Ok(count == LENGTH)
     })
 }
-for_kinds!(no_read_outlives_a_revoke: Bar, Host; seconds = 300);
+for_kinds!(no_read_outlives_a_revoke: Bar, Host; seconds = 300, without_peer_rxe);

@@ -46,9 +46,9 @@ fn starts_zeroed(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(starts_zeroed: Cma, Host);
+for_kinds!(starts_zeroed: Cma, Host; without_peer_rxe);
 
-#[guest_test]
+#[guest_test(needs = [Cma])]
 fn cma_is_taken_and_given_back() -> Result<()> {
     let (nic, before) = (Nic::open()?, free_cma()?);
     let memory = Memory::new(Kind::Cma, 8 * MIB)?;
@@ -176,7 +176,7 @@ fn cache_mode_obtained_is_reported() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn pages_held_in_different_cache_modes_are_refused() -> Result<()> {
     let create = |mode, ranges: &[(usize, usize)]| {
         let range = |&(at, pages)| BarRange::new((at * PAGE) as u64, (pages * PAGE) as u64);

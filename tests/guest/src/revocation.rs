@@ -78,7 +78,7 @@ fn no_byte_lands_after_any_caller_returns() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(needs = [Cma])]
 fn next_owner_of_the_cma_is_never_touched() -> Result<()> {
     let (nic, before) = (Nic::open()?, free_cma()?);
     let old = Memory::new(Kind::Cma, LENGTH)?;
@@ -113,9 +113,9 @@ fn untouched_neighbours_are_taken_away_too(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(untouched_neighbours_are_taken_away_too: Bar, Cma, Host);
+for_kinds!(untouched_neighbours_are_taken_away_too: Bar, Cma, Host; without_peer_rxe);
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn status_page_comes_back_after_madv_dontneed() -> Result<()> {
     let region = Memory::create(Kind::Host, PAGE, Options::default())?;
     let (protection, flags) = (ProtFlags::PROT_READ, MapFlags::MAP_SHARED);
@@ -154,7 +154,7 @@ fn only_the_revoked_region_dies() -> Result<()> {
     assert_live(other.region())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn wakes_a_holder_in_another_process() -> Result<()> {
     let child = Child::spawn(|parent| {
         let region = Region::from_fd(parent.receive_fd()?)?;
@@ -165,7 +165,7 @@ fn wakes_a_holder_in_another_process() -> Result<()> {
         map.assert_raises_sigbus();
         Ok(())
     })?;
-    let memory = Memory::new(Kind::Cma, PAGE)?;
+    let memory = Memory::new(Kind::Host, PAGE)?;
     child
         .channel
         .send_fd(memory.region().lend(Rights::READ | Rights::WRITE)?)?;
@@ -177,8 +177,7 @@ fn wakes_a_holder_in_another_process() -> Result<()> {
 
 #[guest_test]
 fn stopped_holder_cannot_delay_it() -> Result<()> {
-    let before = free_cma()?;
-    let memory = Memory::new(Kind::Cma, LENGTH)?;
+    let memory = Memory::new(Kind::Host, LENGTH)?;
     let child = Child::spawn(|parent| {
         let nic = Nic::open()?;
         let mr = nic.register(&memory.map, Access::READ_WRITE)?;
@@ -194,12 +193,12 @@ fn stopped_holder_cannot_delay_it() -> Result<()> {
 
     memory.region().revoke()?;
     assert_revoked(memory.region(), Reason::Requested)?;
-    wait_until("the CMA is free", || Ok(free_cma()? == before))?;
+    assert_eq!(ram_bytes()?, 0);
     kill(child.pid, Signal::SIGCONT)?;
     child.join()
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn administrator_revokes_by_id_and_it_is_logged_once() -> Result<()> {
     let control = Control::open()?;
     let before = control.module()?.total_revocations;

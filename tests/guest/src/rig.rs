@@ -4,21 +4,18 @@
 
 use anyhow::{Result, ensure};
 use peermem_harness::device::{self, Device};
-use peermem_harness::{guest_test, host};
+use peermem_harness::{Means, guest_test, has, host};
 use std::fs;
 use std::process::Command;
 
-#[guest_test(kernels = [Distro, Stock, Debug])]
+#[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn guest_has_roce_and_cma() -> Result<()> {
     let port = "/sys/class/infiniband/rxe0/ports/1";
     assert_eq!(fs::read_to_string(format!("{port}/state"))?, "4: ACTIVE\n");
     assert!(fs::read_to_string(format!("{port}/gids/1"))?.ends_with(":ffff:0a00:0001\n"));
     let memory = fs::read_to_string("/proc/meminfo")?;
-    assert!(
-        memory
-            .lines()
-            .any(|line| line.starts_with("CmaTotal") && line.contains(" 524288 "))
-    );
+    let is_the_area = |line: &str| line.starts_with("CmaTotal") && line.contains(" 524288 ");
+    assert_eq!(memory.lines().any(is_the_area), has(Means::Cma));
     assert_eq!(std::env::var("PEERMEM_BDF")?, device::BAR.bdf);
     Ok(())
 }
@@ -27,7 +24,7 @@ fn bar_size(device: Device) -> Result<u64> {
     Ok(fs::metadata(device.sysfs().join("resource2"))?.len())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn replugged_device_has_new_memory() -> Result<()> {
     let slot = device::HOTPLUG;
     host::write(slot, 0, b"old")?;
@@ -40,7 +37,7 @@ fn replugged_device_has_new_memory() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(machines = [Pair], kernels = [Distro])]
+#[guest_test(machines = [Pair], kernels = [Distro], without_peer_rxe)]
 fn pair_is_linked() -> Result<()> {
     let listener = std::net::UdpSocket::bind("10.0.0.1:7000")?;
     let sent = host::run_on_peer(&["bash", "-c", "echo hello >/dev/udp/10.0.0.1/7000"])?;

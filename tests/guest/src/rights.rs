@@ -80,7 +80,7 @@ for_kinds!(read_only_region: Bar, Cma, Host);
 
 #[guest_test]
 fn region_lent_for_reading() -> Result<()> {
-    let memory = Memory::new(Kind::Cma, LENGTH)?;
+    let memory = Memory::new(Kind::Host, LENGTH)?;
     let lent = memory.region().lend(Rights::READ)?;
     assert_handle_only_reads(&lent, &memory.fill(0)?)?;
     refused(lent.revoke(), Errno::EACCES, Cause::NoRight);
@@ -92,7 +92,7 @@ fn read_only_mapping(kind: Kind) -> Result<()> {
     let map = map_as(&memory.file, memory.file_offset, ProtFlags::PROT_READ)?;
     assert_nic_only_reads(&map, &memory.fill(0)?)
 }
-for_kinds!(read_only_mapping: Cma, Sysfs, CmaHeap, Vfio);
+for_kinds!(read_only_mapping: Cma, Host, Sysfs, CmaHeap, VendorBuffer, Vfio);
 
 #[guest_test]
 fn range_adopted_for_reading() -> Result<()> {
@@ -147,7 +147,7 @@ fn one_protected_page_spoils_the_range(kind: Kind) -> Result<()> {
     assert_eq!(latest_refusal()?.asked, memory.map.address(PAGE));
     Ok(())
 }
-for_kinds!(one_protected_page_spoils_the_range: Cma, Sysfs, CmaHeap);
+for_kinds!(one_protected_page_spoils_the_range: Cma, Host, Sysfs, CmaHeap, VendorBuffer);
 
 #[guest_test]
 fn private_mapping_is_refused() -> Result<()> {

@@ -75,7 +75,7 @@ fn free_window_can_be_invalidated_again() -> Result<()> {
     Ok(())
 }
 
-for_kinds!(revoke_closes_windows: Bar, Cma);
+for_kinds!(revoke_closes_windows: Bar, Cma, Host);
 
 fn revoke_closes_windows(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, LENGTH)?);
@@ -121,7 +121,7 @@ fn revoke_cuts_a_read_short() -> Result<()> {
     Ok(())
 }
 
-for_kinds!(atomic_write_needs_ram: Bar, Cma);
+for_kinds!(atomic_write_needs_ram: Bar, Cma, Host);
 
 fn atomic_write_needs_ram(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, PAGE)?);
@@ -141,7 +141,7 @@ fn atomic_write_needs_ram(kind: Kind) -> Result<()> {
     Ok(())
 }
 
-for_kinds!(flush_is_global_but_never_persistent: Bar, Cma);
+for_kinds!(flush_is_global_but_never_persistent: Bar, Cma, Host);
 
 fn flush_is_global_but_never_persistent(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, PAGE)?);
@@ -161,9 +161,9 @@ fn flush_is_global_but_never_persistent(kind: Kind) -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(needs = [Odp])]
 fn rereg_cannot_add_on_demand_paging() -> Result<()> {
-    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Cma, PAGE)?);
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
     for map in [&memory.map, &Mmap::anonymous(PAGE)?] {
         let mr = nic.register(map, Access::READ_WRITE)?;
         let access = Access::READ_WRITE | Access::from_bits(Flags::IBV_ACCESS_ON_DEMAND.0);

@@ -30,7 +30,7 @@ pub use duel::Duel;
 pub use foreign::{cma_heap, reset_vfio};
 pub use in_use::{Adoption, InUse};
 pub use kernel_log::KernelLog;
-pub use leaks::{free_cma, wait_until_idle};
+pub use leaks::{free_cma, ram_bytes, wait_until_idle};
 pub(crate) use memory::for_kinds;
 pub use memory::{Kind, Memory};
 pub use mmap::Mmap;

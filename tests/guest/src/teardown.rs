@@ -91,7 +91,7 @@ fn every_order(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(every_order: Bar, Cma);
+for_kinds!(every_order: Bar, Cma, Host);
 
 fn every_order_with_a_revoke(kind: Kind) -> Result<()> {
     let nic = Nic::open()?;
@@ -135,7 +135,7 @@ fn sigkill_after_any_steps(kind: Kind) -> Result<()> {
     let mr = nic.register(&memory.map, Access::READ_WRITE)?;
     nic.assert_reaches(mr.remote(0), &memory)
 }
-for_kinds!(sigkill_after_any_steps: Bar, Cma);
+for_kinds!(sigkill_after_any_steps: Bar, Cma, Host);
 
 #[guest_test]
 fn every_order_for_an_adopted_range() -> Result<()> {
@@ -196,13 +196,12 @@ fn child_never_kills_the_parents_mr(kind: Kind) -> Result<()> {
     traffic.stop()?;
     nic.assert_reaches(mr.remote(0), &memory)
 }
-for_kinds!(child_never_kills_the_parents_mr: Cma, Sysfs, CmaHeap);
+for_kinds!(child_never_kills_the_parents_mr: Cma, Host, Sysfs, CmaHeap, VendorBuffer);
 
-#[guest_test]
-fn last_holder_frees_what_a_killed_creator_passed_on() -> Result<()> {
+fn last_holder_frees_what_a_killed_creator_passed_on(kind: Kind) -> Result<()> {
     let before = free_cma()?;
     let creator = Child::spawn(|parent| {
-        let memory = Memory::new(Kind::Cma, LENGTH)?;
+        let memory = Memory::new(kind, LENGTH)?;
         memory.fill(1)?;
         parent.send_fd(memory.region())?;
         parent.notify_and_hang()
@@ -223,18 +222,21 @@ fn last_holder_frees_what_a_killed_creator_passed_on() -> Result<()> {
         Ok(())
     })?;
     drop((map, region));
-    assert_eq!(free_cma()?, before - LENGTH as u64);
+    assert_eq!(ram_bytes()?, LENGTH);
     heir.channel.notify()?;
     heir.join()?;
-    wait_until("the CMA is free", || Ok(free_cma()? == before))
+    wait_until("it is free", || {
+        Ok((ram_bytes()?, free_cma()?) == (0, before))
+    })
 }
+for_kinds!(last_holder_frees_what_a_killed_creator_passed_on: Cma, Host);
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn descriptor_in_flight_is_freed_with_its_socket() -> Result<()> {
     let reader = Child::spawn(Channel::notify_and_hang)?;
     reader
         .channel
-        .send_fd(Memory::create(Kind::Cma, LENGTH, Options::default())?)?;
+        .send_fd(Memory::create(Kind::Host, LENGTH, Options::default())?)?;
     assert_eq!(Control::open()?.module()?.regions, 1);
     reader.kill()?;
     wait_until_idle()

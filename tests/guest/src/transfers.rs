@@ -61,7 +61,7 @@ fn every_verb(kind: Kind) -> Result<()> {
 }
 for_kinds!(every_verb: Bar, Cma, Host, Sysfs, VendorBar, VendorBuffer, CmaHeap, Vfio, Uio);
 
-#[guest_test]
+#[guest_test(needs = [Cma])]
 fn from_cma_to_a_bar_with_no_host_memory() -> Result<()> {
     let nic = Nic::open()?;
     let (cma, bar) = (

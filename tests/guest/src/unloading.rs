@@ -61,7 +61,7 @@ fn assert_in_use<T>(what: &str, holder: T) -> Result<()> {
 #[guest_test]
 fn refused_while_in_use_and_clean_afterwards() -> Result<()> {
     let (nic, _reload) = (Nic::open()?, Reload);
-    let region = || Memory::create(Kind::Cma, PAGE, Options::default());
+    let region = || Memory::create(Kind::Host, PAGE, Options::default());
     let register = |map: &Mmap| nic.register(map, Access::READ_WRITE);
     let bar = Memory::new(Kind::Sysfs, PAGE)?;
 
@@ -71,7 +71,7 @@ fn refused_while_in_use_and_clean_afterwards() -> Result<()> {
     assert_in_use("a mapping", holder)?;
     let holder = region()?.export()?;
     assert_in_use("a dma-buf", holder)?;
-    let holder = register(&Memory::new(Kind::Cma, PAGE)?.map)?;
+    let holder = register(&Memory::new(Kind::Host, PAGE)?.map)?;
     assert_in_use("an MR", holder)?;
     assert_in_use("an adopted range", bar.adopt()?)?;
     assert_in_use("an MR on an adopted range", register(&bar.map)?)?;
@@ -81,7 +81,7 @@ fn refused_while_in_use_and_clean_afterwards() -> Result<()> {
     Ok(unload()?)
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn gives_back_a_device_that_it_drives() -> Result<()> {
     let (_binding, _reload) = (pci::Binding::new(device::SPARE, "peermem")?, Reload);
     unload()?;
@@ -129,7 +129,7 @@ fn reload(rounds: usize) -> Result<()> {
     let (nic, _reload) = (Nic::open()?, Reload);
     let image = File::open(run(&["modinfo", "--filename", "peermem"])?.trim_end())?;
     for round in 0..rounds {
-        assert_works(&nic, [Kind::Cma, Kind::Sysfs, Kind::Bar][round % 3])?;
+        assert_works(&nic, [Kind::Host, Kind::Sysfs, Kind::Bar][round % 3])?;
         wait_until("the module unloads", || Ok(unload().is_ok()))?;
         if round + 1 < rounds {
             finit_module(&image, c"", ModuleInitFlags::empty())?;
@@ -148,9 +148,9 @@ fn six_reloads() -> Result<()> {
     reload(6)
 }
 
-#[guest_test]
+#[guest_test(needs = [RxeDisassociate])]
 fn nic_is_deleted_under_traffic() -> Result<()> {
-    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Cma, 4 * PAGE)?);
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, 4 * PAGE)?);
     let bar = Memory::new(Kind::Sysfs, PAGE)?;
     let mr = nic.register(&memory.map, Access::READ_WRITE)?;
     let adopted = nic.register(&bar.map, Access::READ_WRITE)?;

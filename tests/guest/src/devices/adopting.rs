@@ -32,7 +32,7 @@ fn gives_up_on_an_unbind_that_waits() -> Result<()> {
 }
 
 /// One thread adopts page after page. Whatever it has when the reset is seen under way must die.
-#[guest_test(seconds = 300)]
+#[guest_test(seconds = 300, without_peer_rxe)]
 fn never_survives_a_reset() -> Result<()> {
     const RESETS: usize = 30;
     const PAGES: usize = 400;

@@ -38,9 +38,9 @@ fn need_a_pinned_export(kind: Kind) -> Result<()> {
     region.revoke()?;
     assert_revoked(&region, Reason::Requested)
 }
-for_kinds!(need_a_pinned_export: Bar, Host; kernels = [Distro, Stock, Debug]);
+for_kinds!(need_a_pinned_export: Bar, Host; kernels = [Distro, Stock, Debug], without_peer_rxe);
 
-#[guest_test(kernels = [Distro, Stock, Debug])]
+#[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn are_never_invalidated_or_waited_for() -> Result<()> {
     let importer = LaxImporter::load()?;
     let region = Memory::create(Kind::Host, LENGTH, Options::default())?;

@@ -49,7 +49,7 @@ fn assert_linear<T>(usual: usize, least: usize, make: impl Fn(usize) -> Result<T
 }
 
 /// The default limit of one user is the larger size.
-#[guest_test(kernels = [Distro], seconds = 300)]
+#[guest_test(kernels = [Distro], seconds = 300, without_peer_rxe)]
 fn regions() -> Result<()> {
     let control = Control::open()?;
     let most = control.module()?.max_regions;
@@ -73,7 +73,7 @@ fn regions() -> Result<()> {
     })
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn ranges() -> Result<()> {
     // Several regions, since a cgroup is charged in batches.
     const COPIES: usize = 2;
@@ -85,7 +85,7 @@ fn ranges() -> Result<()> {
 
 #[guest_test(kernels = [Distro])]
 fn mrs() -> Result<()> {
-    let memory = Memory::new(Kind::Cma, PAGE)?;
+    let memory = Memory::new(Kind::Host, PAGE)?;
     assert_linear(500, 128, |count| {
         let nic = Nic::open()?;
         let mrs = (0..count).map(|_| nic.register(&memory.map, Access::READ_WRITE));

@@ -6,7 +6,7 @@ use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno;
 use peermem::{Cause, Control, Options};
-use peermem_harness::guest_test;
+use peermem_harness::{Means, guest_test, has};
 use peermem_verbs::Access;
 
 const ROUNDS: usize = 50;
@@ -23,11 +23,14 @@ fn user_cannot_flood_it() -> Result<()> {
             for _ in 0..ROUNDS {
                 // The page allocator and CMA log their failures unless they are told not to.
                 let cma = control.create_cma(free_cma()? + MIB as u64, options);
-                refused(cma, Errno::ENOSPC, Cause::CmaExhausted);
+                match has(Means::Cma) {
+                    true => refused(cma, Errno::ENOSPC, Cause::CmaExhausted),
+                    false => refused(cma, Errno::ENOMEDIUM, Cause::NoCma),
+                };
                 let host = control.create_host(16 * MIB as u64, options);
                 refused(host, Errno::ENOMEM, Cause::HostExhausted);
 
-                let memory = Memory::new(Kind::Cma, PAGE)?;
+                let memory = Memory::new(Kind::Host, PAGE)?;
                 let mr = nic.register(&memory.map, Access::READ_WRITE)?;
                 memory.region().revoke()?;
                 nic.assert_dead(mr.remote(0));

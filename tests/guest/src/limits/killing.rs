@@ -64,7 +64,7 @@ fn assert_killable<S, T>(
     Ok(())
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], needs = [Cma])]
 fn clearing_cma() -> Result<()> {
     assert_killable(
         || Ok(Control::open()?),
@@ -72,7 +72,7 @@ fn clearing_cma() -> Result<()> {
     )
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn walking_page_tables() -> Result<()> {
     let map = || Memory::on(Kind::Sysfs, HUGE, 0, HUGE.size() as usize);
     assert_killable(map, |memory| Ok(memory.adopt()?))
@@ -80,7 +80,7 @@ fn walking_page_tables() -> Result<()> {
 
 #[guest_test(kernels = [Distro])]
 fn pinning_the_pages_of_a_mixed_mr() -> Result<()> {
-    let memory = Memory::new(Kind::Cma, PAGE)?;
+    let memory = Memory::new(Kind::Host, PAGE)?;
     let prepare = || {
         let map = Mmap::anonymous(768 * MIB)?;
         // First, so that the RDMA core gives up at once and leaves all pinning to the module.

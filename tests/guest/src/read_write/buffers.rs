@@ -35,7 +35,7 @@ impl Call {
     }
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn bad_pointers() -> Result<()> {
     const KERNEL: u64 = 0xffff_ffff_8100_0000;
     let memory = Memory::new(Kind::Host, LENGTH)?;
@@ -88,7 +88,7 @@ fn in_the_same_region(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(in_the_same_region: Bar, Cma, Host);
+for_kinds!(in_the_same_region: Bar, Cma, Host; without_peer_rxe);
 
 /// Faults on a part of a mapping do not return until this is dropped.
 struct Stall(OwnedFd);
@@ -155,4 +155,4 @@ fn stalled_one_delays_no_revoke(kind: Kind) -> Result<()> {
     Ok(())
 }
 // The debug kernel has no userfaultfd.
-for_kinds!(stalled_one_delays_no_revoke: Bar, Host; kernels = [Distro]);
+for_kinds!(stalled_one_delays_no_revoke: Bar, Host; kernels = [Distro], without_peer_rxe);

@@ -29,11 +29,6 @@ fn assert_left(left: Option<Refusal>, dmabufs: u64, mappings: u64) {
     );
 }
 
-fn ram_bytes() -> Result<usize> {
-    let module = Control::open()?.module()?;
-    Ok((module.cma_bytes + module.host_bytes) as usize)
-}
-
 fn revocations() -> Result<u64> {
     Ok(Control::open()?.module()?.total_revocations)
 }
@@ -109,7 +104,7 @@ fn stops_all_but_pinning_importers(kind: Kind) -> Result<()> {
     assert_eq!(force_revoke(region)?, None);
     Ok(region.revoke()?)
 }
-for_kinds!(stops_all_but_pinning_importers: Cma, Host);
+for_kinds!(stops_all_but_pinning_importers: Cma, Host; without_peer_rxe);
 
 #[guest_test]
 fn each_ioctl_cuts_the_peer_off() -> Result<()> {
@@ -164,7 +159,7 @@ fn each_ioctl_cuts_the_peer_off() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn is_an_ordinary_revoke_without_pinned_dmabufs() -> Result<()> {
     let (region, foreign) = (
         Memory::new(Kind::Bar, PAGE)?,
@@ -179,7 +174,7 @@ fn is_an_ordinary_revoke_without_pinned_dmabufs() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn needs_the_same_rights() -> Result<()> {
     let (control, region, _names) = (Control::open()?, host_region()?, Names);
     region.publish(NAME, Permissions::default())?;
@@ -195,7 +190,7 @@ fn needs_the_same_rights() -> Result<()> {
     assert_live(&region)
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn pinned_memory_stays_charged_to_its_creator() -> Result<()> {
     const SIZE: usize = 8 * MIB;
     let (cgroup, _quota) = (Cgroup::new()?, Parameter::set("host_quota_mib", "8")?);
@@ -286,7 +281,7 @@ impl Holders {
     }
 }
 
-#[guest_test(kernels = [Distro, Stock, Debug])]
+#[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn every_order_of_letting_go_is_safe() -> Result<()> {
     let driver = Driver::load()?;
     for order in STEPS.iter().permutations(STEPS.len()) {
@@ -300,7 +295,7 @@ fn every_order_of_letting_go_is_safe() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro, Stock, Debug])]
+#[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn killing_the_pinning_process_ends_it() -> Result<()> {
     let (driver, region) = (Driver::load()?, host_region()?);
     let child = Child::spawn(|parent| {
@@ -320,7 +315,7 @@ fn killing_the_pinning_process_ends_it() -> Result<()> {
 }
 
 /// Whichever comes last must finish the revocation, and only once.
-#[guest_test(kernels = [Distro, Stock, Debug], seconds = 300)]
+#[guest_test(kernels = [Distro, Stock, Debug], seconds = 300, without_peer_rxe)]
 fn races_with_the_release() -> Result<()> {
     Duel::repeat(500, |duel| {
         let memory = Memory::new(Kind::Host, PAGE)?;

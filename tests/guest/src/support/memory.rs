@@ -7,7 +7,7 @@ use super::{MIB, Mmap, Parameter, foreign, pattern};
 use anyhow::Result;
 use peermem::{Adopted, BarRange, Control, Options, Region};
 use peermem_harness::device::{self, Device, Model};
-use peermem_harness::host;
+use peermem_harness::{Means, has, host};
 use std::fs::File;
 use std::os::fd::AsFd;
 
@@ -41,6 +41,15 @@ impl Kind {
         )
     }
 
+    pub fn is_available(self) -> bool {
+        !matches!(self, Self::Cma | Self::CmaHeap) || has(Means::Cma)
+    }
+
+    /// Those of `kinds` that this kernel has.
+    pub fn available<const N: usize>(kinds: [Self; N]) -> impl Iterator<Item = Self> {
+        kinds.into_iter().filter(|kind| kind.is_available())
+    }
+
     pub fn driver(self) -> Option<&'static str> {
         match self {
             Self::VendorBar | Self::VendorBuffer => Some("vendor_driver"),
@@ -59,19 +68,31 @@ impl Kind {
 }
 
 /// Makes `fn test(kind: Kind) -> Result<()>` a guest test for each of the kinds, named
-/// `test::kind`. Options for `guest_test` may follow a semicolon.
+/// `test::kind`. Options for `guest_test` may follow a semicolon. The CMA kinds need CMA.
 macro_rules! for_kinds {
     ($test:ident: $($kind:ident),+ $(; $($options:tt)*)?) => {
         $crate::support::for_kinds!(@all $test ($($($options)*)?) $($kind)+);
     };
     (@all $test:ident $options:tt $($kind:ident)+) => {
         mod $test {
-            paste::paste! {$(
-                #[peermem_harness::guest_test $options]
-                fn [<$kind:snake>]() -> anyhow::Result<()> {
-                    super::$test($crate::support::Kind::$kind)
-                }
-            )+}
+            $($crate::support::for_kinds!(@one $test $kind $kind $options);)+
+        }
+    };
+    (@one $test:ident Cma $kind:ident ($($options:tt)*)) => {
+        $crate::support::for_kinds!(@test $test $kind (needs = [Cma], $($options)*));
+    };
+    (@one $test:ident CmaHeap $kind:ident $options:tt) => {
+        $crate::support::for_kinds!(@one $test Cma $kind $options);
+    };
+    (@one $test:ident $other:ident $kind:ident $options:tt) => {
+        $crate::support::for_kinds!(@test $test $kind $options);
+    };
+    (@test $test:ident $kind:ident $options:tt) => {
+        paste::paste! {
+            #[peermem_harness::guest_test $options]
+            fn [<$kind:snake>]() -> anyhow::Result<()> {
+                super::$test($crate::support::Kind::$kind)
+            }
         }
     };
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use nix::errno::Errno;
 use peermem::sys::*;
 use peermem::{Cause, Control, Options, Permissions, Refusal, Region};
-use peermem_harness::device::BAR;
+use peermem_harness::{Means, device::BAR, has};
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
@@ -168,7 +168,7 @@ impl Stage {
                 out_fd
             )
         };
-        vec![
+        let mut calls = vec![
             call!(control, PEERMEM_GET_MODULE, peermem_get_module {}),
             call!(control, PEERMEM_CREATE_BAR,
                 peermem_create_bar { bar: bar, ranges: ranges, range_count: 2 }, out_fd; reserved),
@@ -181,7 +181,6 @@ impl Stage {
                 },
                 out_fd
             ),
-            ram(PEERMEM_SOURCE_CMA),
             ram(PEERMEM_SOURCE_HOST),
             call!(control, PEERMEM_ADOPT,
                 peermem_adopt { address: address, length: 2 * page }, out_fd; reserved),
@@ -228,7 +227,9 @@ impl Stage {
             call!(self.region, PEERMEM_EXPORT, peermem_export {}, out_fd; reserved),
             call!(self.unnamed, PEERMEM_PUBLISH,
                 peermem_publish { name: name_field(NEW_NAME) }; reserved),
-        ]
+        ];
+        calls.extend(has(Means::Cma).then(|| ram(PEERMEM_SOURCE_CMA)));
+        calls
     }
 }
 
