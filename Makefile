@@ -9,7 +9,8 @@ export DESTDIR PREFIX LIBDIR
 CARGO_TARGET_DIR ?= build/native
 programs := $(CARGO_TARGET_DIR)/release
 series_option = $(SERIES:%=--series=%)
-test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(T)
+test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(T) \
+	$(if $(REVOKES),--env=REVOKES=$(REVOKES) --seconds=$$((300 + 10 * $(REVOKES))))
 
 .PHONY: module programs install deb demo test test-debug test-all stress bench test-install test-rdma-core lint clean help
 
@@ -44,10 +45,12 @@ test-all: ## Run the tests on the host and on every kernel: 7.3, its debug build
 SEED ?= $(shell date +%s)
 OPERATIONS ?= 100000
 MINUTES ?= 20
+ROUNDS ?= 20
 
-stress: ## Race random operations on the debug kernel; takes SEED, OPERATIONS, MINUTES
+stress: ## Race random operations on the debug kernel; takes SEED, OPERATIONS, MINUTES, ROUNDS
 	@qemu/tool peermem-test --kernel=debug --live --seconds=$$((60 * $(MINUTES) + 1200)) \
-		--env=SEED=$(SEED) --env=OPERATIONS=$(OPERATIONS) --env=MINUTES=$(MINUTES) stress::
+		--env=SEED=$(SEED) --env=OPERATIONS=$(OPERATIONS) --env=MINUTES=$(MINUTES) \
+		--env=ROUNDS=$(ROUNDS) stress::
 
 test-install: ## Build the packages from a clone, install them in a clean tree and boot it
 	@tests/install/run
