@@ -350,9 +350,8 @@ fn ram_that_would_bounce_is_refused() -> Result<()> {
             let refusal = assert_refused(result, Errno::EHOSTUNREACH, Cause::DmaMap);
             assert_eq!(refusal.asked, PAGE as u64);
         }
-        let bar = Memory::new(Kind::Bar, 2 * PAGE)?;
-        let mr = driver.edu().register(route, &bar)?;
-        mr.assert_reaches(Kind::Bar, &bar, 100)
+        assert_eq!(Control::open()?.module()?.mappings, 0);
+        Ok(())
     })
 }
 
