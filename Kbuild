@@ -1,33 +1,35 @@
 # SPDX-License-Identifier: GPL-2.0
 
-obj-m := peermem.o
 shim-sources := $(wildcard $(addprefix $(src)/kmod/sys/, \
 	shim/*.c arch/$(SRCARCH).c kernel/compat.c))
 shim-headers := $(wildcard $(addprefix $(src)/kmod/sys/,*.h */*.h))
-peermem-y := kmod/main.o $(patsubst $(src)/%.c,%.o,$(shim-sources))
+rust-sources := $(sort $(shell find $(src)/kmod -name '*.rs' ! -name '*_generated.rs'))
+c-objects := $(patsubst $(src)/%.c,%.o,$(shim-sources)) kmod/sys/kernel/helpers.o
+
+obj-m := peermem.o
+peermem-y := kmod/main.o $(c-objects)
 
 ccflags-y := -I$(src)/kmod/sys
 
-# The headers include only <linux/types.h> and the like, so bindgen needs none
-# of the compiler flags that clang would not understand.
-quiet_cmd_peermem_bindgen = BINDGEN $@
-      cmd_peermem_bindgen = mkdir -p $(@D); \
-	$(BINDGEN) $< -o $@ --rust-target 1.85 --use-core --ctypes-prefix ::kernel::ffi \
-	--no-layout-tests --no-doc-comments --no-derive-debug --no-prepend-enum-name \
-	$(peermem_bindgen_flags) \
-	-- -nostdinc -fms-extensions -w -D__KERNEL__ $(LINUXINCLUDE) -I$(src)/kmod/sys \
-	-include $(srctree)/include/linux/compiler_types.h
+include $(src)/kmod/sys/kernel/rules.mk
 
-$(obj)/kmod/uapi_generated.rs: private peermem_bindgen_flags = \
+$(addprefix $(obj)/,$(c-objects)): $(probes)
+
+own-bindgen-flags := --ctypes-prefix ::kernel::ffi --no-prepend-enum-name --formatter prettyplease
+
+$(obj)/kmod/uapi_generated.rs: private bindgen-flags = $(own-bindgen-flags) \
 	--allowlist-item '(peermem|PEERMEM)_.*' \
 	--with-derive-custom-struct '.*=FromBytes,IntoBytes,Immutable'
-$(obj)/kmod/uapi_generated.rs: $(src)/uapi/linux/peermem.h FORCE
-	$(call if_changed,peermem_bindgen)
+$(obj)/kmod/uapi_generated.rs: $(src)/uapi/linux/peermem.h $(probes) FORCE
+	$(call if_changed,bindgen)
 
-$(obj)/kmod/shim_generated.rs: private peermem_bindgen_flags = \
+$(obj)/kmod/shim_generated.rs: private bindgen-flags = $(own-bindgen-flags) \
 	--no-recursive-allowlist --allowlist-item '(shim|peer_memory|invalidate_peer|PEER_MEM)_.*'
-$(obj)/kmod/shim_generated.rs: $(src)/kmod/sys/shim.h $(shim-headers) FORCE
-	$(call if_changed,peermem_bindgen)
+$(obj)/kmod/shim_generated.rs: $(src)/kmod/sys/shim.h $(shim-headers) $(probes) FORCE
+	$(call if_changed,bindgen)
+
+$(obj)/kmod/main.o: $(src)/kmod/main.rs $(rust-sources) $(kernel-crate) FORCE
+	$(call if_changed,rust_module)
 
 quiet_cmd_peermem_refusals = GEN     $@
       cmd_peermem_refusals = mkdir -p $(@D); $(AWK) -f $(real-prereqs) >$@

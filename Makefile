@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
 # `make help` lists the tasks. The module itself is described in Kbuild.
 
-KDIR ?= $(shell packaging/find-kernel "$$(uname -r)")
+KDIR ?= /lib/modules/$(shell uname -r)/build
 CARGO ?= cargo
 export DESTDIR PREFIX LIBDIR
 

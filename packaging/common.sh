@@ -13,3 +13,10 @@ fill() {
     text=$(sed -e "s|@VERSION@|$version|g" -e "s|@PREFIX@|$PREFIX|g" -e "s|@BINDIR@|$PREFIX/bin|g" "$@" "$template")
     printf '%s\n' "$text" | install -Dm"$mode" /dev/stdin "${DESTDIR:-}$path"
 }
+
+# Puts the kernel crate and its licences into a copy of the source, where the build finds them.
+# Usage: carry_crate COPY
+carry_crate() {
+    crate=$("$1/kmod/sys/kernel/fetch")
+    install -m644 "$crate/linux.tar.gz" "$1/kmod/sys/kernel/linux.tar.gz"
+}

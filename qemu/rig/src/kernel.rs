@@ -98,31 +98,9 @@ fn compiled_from(linux: &Path) -> Result<Key> {
     Ok(Key::default().value((linux, versions)))
 }
 
-/// Debian's headers with the Rust metadata that they lack.
-fn prepared(linux: &Path, release: &str) -> Result<PathBuf> {
-    let script = "packaging/prepare-kernel";
-    let headers = linux.join("headers").canonicalize()?;
-    let prepared = cache::entry("stock", compiled_from(linux)?.contents(script)?, |out| {
-        step::run(
-            "Generating the Rust metadata of Debian's kernel (about 3 minutes)",
-            command!(
-                script,
-                linux.join("source"),
-                headers,
-                release,
-                out.join("build")
-            ),
-        )
-    })?;
-    Ok(prepared.join("build").canonicalize()?)
-}
-
 fn debian(series: Series, linux: &Path) -> Result<Base> {
     let release = read_line(&linux.join("release"))?;
-    let mut kdir = linux.join("headers").canonicalize()?;
-    if series == Series::Linux7_3 {
-        kdir = prepared(linux, &release)?;
-    }
+    let kdir = linux.join("headers").canonicalize()?;
     Ok(Base {
         name: match series {
             Series::Linux6_1 => "debian-6.1",

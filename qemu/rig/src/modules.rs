@@ -14,13 +14,20 @@ use std::process::Command;
 /// Holds the modules of one product without their debug information, which is slow to load.
 const STRIPPED: &str = "stripped";
 
+/// BTF takes seconds for each module, and no test reads it.
+fn make_arguments(base: &Base) -> Result<Vec<String>> {
+    let jobs = format!("-j{}", std::thread::available_parallelism()?);
+    let ours = [&jobs, "CONFIG_DEBUG_INFO_BTF_MODULES="];
+    let all = ours.iter().chain(base.make_arguments);
+    Ok(all.map(|&argument| argument.into()).collect())
+}
+
 fn kbuild(base: &Base, source: &Path) -> Result<Command> {
     let mut make = Command::new("make");
     make.arg("-C")
         .arg(&base.kdir)
-        .arg(format!("-j{}", std::thread::available_parallelism()?))
         .arg(format!("M={}", source.display()))
-        .args(base.make_arguments);
+        .args(make_arguments(base)?);
     Ok(make)
 }
 
@@ -65,43 +72,58 @@ fn cma_heap(base: &Base) -> Result<PathBuf> {
     })
 }
 
-/// Builds a directory of the checkout incrementally, below `build/`.
-fn in_checkout(base: &Base, name: &str, key: Key, mut make: Command) -> Result<PathBuf> {
+/// Builds a part of the checkout incrementally, in the directory below `build/` that `build` gets.
+fn in_checkout(
+    base: &Base,
+    name: &str,
+    key: Key,
+    build: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
     let out = Path::new("/src/build").join(base.name).join(name);
     cache::refresh(&out, &key.value(&base.kdir), || {
-        step::run(
-            &format!("Building {name}"),
-            make.arg(format!("MO={}", out.display())),
-        )?;
+        build(&out)?;
         strip_modules(&out)
     })?;
     Ok(out)
 }
 
 fn peermem(base: &Base) -> Result<PathBuf> {
+    // One module serves the patched kernel and the stock one, where its weak imports stay unbound.
+    let config = fs::read_to_string(base.kdir.join(".config"))?;
+    let peer_symvers = (config.contains("\nCONFIG_MODVERSIONS=y"))
+        .then(|| patched_rdma(base).map(|rdma| rdma.join("Module.symvers")))
+        .transpose()?;
     let key = Key::default()
+        .value(&peer_symvers)
         .contents("Kbuild")?
         .contents("kmod")?
         .contents("uapi")?;
-    in_checkout(base, "peermem", key, kbuild(base, Path::new("/src"))?)
+    in_checkout(base, "peermem", key, |out| {
+        step::run(
+            "Building peermem",
+            command!("packaging/build-module", &base.kdir, out)
+                .args(make_arguments(base)?)
+                .env("PEER_SYMVERS", peer_symvers.unwrap_or_default()),
+        )
+    })
 }
 
 /// Without `rdma` they are built for the kernel's own RDMA modules.
 fn test_modules(base: &Base, rdma: Option<&Path>) -> Result<PathBuf> {
-    let source = Path::new("/src/tests/kmod");
-    let mut make = kbuild(base, source)?;
-    make.args(rdma.map(|rdma| format!("RDMA={}", rdma.display())));
+    let source = "/src/tests/kmod";
     let name = if rdma.is_some() {
         "test-modules"
     } else {
         "test-modules-stock"
     };
-    in_checkout(
-        base,
-        name,
-        Key::default().value(rdma).contents(source)?,
-        make,
-    )
+    let key = Key::default().value(rdma).contents(source)?;
+    in_checkout(base, name, key, |out| {
+        step::capture(command!("packaging/link-tree", source, out, "."))?;
+        step::run(
+            &format!("Building {name}"),
+            kbuild(base, out)?.args(rdma.map(|rdma| format!("RDMA={}", rdma.display()))),
+        )
+    })
 }
 
 /// Makes `root/usr/lib/modules/RELEASE` from links to the kernel's modules and copies of ours.
