@@ -12,7 +12,7 @@ series_option = $(SERIES:%=--series=%)
 test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(T) \
 	$(if $(REVOKES),--env=REVOKES=$(REVOKES) --seconds=$$((300 + 10 * $(REVOKES))))
 
-.PHONY: module programs install deb demo test test-debug test-all stress bench test-install test-rdma-core lint clean help
+.PHONY: module programs install deb dist demo test test-debug test-all stress bench test-install test-rdma-core lint clean help
 
 module: ## Build build/module/peermem.ko for the kernel in KDIR (the default task)
 	+@packaging/build-module "$(KDIR)" build/module
@@ -29,6 +29,9 @@ install: programs ## Install them, and the module's source for DKMS; takes DESTD
 
 deb: ## Build Debian 13 packages in build/deb
 	qemu/enter sh -c 'make programs && packaging/build-debs $$CARGO_TARGET_DIR/release build/deb'
+
+dist: ## Make a source archive in build/dist whose module builds without a network
+	@packaging/make-dist build/dist
 
 demo: ## Show RDMA between two guests, into a BAR and RAM, and its revocation; takes SERIES
 	@qemu/tool peermem-demo $(series_option)
