@@ -95,7 +95,7 @@ fn stress(mut random: Rng, limits: Limits) -> Result<()> {
     let mut slot = Slot::new(random.fork());
     let mut crew = Crew::start(random.fork(), driver.edu(), &pressure.cgroup)?;
     let (mut round, mut events) = (0, agenda::round(0, &mut random));
-    let mut longest_calm = 100;
+    let mut longest_calm = 50;
     loop {
         let goal = board.operations() + random.u64(..longest_calm);
         watch(&mut crew, &pressure, goal)?;

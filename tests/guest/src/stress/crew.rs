@@ -28,8 +28,10 @@ use std::time::Duration;
 const WORKERS: usize = 2;
 /// More than there are workers, so that the area of one that was killed rests for a while.
 pub const AREAS: usize = 2 * WORKERS;
-/// The workers' threads are many, and must leave time for the racer and the disruptions.
+/// The workers' threads are many, and must leave time for the racer and for the disruptions.
 const WORKERS_NICENESS: libc::c_int = 5;
+const RACERS_NICENESS: libc::c_int = 0;
+const OWN_NICENESS: libc::c_int = -10;
 
 /// A worker leads a process group, with the children that it forks.
 struct Member {
@@ -50,6 +52,12 @@ pub struct Crew<'a> {
 fn new_exchange() -> Result<Arc<Exchange>> {
     let (sender, receiver) = Channel::nonblocking_pair()?;
     Ok(Arc::new(Exchange { sender, receiver }))
+}
+
+fn set_niceness(niceness: libc::c_int) -> Result<()> {
+    // SAFETY: the call takes no pointer.
+    Errno::result(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) })?;
+    Ok(())
 }
 
 /// Waits for the leader's children too, since they hold what it held.
@@ -85,6 +93,7 @@ fn register_across_a_reload(parent: &Channel) -> Result<()> {
 impl<'a> Crew<'a> {
     pub fn start(random: Rng, edu: Edu, cgroup: &'a Cgroup) -> Result<Self> {
         set_child_subreaper(true)?;
+        set_niceness(OWN_NICENESS)?;
         // The first open loads the verbs providers. Each worker then inherits them.
         Nic::open()?;
         let area = |index| Canary::place(BAR, (index * AREA) as u64, AREA);
@@ -106,6 +115,7 @@ impl<'a> Crew<'a> {
             let random = self.random.fork();
             self.racer = Some(spawn_leader(|parent| {
                 parent.notify()?;
+                set_niceness(RACERS_NICENESS)?;
                 racer::run(random)
             })?);
         }
@@ -117,8 +127,7 @@ impl<'a> Crew<'a> {
                 self.cgroup.join()?;
                 let nic = Nic::open()?;
                 parent.notify()?;
-                // SAFETY: the call takes no pointer.
-                Errno::result(unsafe { libc::nice(WORKERS_NICENESS) })?;
+                set_niceness(WORKERS_NICENESS)?;
                 worker::work(random, nic, area, self.edu, Arc::clone(&self.exchange))
             })?;
             self.members.push(Member { process, area });
