@@ -2,7 +2,7 @@
 # The flags of all Rust code in the module. They follow the kernel's configuration, as its own C
 # flags do. Where an option has two names here, the kernel has renamed it.
 
-rustc-minor = $(word 2,$(subst ., ,$(shell $(RUSTC) --version)))
+rustc-minor = $(word 2,$(subst ., ,$(word 2,$(shell $(RUSTC) --version))))
 rustc-from = $(shell [ $(rustc-minor) -ge $(1) ] && echo y)
 
 rust-flags = -Cpanic=abort -Copt-level=2 -Ccodegen-units=1 -Crelocation-model=static \
