@@ -2,16 +2,19 @@
 
 //! Turns memory into addresses that one NIC can use. Both routes come through here.
 
+mod path;
+
 use crate::{
     allocation::charged,
     counters,
-    extent::{Extent, Position},
+    extent::Extent,
     range,
     refusal::{self, Outcome},
     region::Subscription,
     sys::{
+        compat,
         dma::{self, DirectMapping, IovaMapping},
-        frames::{Frames, Span},
+        frames::Frames,
         sg::{Mapped, Piece},
         task,
         view::KernelView,
@@ -47,12 +50,8 @@ impl<'a> Mapper<'a> {
         let Some(device) = self.device else {
             return self.push(Piece::Kernel(held.kernel_view()?, offsets));
         };
-        if held
-            .memory
-            .bar()
-            .is_some_and(|bar| !bar.device.is_reachable_from(device))
-        {
-            return Err(refusal::TOPOLOGY);
+        if let Some(bar) = held.memory.bar() {
+            path::check(&bar.device, device)?;
         }
         self.add_for_device(device, &held.frames()?, offsets)
     }
@@ -75,27 +74,11 @@ impl<'a> Mapper<'a> {
         frames: &Frames,
         offsets: Extent,
     ) -> Outcome {
-        if device.is_translated() {
-            let mapping = IovaMapping::new(device, frames, offsets, self.writable)?;
-            return self.push(Piece::Iova(mapping));
-        }
-        frames
-            .spans(offsets)
-            .try_for_each(|span| self.add_direct(device, span))
-    }
-
-    fn add_direct(&mut self, device: &dma::Device, span: Span<'_>) -> Outcome {
-        let (last, limit) = (
-            span.extent().end().get().saturating_sub(1),
-            device.address_limit(),
-        );
-        if last > limit {
-            let bits = |address: u64| u64::BITS.saturating_sub(address.leading_zeros());
-            return Err(refusal::DMA_MASK.of(bits(last)).against(bits(limit)));
-        }
-        let mapping = DirectMapping::new(device, span, self.writable)
-            .ok_or(refusal::DMA_MAP.of(span.extent().length()))?;
-        self.push(Piece::Direct(mapping))
+        self.push(if compat::HAS_IOVA_RUNS && device.is_translated() {
+            Piece::Iova(IovaMapping::new(device, frames, offsets, self.writable)?)
+        } else {
+            Piece::Direct(DirectMapping::new(device, frames, offsets, self.writable)?)
+        })
     }
 
     fn push(&mut self, piece: Piece) -> Outcome {

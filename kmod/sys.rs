@@ -12,6 +12,8 @@
 pub(crate) mod anchor;
 pub(crate) mod arch;
 pub(crate) mod cache;
+#[path = "sys/kernel/compat.rs"]
+pub(crate) mod compat;
 pub(crate) mod dma;
 pub(crate) mod dmabuf;
 pub(crate) mod file;
@@ -28,6 +30,7 @@ pub(crate) mod params;
 pub(crate) mod pci;
 pub(crate) mod pci_events;
 pub(crate) mod peer;
+pub(crate) mod recall;
 pub(crate) mod sg;
 mod shim;
 pub(crate) mod slot;

@@ -11,6 +11,7 @@ use crate::{
     rights::Rights,
     sys::{
         cache::Cache,
+        compat,
         pages::CmaArea,
         params, peer,
         task::{self, Process, User},
@@ -68,6 +69,11 @@ pub(super) fn device(memory: &Memory) -> (uapi::peermem_bar, uapi::peermem_devic
     }
 }
 
+fn mask(bits: &[(u32, bool)]) -> u64 {
+    let set = bits.iter().filter(|(_, is_set)| *is_set);
+    set.fold(0, |all, (bit, _)| all | u64::from(*bit))
+}
+
 pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -> Outcome {
     let features = [
         (uapi::PEERMEM_FEATURE_PEER_ROUTE, peer::is_registered()),
@@ -76,13 +82,26 @@ pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -
         (uapi::PEERMEM_FEATURE_ADOPT_BARS, params::adopt_bars()),
         (uapi::PEERMEM_FEATURE_ADOPT_RAM, params::adopt_ram()),
         (uapi::PEERMEM_FEATURE_CLAIMED_BARS, params::claimed_bars()),
+        (uapi::PEERMEM_FEATURE_TRUST_P2P, params::trust_p2p()),
+        (uapi::PEERMEM_FEATURE_TRUST_REREG, params::trust_rereg()),
+    ];
+    let lacks = [
+        (uapi::PEERMEM_LACKS_CMA, !compat::HAS_CMA),
+        (uapi::PEERMEM_LACKS_P2P_CHECK, !compat::HAS_P2P_CHECK),
+        (uapi::PEERMEM_LACKS_IOVA_RUN, !compat::HAS_IOVA_RUNS),
+        (
+            uapi::PEERMEM_LACKS_PINNED_REVOKE,
+            !compat::HAS_PINNED_REVOKE,
+        ),
+        (
+            uapi::PEERMEM_LACKS_REREG_GUARD,
+            peer::is_registered() && !peer::guards_rereg(),
+        ),
     ];
     *call = uapi::peermem_get_module {
         header: call.header,
-        out_features: features
-            .into_iter()
-            .filter(|(_, present)| *present)
-            .fold(0, |all, (bit, _)| all | u64::from(bit)),
+        out_features: mask(&features),
+        out_lacks: mask(&lacks),
         out_max_regions: Resource::Regions.quota(),
         out_cma_quota: Resource::CmaBytes.quota(),
         out_host_quota: Resource::HostBytes.quota(),

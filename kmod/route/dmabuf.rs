@@ -11,8 +11,9 @@ use crate::{
     sys::{
         anchor::Anchor,
         dma,
-        dmabuf::{self, Exporter, Importer, Recall, Tenure},
+        dmabuf::{self, Exporter, Importer},
         file::NewFile,
+        recall::{Recall, Tenure},
         sg::Mapped,
         trace,
     },
@@ -107,6 +108,13 @@ impl Exporter for Export {
 
     fn attach(&self, importer: Importer) -> Result<Tenure> {
         self.admit(importer).map_err(|refusal| self.report(refusal))
+    }
+
+    fn allow_pinning(&self) -> Result {
+        if !self.pinned {
+            return Err(self.report(refusal::IMPORTER_NOT_REVOCABLE));
+        }
+        Ok(())
     }
 
     fn map(&self, device: &dma::Device) -> Result<Mapped> {

@@ -25,7 +25,8 @@ use crate::{
         frames::Frames,
         mm::AddressSpace,
         pages::PinnedPages,
-        peer::{Client, Fuse},
+        params,
+        peer::{self, Client, Fuse},
         sg::Mapped,
         task, trace,
     },
@@ -66,6 +67,12 @@ fn log_refusal(refusal: Refusal, address: UserAddr, length: u64) {
     }
 }
 
+/// Whether something keeps a read-only MR from being made writable later. An IOMMU has the
+/// mapping's own rights, and a software NIC works only with our core.
+fn stays_read_only(device: Option<&dma::Device>) -> bool {
+    peer::guards_rereg() || device.is_none_or(dma::Device::is_translated)
+}
+
 impl Client for Mr {
     /// The core drops our errno here and reports its own EFAULT, so the cause goes to the log.
     fn acquire(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Option<Self> {
@@ -94,8 +101,13 @@ impl Client for Mr {
 
 impl Mr {
     fn map_parts(&self, device: Option<&dma::Device>, writable: bool) -> Outcome<Mapped> {
-        if let Some(part) = self.parts.iter().find(|part| writable && !part.writable) {
-            return Err(refusal::READ_ONLY.of(part.address));
+        if let Some(part) = self.parts.iter().find(|part| !part.writable) {
+            if writable {
+                return Err(refusal::READ_ONLY.of(part.address));
+            }
+            if !stays_read_only(device) && !params::trust_rereg() {
+                return Err(refusal::READ_ONLY_UNGUARDED.of(part.address));
+            }
         }
         let mut mapper = Mapper::new(device, writable);
         for part in &self.parts {

@@ -9,10 +9,12 @@ use crate::{
     region::{Charge, Draft, Region, Registry, Resource, Source},
     sys::{
         arch::HUGE_PAGE_ORDER,
+        compat,
         frames::Frames,
         pages::{CmaArea, HostPages},
         task,
     },
+    uapi,
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -21,7 +23,12 @@ const SMALL_BLOCKS: u64 = 128;
 
 pub(crate) fn cma(registry: &Arc<Registry>, length: u64, writable: bool) -> Outcome<Arc<Region>> {
     range::whole_pages(0, length)?;
-    let area = CmaArea::get().ok_or(refusal::NO_CMA)?;
+    let lacking = if compat::HAS_CMA {
+        0
+    } else {
+        uapi::PEERMEM_LACKS_CMA
+    };
+    let area = CmaArea::get().ok_or(refusal::NO_CMA.of(lacking))?;
     let charge = registry.commons.charge(Resource::CmaBytes, length)?;
     let frames = area
         .allocate(length)

@@ -12,7 +12,7 @@ mod this;
 compile_error!("peermem supports x86-64 only");
 
 pub(crate) use this::{effective_bar_cache, flush_writes, Protection, HUGE_PAGE_ORDER};
-pub(super) use this::{kernel_cache, PageTableEntry};
+pub(super) use this::{kernel_protection, PageTableEntry};
 
 /// What one page table of the lowest level maps.
 pub(crate) const HUGE_PAGE_SIZE: u64 = crate::range::PAGE_SIZE << HUGE_PAGE_ORDER;

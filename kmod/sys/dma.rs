@@ -2,13 +2,10 @@
 
 //! The DMA API, for physical ranges that need no `struct page`.
 
-use super::{
-    arch::HUGE_PAGE_SIZE,
-    frames::{Frames, Span},
-    shim, task,
-};
+use super::{arch::HUGE_PAGE_SIZE, compat, frames::Frames, shim, task};
 use crate::{
-    address::DmaAddr,
+    address::{DmaAddr, PhysAddr},
+    allocation::charged,
     extent::{Extent, Position},
     refusal::{self, Outcome},
 };
@@ -50,18 +47,6 @@ impl Device {
         unsafe { shim::shim_behind_iommu(self.as_raw()) }
     }
 
-    /// The base class of the PCI function that it is, or else of the nearest one above it.
-    pub(crate) fn pci_class(&self) -> Option<u8> {
-        let mut raw = self.as_raw();
-        // SAFETY: By the invariant; a device holds its parent, and a class does not change.
-        unsafe {
-            while !raw.is_null() && !shim::shim_is_pci(raw) {
-                raw = (*raw).parent;
-            }
-            (!raw.is_null()).then(|| ((*shim::shim_to_pci_dev(raw)).class >> 16) as u8)
-        }
-    }
-
     /// The highest address that it can put on the bus.
     pub(crate) fn address_limit(&self) -> u64 {
         let raw = self.as_raw();
@@ -89,80 +74,94 @@ impl Drop for Device {
     }
 }
 
-/// What a mapping is of, and for.
-#[derive(Clone, Copy)]
-struct Access {
-    direction: c_int,
-    attributes: c_ulong,
+fn direction(writable: bool) -> c_int {
+    let direction = if writable {
+        dma_data_direction::DMA_BIDIRECTIONAL
+    } else {
+        dma_data_direction::DMA_TO_DEVICE
+    };
+    direction.0 as c_int
 }
 
-impl Access {
-    fn new(frames: &Frames, writable: bool) -> Self {
-        let direction = if writable {
-            dma_data_direction::DMA_BIDIRECTIONAL
-        } else {
-            dma_data_direction::DMA_TO_DEVICE
-        };
-        // Either attribute makes the DMA API fail where it would otherwise bounce.
-        let attributes = if frames.is_ram() {
-            bindings::DMA_ATTR_REQUIRE_COHERENT
-        } else {
-            bindings::DMA_ATTR_MMIO
-        };
-        Self {
-            direction: direction.0 as c_int,
-            attributes: attributes as c_ulong,
-        }
-    }
-}
-
-/// One span, mapped for a device by itself.
+/// Memory that is mapped extent by extent. Nothing is ever bounced, and once it is dropped an IOMMU
+/// blocks its addresses.
 ///
 /// # Invariants
 ///
-/// `addresses` came from a successful `dma_map_phys` for `device` with `access`.
+/// Each of `addresses` came from mapping a part of `frames` for `device` in `direction`.
 pub(crate) struct DirectMapping {
     device: Device,
-    addresses: Extent<DmaAddr>,
-    access: Access,
-    _frames: Frames,
+    addresses: KVVec<Extent<DmaAddr>>,
+    direction: c_int,
+    frames: Frames,
 }
 
 impl DirectMapping {
-    /// The DMA API warns about a range above [`Device::address_limit`], so check that first.
-    pub(crate) fn new(device: &Device, span: Span<'_>, writable: bool) -> Option<Self> {
-        let (raw, extent) = (device.as_raw(), span.extent());
-        let access = Access::new(span.frames(), writable);
+    pub(crate) fn new(
+        device: &Device,
+        frames: &Frames,
+        offsets: Extent,
+        writable: bool,
+    ) -> Outcome<Self> {
+        let (translated, limit) = (device.is_translated(), device.address_limit());
+        if translated && offsets.length() > limit {
+            return Err(refusal::NO_IOVA.of(offsets.length()).against(limit));
+        }
+        let mut this = Self {
+            device: device.clone(),
+            addresses: KVVec::new(),
+            direction: direction(writable),
+            frames: frames.clone(),
+        };
+        for extent in frames.extents().slice(offsets) {
+            // The DMA API would warn about this.
+            let last = extent.end().get().saturating_sub(1);
+            if !translated && last > limit {
+                let bits = |address: u64| u64::BITS.saturating_sub(address.leading_zeros());
+                return Err(refusal::DMA_MASK.of(bits(last)).against(bits(limit)));
+            }
+            task::pause_point()?;
+            this.addresses.reserve(1, charged())?;
+            this.append(extent)
+                .ok_or(refusal::DMA_MAP.of(extent.length()))?;
+        }
+        Ok(this)
+    }
+
+    /// `extent` is a part of the frames, and `addresses` has room for it.
+    fn append(&mut self, extent: Extent<PhysAddr>) -> Option<()> {
+        let (raw, ram) = (self.device.as_raw(), self.frames.is_ram());
         let (start, length) = (extent.start().get(), extent.length());
         // SAFETY: The device is held, and so are the frames for as long as they are mapped.
-        let address =
-            unsafe { shim::shim_dma_map(raw, start, length, access.direction, access.attributes) };
+        let address = unsafe { shim::shim_dma_map(raw, start, length, self.direction, ram) };
         // SAFETY: The device is held.
         if unsafe { shim::shim_dma_mapping_error(raw, address) } {
             return None;
         }
-        Some(Self {
-            addresses: extent.moved_to(DmaAddr::new(address))?,
-            device: device.clone(),
-            access,
-            _frames: span.frames().clone(),
-        })
+        let address = DmaAddr::new(address);
+        self.addresses
+            .push_within_capacity(extent.moved_to(address)?)
+            .ok()?;
+        // SAFETY: It was just mapped.
+        (!ram || !unsafe { compat::is_incoherent(raw, address) }).then_some(())
     }
 
-    pub(super) fn addresses(&self) -> Extent<DmaAddr> {
-        self.addresses
+    pub(super) fn addresses(&self) -> &[Extent<DmaAddr>] {
+        &self.addresses
     }
 }
 
 impl Drop for DirectMapping {
     fn drop(&mut self) {
-        let Access {
-            direction,
-            attributes,
-        } = self.access;
-        let (start, length) = (self.addresses.start().get(), self.addresses.length());
-        // SAFETY: By the invariant.
-        unsafe { shim::shim_dma_unmap(self.device.as_raw(), start, length, direction, attributes) };
+        let (raw, ram) = (self.device.as_raw(), self.frames.is_ram());
+        for extent in &self.addresses {
+            let (start, length) = (extent.start().get(), extent.length());
+            // SAFETY: By the invariant.
+            unsafe { shim::shim_dma_unmap(raw, start, length, self.direction, ram) };
+            task::reschedule();
+        }
+        // SAFETY: The device is held.
+        unsafe { compat::finish_unmapping(raw) };
     }
 }
 
@@ -174,14 +173,14 @@ impl Drop for DirectMapping {
 /// # Invariants
 ///
 /// `state` is allocated for `device`. After its first `skipped` bytes, `linked` bytes are linked to
-/// the frames with `access`.
+/// `frames` in `direction`.
 pub(crate) struct IovaMapping {
     device: Device,
-    state: bindings::dma_iova_state,
+    state: shim::shim_iova,
     skipped: u64,
     linked: u64,
-    access: Access,
-    _frames: Frames,
+    direction: c_int,
+    frames: Frames,
 }
 
 impl IovaMapping {
@@ -198,7 +197,10 @@ impl IovaMapping {
             _ => 0,
         };
         let total = skipped.saturating_add(length);
-        let mut state = pin_init::zeroed();
+        let mut state = shim::shim_iova {
+            address: 0,
+            opaque: 0,
+        };
         // SAFETY: The device is held.
         if total >= 1 << 62 || !unsafe { shim::shim_iova_try_alloc(raw, &mut state, total) } {
             return Err(refusal::NO_IOVA.of(length).against(device.address_limit()));
@@ -208,8 +210,8 @@ impl IovaMapping {
             state,
             skipped,
             linked: 0,
-            access: Access::new(frames, writable),
-            _frames: frames.clone(),
+            direction: direction(writable),
+            frames: frames.clone(),
         };
 
         let failed = |error| refusal::DMA_MAP.of(length).unless_transient(error);
@@ -224,8 +226,8 @@ impl IovaMapping {
                     extent.start().get(),
                     skipped.saturating_add(this.linked),
                     extent.length(),
-                    this.access.direction,
-                    this.access.attributes,
+                    this.direction,
+                    frames.is_ram(),
                 )
             };
             to_result(linked).map_err(failed)?;
@@ -239,7 +241,7 @@ impl IovaMapping {
 
     pub(super) fn addresses(&self) -> Option<Extent<DmaAddr>> {
         Extent::new(
-            DmaAddr::new(self.state.addr.saturating_add(self.skipped)),
+            DmaAddr::new(self.state.address.saturating_add(self.skipped)),
             self.linked,
         )
     }
@@ -248,21 +250,11 @@ impl IovaMapping {
 impl Drop for IovaMapping {
     fn drop(&mut self) {
         let (raw, state) = (self.device.as_raw(), &raw mut self.state);
-        let Access {
-            direction,
-            attributes,
-        } = self.access;
+        let (direction, ram) = (self.direction, self.frames.is_ram());
         // SAFETY: By the invariant.
         unsafe {
             if self.linked != 0 {
-                shim::shim_iova_unlink(
-                    raw,
-                    state,
-                    self.skipped,
-                    self.linked,
-                    direction,
-                    attributes,
-                );
+                shim::shim_iova_unlink(raw, state, self.skipped, self.linked, direction, ram);
             }
             shim::shim_iova_free(raw, state);
         }

@@ -3,7 +3,14 @@
 //! A dma-buf exporter whose importers can be made to let go.
 
 use super::{
-    anchor::Anchor, arch, dma, file::NewFile, module::this_module, sg::Mapped, shim, task,
+    anchor::Anchor,
+    arch, compat, dma,
+    file::NewFile,
+    module::this_module,
+    pci,
+    recall::{Attachment, Recall, Tenure},
+    sg::Mapped,
+    shim,
 };
 use crate::allocation::charged;
 use core::{marker::PhantomData, ptr};
@@ -11,9 +18,8 @@ use kernel::{
     bindings::{self, dma_data_direction},
     error::{from_err_ptr, from_result},
     mm::virt::VmaNew,
-    new_condvar, new_spinlock,
     prelude::*,
-    sync::{Arc, CondVar, SpinLock},
+    sync::Arc,
 };
 
 /// What a device that wants to attach can do.
@@ -24,160 +30,16 @@ pub(crate) struct Importer {
     pub(crate) pci_class: Option<u8>,
 }
 
-/// What the exporter expects of an importer that it has admitted.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Tenure {
-    /// It unmaps when it is told to.
-    Revocable,
-    /// It keeps its mappings for as long as it likes, and is told nothing.
-    Pinning,
-}
-
 /// The private data of a dma-buf, dropped when that is released.
 pub(crate) trait Exporter: Send + Sync + Sized + 'static {
     fn anchor(&self) -> &Anchor;
     fn length(&self) -> u64;
     fn attach(&self, importer: Importer) -> Result<Tenure>;
+    /// Whether an importer that was admitted as revocable may stay, now that it turns out to pin.
+    fn allow_pinning(&self) -> Result;
     /// Runs under the reservation lock.
     fn map(&self, device: &dma::Device) -> Result<Mapped>;
     fn mmap(&self, vma: &VmaNew) -> Result;
-}
-
-/// Takes one dma-buf away from its importers, at any point in its life.
-#[pin_data]
-pub(crate) struct Recall {
-    #[pin]
-    state: SpinLock<RecallState>,
-    #[pin]
-    unmapped: CondVar,
-}
-
-/// # Invariants
-///
-/// `buffer` is null, or a dma-buf whose `release` has not yet cleared it.
-struct RecallState {
-    buffer: *mut bindings::dma_buf,
-    recalled: bool,
-    revocable_mappings: usize,
-    pinning_mappings: usize,
-}
-
-impl RecallState {
-    fn count(&mut self, tenure: Tenure, change: isize) {
-        let count = match tenure {
-            Tenure::Revocable => &mut self.revocable_mappings,
-            Tenure::Pinning => &mut self.pinning_mappings,
-        };
-        *count = count.saturating_add_signed(change);
-    }
-}
-
-// SAFETY: A dma-buf may be used from any thread.
-unsafe impl Send for RecallState {}
-
-impl Recall {
-    pub(crate) fn new() -> Result<Arc<Self>> {
-        let state = RecallState {
-            buffer: ptr::null_mut(),
-            recalled: false,
-            revocable_mappings: 0,
-            pinning_mappings: 0,
-        };
-        let recall = pin_init!(Self {
-            state <- new_spinlock!(state, "peermem recall"),
-            unmapped <- new_condvar!("peermem recall unmapped"),
-        });
-        Arc::pin_init(recall, charged())
-    }
-
-    /// Refuses new mappings, and tells each revocable importer to unmap. It waits for no fence.
-    pub(crate) fn invalidate(&self) {
-        self.state.lock().recalled = true;
-        // The lock waits out a `map` in progress.
-        self.with_locked_buffer(|buffer| {
-            let mut attachment = ptr::null_mut();
-            // SAFETY: The lock guards the list, and each attachment on it went through `attach`.
-            unsafe {
-                loop {
-                    attachment = shim::shim_next_attachment(buffer, attachment);
-                    if attachment.is_null() {
-                        break;
-                    }
-                    if tenure(attachment) == Tenure::Revocable {
-                        shim::shim_invalidate_attachment(attachment);
-                    }
-                }
-            }
-        });
-    }
-
-    /// After [`Self::invalidate`]: returns when every revocable importer has unmapped.
-    ///
-    /// Anyone who holds the dma-buf can add a fence to it. So fences count only while a device
-    /// still has a mapping, since they may then stand for its last accesses.
-    pub(crate) fn drain(&self) {
-        let unmapped = |state: &RecallState| state.revocable_mappings == 0;
-        if unmapped(&self.state.lock()) {
-            return;
-        }
-        self.with_locked_buffer(|buffer| {
-            let all_fences = bindings::dma_resv_usage_DMA_RESV_USAGE_BOOKKEEP;
-            let forever = c_long::MAX as c_ulong;
-            // SAFETY: The buffer is held. Its lock keeps further fences from being added.
-            unsafe { bindings::dma_resv_wait_timeout((*buffer).resv, all_fences, false, forever) };
-        });
-        // Importers need the reservation lock to unmap.
-        drop(task::wait_until(&self.state, &self.unmapped, unmapped));
-    }
-
-    /// The mappings that no recall can take away.
-    pub(crate) fn pinning_mappings(&self) -> usize {
-        self.state.lock().pinning_mappings
-    }
-
-    /// Runs `work` with a reference to the buffer and under its reservation lock, unless the buffer
-    /// is being released, and so has no importers.
-    fn with_locked_buffer(&self, work: impl FnOnce(*mut bindings::dma_buf)) {
-        let state = self.state.lock();
-        let buffer = state.buffer;
-        if buffer.is_null() {
-            return;
-        }
-        // SAFETY: By the invariant.
-        if unsafe { bindings::get_file_active(&raw mut (*buffer).file) }.is_null() {
-            return;
-        }
-        drop(state);
-        // SAFETY: We hold a reference.
-        unsafe { shim::shim_resv_lock((*buffer).resv) };
-        work(buffer);
-        // SAFETY: This undoes both. It never releases the buffer, as the last `fput` is deferred.
-        unsafe {
-            shim::shim_resv_unlock((*buffer).resv);
-            bindings::dma_buf_put(buffer);
-        }
-    }
-
-    fn check(&self) -> Result {
-        if self.state.lock().recalled {
-            return Err(ENODEV);
-        }
-        Ok(())
-    }
-}
-
-/// The private data of an attachment is null for a pinning importer, and dangles for any other.
-///
-/// # Safety
-///
-/// `attachment` is valid, and belongs to a buffer that [`export`] made.
-unsafe fn tenure(attachment: *mut bindings::dma_buf_attachment) -> Tenure {
-    // SAFETY: By the caller's promise.
-    if unsafe { (*attachment).priv_ }.is_null() {
-        Tenure::Pinning
-    } else {
-        Tenure::Revocable
-    }
 }
 
 struct Private<T> {
@@ -215,7 +77,7 @@ pub(crate) fn export<T: Exporter>(exporter: T, recall: Arc<Recall>) -> Result<Ne
     unsafe {
         let private = &*private;
         private.exporter.anchor().adopt_file((*buffer).file);
-        private.recall.state.lock().buffer = buffer;
+        private.recall.set_buffer(buffer);
         NewFile::from_raw(descriptor, (*buffer).file)
     }
 }
@@ -226,6 +88,11 @@ struct Callbacks<T>(PhantomData<T>);
 impl<T: Exporter> Callbacks<T> {
     const OPS: &'static bindings::dma_buf_ops = &bindings::dma_buf_ops {
         attach: Some(Self::attach),
+        detach: Some(Self::detach),
+        // Without these an older core maps when an importer attaches, and never unmaps before it
+        // detaches.
+        pin: Some(Self::pin),
+        unpin: Some(Self::unpin),
         map_dma_buf: Some(Self::map),
         unmap_dma_buf: Some(Self::unmap),
         release: Some(Self::release),
@@ -253,19 +120,74 @@ impl<T: Exporter> Callbacks<T> {
         // SAFETY: Both are valid during the call.
         let (private, importer) = unsafe {
             let importer = Importer {
-                revocable: bindings::dma_buf_attach_revocable(attachment),
+                revocable: shim::shim_can_invalidate(attachment),
                 peer_to_peer: (*attachment).peer2peer,
-                pci_class: dma::Device::get((*attachment).dev).and_then(|dev| dev.pci_class()),
+                pci_class: dma::Device::get((*attachment).dev)
+                    .and_then(|device| pci::Device::nearest(&device))
+                    .map(|function| function.base_class()),
             };
             (Self::private(buffer), importer)
         };
         from_result(|| {
-            if private.exporter.attach(importer)? == Tenure::Revocable {
-                // SAFETY: The field is the exporter's, and nobody else sees the attachment yet.
-                unsafe { (*attachment).priv_ = ptr::dangling_mut() };
-            }
+            let state = KBox::new(
+                Attachment::new(private.exporter.attach(importer)?),
+                charged(),
+            )?;
+            // SAFETY: The field is the exporter's, and nobody else sees the attachment yet.
+            unsafe { (*attachment).priv_ = KBox::into_raw(state).cast() };
             Ok(0)
         })
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn detach(
+        _: *mut bindings::dma_buf,
+        attachment: *mut bindings::dma_buf_attachment,
+    ) {
+        // SAFETY: `attach` made it, and the attachment has left the buffer's list.
+        drop(unsafe { KBox::from_raw((*attachment).priv_.cast::<Attachment>()) });
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`]; the reservation lock is held for `'a`.
+    unsafe fn locked<'a>(
+        attachment: *mut bindings::dma_buf_attachment,
+    ) -> (&'a Private<T>, &'a mut Attachment) {
+        // SAFETY: By the caller's promise. An attachment holds its buffer.
+        unsafe {
+            (
+                Self::private((*attachment).dmabuf),
+                Attachment::of(attachment),
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn pin(attachment: *mut bindings::dma_buf_attachment) -> c_int {
+        // SAFETY: The core holds the lock.
+        let (private, state) = unsafe { Self::locked(attachment) };
+        from_result(|| {
+            if state.tenure == Tenure::Revocable && state.pins == compat::HARMLESS_PINS {
+                private.exporter.allow_pinning()?;
+                private.recall.allow_pinning(state)?;
+            }
+            state.pins = state.pins.saturating_add(1);
+            Ok(0)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn unpin(attachment: *mut bindings::dma_buf_attachment) {
+        // SAFETY: The core holds the lock.
+        let (_, state) = unsafe { Self::locked(attachment) };
+        state.pins = state.pins.saturating_sub(1);
     }
 
     /// # Safety
@@ -275,11 +197,10 @@ impl<T: Exporter> Callbacks<T> {
         attachment: *mut bindings::dma_buf_attachment,
         _: dma_data_direction,
     ) -> *mut bindings::sg_table {
-        // SAFETY: An attachment holds its buffer and its device.
-        let (private, tenure, device) = unsafe {
+        // SAFETY: The core holds the lock, and the attachment holds its device.
+        let ((private, state), device) = unsafe {
             (
-                Self::private((*attachment).dmabuf),
-                tenure(attachment),
+                Self::locked(attachment),
                 dma::Device::get((*attachment).dev),
             )
         };
@@ -294,11 +215,7 @@ impl<T: Exporter> Callbacks<T> {
                 _mapped: mapped,
             };
             let table = KBox::new(table, charged())?;
-            let mut state = private.recall.state.lock();
-            if state.recalled {
-                return Err(ENODEV);
-            }
-            state.count(tenure, 1);
+            private.recall.add_mapping(state)?;
             Ok(table)
         };
         map().map_or_else(Error::to_ptr, |table| KBox::into_raw(table).cast())
@@ -314,13 +231,9 @@ impl<T: Exporter> Callbacks<T> {
     ) {
         // SAFETY: By the caller's promise, and `head` is the first field.
         drop(unsafe { KBox::from_raw(table.cast::<Table>()) });
-        // SAFETY: An attachment holds its buffer.
-        let (private, tenure) =
-            unsafe { (Self::private((*attachment).dmabuf), tenure(attachment)) };
-        let recall = &private.recall;
-        let mut state = recall.state.lock();
-        state.count(tenure, -1);
-        recall.unmapped.notify_all();
+        // SAFETY: The core holds the lock.
+        let (private, state) = unsafe { Self::locked(attachment) };
+        private.recall.remove_mapping(state);
     }
 
     /// All mappings are coherent, so only write-combined stores need a push.
@@ -353,6 +266,7 @@ impl<T: Exporter> Callbacks<T> {
     unsafe extern "C" fn release(buffer: *mut bindings::dma_buf) {
         // SAFETY: This is the last use of the private data.
         let private = unsafe { KBox::from_raw((*buffer).priv_.cast::<Private<T>>()) };
-        private.recall.state.lock().buffer = ptr::null_mut();
+        // SAFETY: Null keeps the invariant.
+        unsafe { private.recall.set_buffer(ptr::null_mut()) };
     }
 }

@@ -2,7 +2,7 @@
 
 //! Physical memory together with what keeps it there.
 
-use crate::{address::PhysAddr, allocation::charged, extent::Extent, range::ExtentList};
+use crate::{address::PhysAddr, allocation::charged, range::ExtentList};
 use kernel::{prelude::*, sync::Arc};
 
 /// The proof that every wrapper asks for before it maps memory. Each mapping keeps a clone, so the
@@ -19,13 +19,6 @@ struct Inner {
     extents: ExtentList<PhysAddr>,
     ram: bool,
     _owner: KBox<dyn Send + Sync>,
-}
-
-/// A contiguous part of some [`Frames`].
-#[derive(Clone, Copy)]
-pub(crate) struct Span<'a> {
-    frames: &'a Frames,
-    extent: Extent<PhysAddr>,
 }
 
 impl Frames {
@@ -63,24 +56,5 @@ impl Frames {
 
     pub(crate) fn is_ram(&self) -> bool {
         self.0.ram
-    }
-
-    /// The parts behind `offsets`, as far as the frames reach.
-    pub(crate) fn spans(&self, offsets: Extent) -> impl Iterator<Item = Span<'_>> {
-        let span = move |extent| Span {
-            frames: self,
-            extent,
-        };
-        self.0.extents.slice(offsets).map(span)
-    }
-}
-
-impl<'a> Span<'a> {
-    pub(crate) fn extent(self) -> Extent<PhysAddr> {
-        self.extent
-    }
-
-    pub(super) fn frames(self) -> &'a Frames {
-        self.frames
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     extent::{Extent, Position},
     range::{PAGE_SHIFT, PAGE_SIZE},
 };
-use core::ptr::NonNull;
+use core::{mem::MaybeUninit, ptr::NonNull};
 use kernel::{
     bindings,
     error::to_result,
@@ -172,33 +172,33 @@ impl Vma<'_> {
     /// it. Only a notifier tells how long it stays true.
     pub(crate) fn leaf(self, range: Extent<UserAddr>) -> Option<Leaf> {
         let address = range.start().get();
-        let mut args = bindings::follow_pfnmap_args {
-            vma: self.0.as_ptr(),
-            address: address as usize,
-            ..pin_init::zeroed()
-        };
-        // SAFETY: `mmap_lock` is held, and the call checks the address and the kind of VMA.
-        if unsafe { bindings::follow_pfnmap_start(&mut args) } != 0 {
+        if !self.is_pfnmap() || !Extent::between(self.start(), self.end())?.contains(range) {
             return None;
         }
-        let length = if args.ptep.is_null() {
-            (!args.addr_mask as u64 & !address).saturating_add(1)
+        let mut found = MaybeUninit::uninit();
+        // SAFETY: `mmap_lock` is held, and the address lies in this `VM_PFNMAP` mapping.
+        if !unsafe { shim::shim_leaf_lock(self.0.as_ptr(), address, found.as_mut_ptr()) } {
+            return None;
+        }
+        // SAFETY: The call succeeded.
+        let found = unsafe { found.assume_init() };
+        let length = if found.entry.is_null() {
+            (!found.huge_mask & !address).saturating_add(1)
         } else {
             let in_table = HUGE_PAGE_SIZE.saturating_sub(address % HUGE_PAGE_SIZE);
             let pages = in_table.min(range.length()) >> PAGE_SHIFT;
-            // SAFETY: The table has that many entries from here, and is locked until the end below.
-            unsafe { run_length(args.ptep, pages as usize) }
+            // SAFETY: The table has that many entries from here, and is locked until below.
+            unsafe { run_length(found.entry.cast(), pages as usize) }
         };
-        let leaf = Leaf {
-            physical: PhysAddr::new((args.pfn as u64) << PAGE_SHIFT),
+        // SAFETY: Pairs with the successful lock.
+        unsafe { shim::shim_leaf_unlock(&found) };
+        Some(Leaf {
+            physical: PhysAddr::new(found.pfn << PAGE_SHIFT),
             length,
-            writable: args.writable,
-            special: args.special,
-            protection: Protection(args.pgprot.pgprot as u64),
-        };
-        // SAFETY: Pairs with the successful start.
-        unsafe { bindings::follow_pfnmap_end(&mut args) };
-        Some(leaf)
+            writable: found.writable,
+            special: found.special,
+            protection: Protection(found.protection),
+        })
     }
 
     /// Faults `address` in, as an access from user space would.

@@ -3,6 +3,7 @@
 //! Character device nodes that come and go, each with its own owner and mode.
 
 use super::{
+    compat::DevnodeArgument,
     file::{FileOperations, Table},
     module::{this_module, ModuleRef},
     numbers::{Numbers, MINORS},
@@ -116,7 +117,7 @@ impl Nodes {
         let numbers = Numbers::get()?;
         let device = CharDevice::new(numbers, Opener::<T>::TABLE)?;
         // SAFETY: The name is static.
-        let class = from_err_ptr(unsafe { bindings::class_create(NAME.as_char_ptr()) })?;
+        let class = from_err_ptr(unsafe { shim::shim_class_create(NAME.as_char_ptr()) })?;
         Ok(Self {
             class: NonNull::new(class).ok_or(ENOMEM)?,
             numbers,
@@ -187,7 +188,7 @@ impl NodeDevice {
     ///
     /// `raw` starts a `NodeDevice`, and the other pointers are null or writable.
     unsafe extern "C" fn devnode(
-        raw: *const bindings::device,
+        raw: DevnodeArgument,
         mode: *mut bindings::umode_t,
         uid: *mut bindings::kuid_t,
         gid: *mut bindings::kgid_t,

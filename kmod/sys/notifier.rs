@@ -58,6 +58,7 @@ unsafe impl<T: Watcher> Sync for Notifier<T> {}
 pub(crate) struct Sequence(c_ulong);
 
 impl<T: Watcher> Notifier<T> {
+    #[allow(clippy::needless_update, reason = "some kernels have more fields")]
     const OPS: &'static bindings::mmu_interval_notifier_ops =
         &bindings::mmu_interval_notifier_ops {
             invalidate: Some(Self::invalidate),

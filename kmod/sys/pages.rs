@@ -4,6 +4,7 @@
 
 use super::{
     arch::{HUGE_PAGE_ORDER, HUGE_PAGE_SIZE},
+    compat::cma,
     frames::Frames,
     shim, task,
 };
@@ -22,14 +23,13 @@ fn physical(page: *mut bindings::page) -> PhysAddr {
     PhysAddr::new(unsafe { shim::shim_page_to_phys(page) })
 }
 
-/// The default CMA area, which is never freed.
+/// Proof that there is a default CMA area.
 #[derive(Clone, Copy)]
-pub(crate) struct CmaArea(NonNull<bindings::cma>);
+pub(crate) struct CmaArea(());
 
 impl CmaArea {
     pub(crate) fn get() -> Option<Self> {
-        // SAFETY: No requirements.
-        NonNull::new(unsafe { shim::shim_default_cma() }).map(Self)
+        cma::has_area().then_some(Self(()))
     }
 
     /// CMA bytes that nothing occupies, in all areas.
@@ -38,7 +38,8 @@ impl CmaArea {
         unsafe { shim::shim_free_cma_pages() }.saturating_mul(PAGE_SIZE)
     }
 
-    /// Allocates zeroed pages, aligned so that a NIC's large pages fit. `ENOSPC` if there is no such run.
+    /// Allocates zeroed pages, aligned so that a NIC's large pages fit. `ENOSPC` if there is no
+    /// such run.
     pub(crate) fn allocate(self, length: u64) -> Outcome<Frames> {
         let pages = length >> PAGE_SHIFT;
         let order = if length < HUGE_PAGE_SIZE {
@@ -46,51 +47,25 @@ impl CmaArea {
         } else {
             HUGE_PAGE_ORDER
         };
-        // SAFETY: The area is valid.
-        let first = unsafe { shim::shim_cma_alloc(self.0.as_ptr(), pages, order) };
-        let Some(first) = NonNull::new(first) else {
+        let Some(run) = cma::Run::new(pages as usize, order) else {
             task::pause_point()?;
             return Err(ENOSPC.into());
         };
-        let run = CmaRun {
-            area: self,
-            first,
-            pages,
-        };
-        let extent = range::bytes(physical(first.as_ptr()), pages << PAGE_SHIFT)?;
-        for part in extent.cut_at_multiples(HUGE_PAGE_SIZE) {
-            task::pause_point()?;
-            // SAFETY: These bytes lie in the run, which is ours and in the direct map.
-            unsafe {
-                shim::shim_phys_to_virt(part.start().get()).write_bytes(0, part.length() as usize)
-            };
+        let extent = range::bytes(physical(run.first.as_ptr()), pages << PAGE_SHIFT)?;
+        if !cma::Run::COMES_ZEROED {
+            for part in extent.cut_at_multiples(HUGE_PAGE_SIZE) {
+                task::pause_point()?;
+                // SAFETY: These bytes lie in the run, which is ours and in the direct map.
+                unsafe {
+                    shim::shim_phys_to_virt(part.start().get())
+                        .write_bytes(0, part.length() as usize)
+                };
+            }
         }
         let mut extents = ExtentList::new();
         extents.push(extent.start(), extent.length())?;
-        // SAFETY: The extent is that of the run, which nothing else uses.
+        // SAFETY: The extent lies in the run, which nothing else uses.
         Ok(unsafe { Frames::owned_by(run, extents, true) }?)
-    }
-}
-
-/// # Invariants
-///
-/// `pages` pages from `first` came from `area`. Nobody takes a reference on them, which would make
-/// `cma_release` leak the whole run.
-struct CmaRun {
-    area: CmaArea,
-    first: NonNull<bindings::page>,
-    pages: u64,
-}
-
-// SAFETY: Any thread may release the run.
-unsafe impl Send for CmaRun {}
-// SAFETY: It has no methods.
-unsafe impl Sync for CmaRun {}
-
-impl Drop for CmaRun {
-    fn drop(&mut self) {
-        // SAFETY: By the invariant.
-        unsafe { shim::shim_cma_release(self.area.0.as_ptr(), self.first.as_ptr(), self.pages) };
     }
 }
 

@@ -60,7 +60,7 @@ unsafe impl Sync for Device {}
 impl Device {
     /// # Safety
     ///
-    /// `raw` is a valid device.
+    /// `raw` is null or a valid device.
     pub(super) unsafe fn get(raw: *mut bindings::pci_dev) -> Option<Self> {
         // SAFETY: By the caller's promise.
         NonNull::new(unsafe { bindings::pci_dev_get(raw) }).map(Self)
@@ -74,7 +74,7 @@ impl Device {
         if address.device > 31 || address.function > 7 {
             return None;
         }
-        let devfn = u32::from(address.device << 3 | address.function);
+        let devfn = u32::from((address.device << 3) | address.function);
         let domain = c_int::try_from(address.domain).ok()?;
         // SAFETY: No requirements. The result carries a reference.
         let raw =
@@ -92,6 +92,42 @@ impl Device {
             NonNull::new(raw).map(Device)
         }
         core::iter::successors(after(ptr::null_mut()), |device| after(device.as_raw()))
+    }
+
+    /// The PCI function that `device` is, or else the nearest one above it.
+    pub(crate) fn nearest(device: &dma::Device) -> Option<Self> {
+        let mut raw = device.as_raw();
+        // SAFETY: The device is held, and holds its parents.
+        unsafe {
+            while !shim::shim_is_pci(raw) {
+                raw = NonNull::new((*raw).parent)?.as_ptr();
+            }
+            Self::get(shim::shim_to_pci_dev(raw))
+        }
+    }
+
+    /// The device, then each bridge above it, as far as the root port.
+    pub(crate) fn and_bridges(&self) -> impl Iterator<Item = Self> {
+        core::iter::successors(Some(self.clone()), |device| {
+            // SAFETY: A device holds its bus, and that its bridge. The result may be null.
+            unsafe { Self::get(shim::shim_pci_upstream_bridge(device.as_raw())) }
+        })
+    }
+
+    pub(crate) fn base_class(&self) -> u8 {
+        // SAFETY: By the invariant; the class does not change.
+        (unsafe { (*self.as_raw()).class } >> 16) as u8
+    }
+
+    /// Whether its Access Control Services send requests for a peer up to the host bridge, or may
+    /// block them.
+    pub(crate) fn redirects_peer_requests(&self) -> bool {
+        const REDIRECTING: u32 = bindings::PCI_ACS_RR | bindings::PCI_ACS_CR | bindings::PCI_ACS_EC;
+        // SAFETY: By the invariant; the field does not change.
+        let capability = u32::from(unsafe { (*self.as_raw()).acs_cap });
+        // The control register is the upper half of this word.
+        let control = || self.config_dword(capability.saturating_add(bindings::PCI_ACS_CAP)) >> 16;
+        capability != 0 && control() & REDIRECTING != 0
     }
 
     pub(crate) fn address(&self) -> Address {

@@ -56,13 +56,12 @@ impl Registration {
         // SAFETY: The flag makes us the only user of both statics, and they are filled in before
         // they are registered.
         unsafe {
-            let bus = &raw const bindings::pci_bus_type;
             (*notifier).notifier_call = Some(Callbacks::<T>::notify);
             (*our_driver()).name = NAME.as_char_ptr();
             (*our_driver()).probe = Some(probe);
             (*our_driver()).remove = Some(remove);
             (*our_driver()).err_handler = Callbacks::<T>::ERROR_HANDLERS;
-            to_result(bindings::bus_register_notifier(bus, notifier))?;
+            to_result(shim::shim_pci_add_notifier(notifier))?;
             let name = NAME.as_char_ptr();
             to_result(bindings::__pci_register_driver(
                 our_driver(),
@@ -70,7 +69,7 @@ impl Registration {
                 name,
             ))
             .inspect_err(|_| {
-                bindings::bus_unregister_notifier(bus, notifier);
+                shim::shim_pci_remove_notifier(notifier);
             })?;
         }
         Ok(Self(()))
@@ -82,7 +81,7 @@ impl Drop for Registration {
         // SAFETY: By the invariant. Both calls wait for callbacks in progress.
         unsafe {
             bindings::pci_unregister_driver(our_driver());
-            bindings::bus_unregister_notifier(&raw const bindings::pci_bus_type, NOTIFIER.0.get());
+            shim::shim_pci_remove_notifier(NOTIFIER.0.get());
         }
         REGISTERED.store(false, Release);
     }
@@ -162,13 +161,18 @@ impl<T: Observer> Callbacks<T> {
         action: c_ulong,
         dev: *mut c_void,
     ) -> c_int {
-        let event = match action as u32 {
-            bindings::bus_notifier_event_BUS_NOTIFY_BIND_DRIVER => Event::Bind,
-            bindings::bus_notifier_event_BUS_NOTIFY_UNBIND_DRIVER => Event::Unbind,
-            // A device can still be looked up between these two, so both are reported.
-            bindings::bus_notifier_event_BUS_NOTIFY_DEL_DEVICE
-            | bindings::bus_notifier_event_BUS_NOTIFY_REMOVED_DEVICE => Event::Removal,
-            _ => return bindings::NOTIFY_DONE as c_int,
+        // SAFETY: The statics are constant.
+        let events = unsafe {
+            [
+                (shim::shim_notify_bind, Event::Bind),
+                (shim::shim_notify_unbind, Event::Unbind),
+                // A device can still be looked up between these two, so both are reported.
+                (shim::shim_notify_delete, Event::Removal),
+                (shim::shim_notify_removed, Event::Removal),
+            ]
+        };
+        let Some((_, event)) = events.into_iter().find(|(number, _)| *number == action) else {
+            return bindings::NOTIFY_DONE as c_int;
         };
         // SAFETY: The PCI bus passes the `struct device` of a `pci_dev`.
         unsafe { Self::report(shim::shim_to_pci_dev(dev.cast()), event) };

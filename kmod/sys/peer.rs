@@ -104,6 +104,7 @@ impl Fuse {
 
 struct Core {
     claimed: Atomic<bool>,
+    guards_rereg: Atomic<bool>,
     /// Null until registering has returned; callbacks can start before that.
     handle: Atomic<*mut c_void>,
     invalidate: UnsafeCell<shim::invalidate_peer_memory>,
@@ -114,12 +115,30 @@ unsafe impl Sync for Core {}
 
 static CORE: Core = Core {
     claimed: Atomic::new(false),
+    guards_rereg: Atomic::new(false),
     handle: Atomic::new(ptr::null_mut()),
     invalidate: UnsafeCell::new(None),
 };
 
 pub(crate) fn is_registered() -> bool {
     !CORE.handle.load(Acquire).is_null()
+}
+
+/// Whether the core is known to keep `ibv_rereg_mr` from adding write access to an MR. OFED's does
+/// not, and tells no client when it happens. Ours says that it does by exporting a symbol.
+pub(crate) fn guards_rereg() -> bool {
+    CORE.guards_rereg.load(Acquire)
+}
+
+fn is_exported(symbol: &CStr) -> bool {
+    // SAFETY: The name is a C string, and a reference that the lookup takes is given back.
+    unsafe {
+        let found = !bindings::__symbol_get(symbol.as_char_ptr()).is_null();
+        if found {
+            bindings::__symbol_put(symbol.as_char_ptr());
+        }
+        found
+    }
 }
 
 /// # Invariants
@@ -135,6 +154,8 @@ impl Registration {
             return Ok(None);
         }
         CORE.claimed.cmpxchg(false, true, Full).map_err(|_| EBUSY)?;
+        CORE.guards_rereg
+            .store(is_exported(c"ib_peer_memory_guards_rereg"), Release);
         let client = ptr::from_ref(Callbacks::<T>::CLIENT).cast();
         // SAFETY: The symbol is present, the client is static, and only we write `invalidate`.
         let handle = unsafe { shim::shim_peer_register(client, CORE.invalidate.get()) };

@@ -35,7 +35,10 @@ impl Piece {
         }
         let mut visit = |run: Option<Extent>| run.into_iter().for_each(&mut visit);
         match self {
-            Self::Direct(mapping) => visit(untyped(mapping.addresses())),
+            Self::Direct(mapping) => mapping
+                .addresses()
+                .iter()
+                .for_each(|run| visit(untyped(*run))),
             Self::Iova(mapping) => visit(mapping.addresses().and_then(untyped)),
             Self::Kernel(view, offsets) => view.for_each(*offsets, |run| visit(untyped(run))),
         }

@@ -9,10 +9,10 @@
 
 #include "peer_abi.h"
 
+struct class;
 struct cma;
 struct dma_buf;
 struct dma_buf_attachment;
-struct dma_iova_state;
 struct dma_resv;
 struct file;
 struct file_operations;
@@ -21,6 +21,7 @@ struct inode;
 struct mm_struct;
 struct mmu_interval_notifier;
 struct mmu_notifier_range;
+struct notifier_block;
 struct page;
 struct pci_dev;
 struct poll_table_struct;
@@ -40,6 +41,8 @@ u32 shim_host_quota_mib(void);
 u32 shim_max_regions(void);
 bool shim_module_get(void);
 void shim_module_put(void);
+bool shim_trust_p2p(void);
+bool shim_trust_rereg(void);
 
 /* shim/peer.c */
 bool shim_peer_abi_present(void);
@@ -74,9 +77,6 @@ struct inode *shim_alloc_inode(struct vfsmount *mount);
 /* shim/pages.c */
 extern const u32 shim_gfp_noretry;
 extern const u32 shim_gfp_retry_mayfail;
-struct cma *shim_default_cma(void);
-struct page *shim_cma_alloc(struct cma *area, u64 pages, u32 order);
-void shim_cma_release(struct cma *area, struct page *first, u64 pages);
 u64 shim_free_cma_pages(void);
 struct page *shim_alloc_pages(u32 flags, u32 order);
 u64 shim_page_to_phys(struct page *page);
@@ -95,8 +95,7 @@ void shim_copy_to_io(void *to, const void *from, size_t length);
 struct vm_area_struct *shim_find_vma(struct mm_struct *mm, u64 address);
 int shim_mmap_read_lock_killable(struct mm_struct *mm);
 void shim_mmap_read_unlock(struct mm_struct *mm);
-u64 shim_vma_page_index(const struct vm_area_struct *vma, u64 address);
-void shim_vma_set_flags(struct vm_area_struct *vma, unsigned long flags);
+u64 shim_vma_page_index(struct vm_area_struct *vma, u64 address);
 void shim_vma_set_uncached(struct vm_area_struct *vma);
 void shim_vma_set_write_combined(struct vm_area_struct *vma);
 struct vm_area_struct *shim_fault_vma(const struct vm_fault *fault);
@@ -104,17 +103,18 @@ u64 shim_fault_address(const struct vm_fault *fault);
 u64 shim_pte_value(void *entry);
 bool shim_pte_is_empty(void *entry);
 void shim_set_frame(struct vm_area_struct *vma, u64 address, void *entry, u64 phys);
-unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned long length,
-				 unsigned long pgoff, unsigned long flags);
 bool shim_map_is_fixed(unsigned long flags);
 bool shim_range_blockable(const struct mmu_notifier_range *range);
 void shim_interval_set_seq(struct mmu_interval_notifier *notifier, unsigned long seq);
 bool shim_interval_read_retry(struct mmu_interval_notifier *notifier, unsigned long seq);
 
 /* shim/pci.c */
+extern const unsigned long shim_notify_bind;
+extern const unsigned long shim_notify_unbind;
+extern const unsigned long shim_notify_delete;
+extern const unsigned long shim_notify_removed;
 u32 shim_pci_domain(struct pci_dev *dev);
 const struct resource *shim_pci_resource(struct pci_dev *dev, u32 index);
-bool shim_pci_bars_unmappable(const struct pci_dev *dev);
 bool shim_pci_always_decodes(const struct pci_dev *dev);
 bool shim_pci_offline(struct pci_dev *dev);
 bool shim_is_pci(const struct device *dev);
@@ -125,26 +125,18 @@ void shim_pci_unlock(struct pci_dev *dev);
 void shim_pci_keep_awake(struct pci_dev *dev);
 void shim_pci_allow_sleep(struct pci_dev *dev);
 int shim_p2p_distance(struct pci_dev *provider, struct device *client);
+struct pci_dev *shim_pci_upstream_bridge(struct pci_dev *dev);
+int shim_pci_add_notifier(struct notifier_block *notifier);
+void shim_pci_remove_notifier(struct notifier_block *notifier);
 
 /* shim/dma.c */
-bool shim_behind_iommu(struct device *dev);
-u64 shim_dma_map(struct device *dev, u64 phys, u64 length, int direction, unsigned long attrs);
-void shim_dma_unmap(struct device *dev, u64 address, u64 length, int direction,
-		    unsigned long attrs);
-bool shim_dma_mapping_error(struct device *dev, u64 address);
-bool shim_iova_try_alloc(struct device *dev, struct dma_iova_state *state, u64 length);
-int shim_iova_link(struct device *dev, struct dma_iova_state *state, u64 phys, u64 offset,
-		   u64 length, int direction, unsigned long attrs);
-int shim_iova_sync(struct device *dev, struct dma_iova_state *state, u64 offset, u64 length);
-void shim_iova_unlink(struct device *dev, struct dma_iova_state *state, u64 offset, u64 length,
-		      int direction, unsigned long attrs);
-void shim_iova_free(struct device *dev, struct dma_iova_state *state);
 struct scatterlist *shim_sg_fill(struct scatterlist *entry, u64 address, u32 length);
+bool shim_behind_iommu(struct device *dev);
+bool shim_dma_mapping_error(struct device *dev, u64 address);
 
 /* shim/dmabuf.c */
 struct dma_buf_attachment *shim_next_attachment(struct dma_buf *buffer,
 						struct dma_buf_attachment *previous);
-void shim_invalidate_attachment(struct dma_buf_attachment *attachment);
 void shim_resv_lock(struct dma_resv *resv);
 void shim_resv_unlock(struct dma_resv *resv);
 
@@ -153,6 +145,51 @@ u64 shim_pgprot_decrypted(u64 protection);
 u64 shim_direct_map_protection(void);
 u64 shim_kernel_protection(const void *address);
 void shim_flush_writes(void);
+
+/* kernel/compat.c */
+/* A page table entry, locked. */
+struct shim_leaf {
+	/* The pte_t, or null for a huge entry, whose size @huge_mask tells. */
+	void *entry;
+	void *lock;
+	u64 pfn;
+	u64 protection;
+	u64 huge_mask;
+	bool writable;
+	bool special;
+};
+
+/* A struct dma_iova_state. */
+struct shim_iova {
+	u64 address;
+	u64 opaque;
+};
+
+struct class *shim_class_create(const char *name);
+bool shim_pci_bars_unmappable(const struct pci_dev *dev);
+void shim_vma_set_flags(struct vm_area_struct *vma, unsigned long flags);
+unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned long length,
+				 unsigned long pgoff, unsigned long flags);
+bool shim_leaf_lock(struct vm_area_struct *vma, u64 address, struct shim_leaf *leaf);
+void shim_leaf_unlock(const struct shim_leaf *leaf);
+bool shim_dmabuf_try_get(struct dma_buf *buffer);
+bool shim_can_invalidate(const struct dma_buf_attachment *attachment);
+void shim_invalidate_attachment(struct dma_buf_attachment *attachment);
+void shim_wait_for_all_fences(struct dma_resv *resv);
+u64 shim_dma_map(struct device *dev, u64 phys, u64 length, int direction, bool ram);
+void shim_dma_unmap(struct device *dev, u64 address, u64 length, int direction, bool ram);
+bool shim_iova_try_alloc(struct device *dev, struct shim_iova *iova, u64 length);
+int shim_iova_link(struct device *dev, struct shim_iova *iova, u64 phys, u64 offset, u64 length,
+		   int direction, bool ram);
+int shim_iova_sync(struct device *dev, struct shim_iova *iova, u64 offset, u64 length);
+void shim_iova_unlink(struct device *dev, struct shim_iova *iova, u64 offset, u64 length,
+		      int direction, bool ram);
+void shim_iova_free(struct device *dev, struct shim_iova *iova);
+bool shim_dma_is_coherent(struct device *dev);
+bool shim_dma_need_sync(struct device *dev, u64 address);
+void shim_flush_deferred_unmaps(struct device *dev);
+struct cma *shim_default_cma(void);
+int shim_page_references(struct page *first, u64 index);
 
 /* shim/trace.c */
 void shim_trace_register(u64 id, bool dmabuf, u64 offset, u64 length);

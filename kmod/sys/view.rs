@@ -2,18 +2,13 @@
 
 //! Kernel addresses for frames: the direct map for RAM, and `ioremap` for the rest.
 
-use super::{
-    arch,
-    cache::Cache,
-    frames::{Frames, Span},
-    shim, task,
-};
+use super::{arch, cache::Cache, frames::Frames, shim, task};
 use crate::{
     address::{KernelAddr, PhysAddr},
     allocation::charged,
     extent::{Extent, Position},
-    range::{self, ExtentList},
-    refusal::{self, Outcome},
+    range::{ExtentList, PAGE_SHIFT},
+    refusal::{self, Outcome, Refusal},
 };
 use core::ptr::NonNull;
 use kernel::{
@@ -34,19 +29,40 @@ struct IoMapping(NonNull<c_void>);
 unsafe impl Send for IoMapping {}
 
 impl IoMapping {
-    /// Fails for RAM, if memory is short, or if the range's cache mode is taken.
-    fn new(span: Span<'_>, cache: Cache) -> Option<Self> {
-        if span.frames().is_ram() {
-            return None;
-        }
+    /// `extent` is not RAM. Fails if memory is short, or if its cache mode is taken.
+    fn new(extent: Extent<PhysAddr>, cache: Cache) -> Option<Self> {
         let remap = match cache {
             Cache::Uncached => shim::shim_ioremap,
             Cache::WriteCombined => shim::shim_ioremap_wc,
             Cache::WriteBack => shim::shim_ioremap_cache,
         };
-        let extent = span.extent();
         // SAFETY: The range is not RAM, and mapping touches nothing.
         NonNull::new(unsafe { remap(extent.start().get(), extent.length()) }).map(Self)
+    }
+
+    /// The mode obtained, which an earlier mapping of the range may have decided.
+    fn cache(&self) -> Cache {
+        // SAFETY: By the invariant.
+        unsafe { arch::kernel_protection(self.0.as_ptr()) }.cache()
+    }
+}
+
+/// Why `extent` could not be mapped. `ioremap` does not say, so this looks for two neighbouring
+/// parts that other mappings hold in different cache modes.
+fn explain_failure(mut extent: Extent<PhysAddr>, cache: Cache) -> Refusal {
+    loop {
+        let half = (extent.length() >> PAGE_SHIFT >> 1) << PAGE_SHIFT;
+        let Some(low) = Extent::new(extent.start(), half) else {
+            return ENOMEM.into();
+        };
+        let high = Extent::between(low.end(), extent.end()).unwrap_or(low);
+        let mode = |part| IoMapping::new(part, cache).map(|mapping| mapping.cache());
+        extent = match (mode(low), mode(high)) {
+            (None, _) => low,
+            (_, None) => high,
+            (one, other) if one != other => return refusal::CACHE_CONFLICT,
+            _ => return ENOMEM.into(),
+        };
     }
 }
 
@@ -91,31 +107,30 @@ struct Share {
 }
 
 impl Share {
-    fn new(table: &Arc<Remappings>, span: Span<'_>, wanted: Cache) -> Result<Self> {
-        let key = (span.extent().start(), span.extent().length(), wanted);
+    fn new(table: &Arc<Remappings>, extent: Extent<PhysAddr>, wanted: Cache) -> Outcome<Self> {
+        let key = (extent.start(), extent.length(), wanted);
         let join = |entries: &mut RBTree<Key, Entry>| {
             let entry = entries.get_mut(&key)?;
             entry.shares = entry.shares.saturating_add(1);
-            let address = entry.mapping.0.as_ptr();
             Some(Self {
                 table: table.clone(),
                 key,
-                address: KernelAddr::new(address as u64),
-                // SAFETY: By the invariant of `IoMapping`.
-                cache: unsafe { arch::kernel_cache(address) },
+                address: KernelAddr::new(entry.mapping.0.as_ptr() as u64),
+                cache: entry.mapping.cache(),
             })
         };
         if let Some(share) = join(&mut table.entries.lock()) {
             return Ok(share);
         }
-        let mapping = IoMapping::new(span, wanted).ok_or(ENOMEM)?;
+        let mapping =
+            IoMapping::new(extent, wanted).ok_or_else(|| explain_failure(extent, wanted))?;
         let node = RBTreeNodeReservation::new(charged())?;
         // If someone else was faster, `mapping` is dropped after the lock.
         let mut entries = table.entries.lock();
         if entries.get(&key).is_none() {
             entries.insert(node.into_node(key, Entry { mapping, shares: 0 }));
         }
-        join(&mut entries).ok_or(ENOMEM)
+        join(&mut entries).ok_or(ENOMEM.into())
     }
 }
 
@@ -158,18 +173,21 @@ impl KernelView {
         })
     }
 
-    /// Maps frames that are not RAM.
+    /// Maps the frames, unless they are RAM.
     pub(crate) fn remap(table: &Arc<Remappings>, frames: &Frames, wanted: Cache) -> Outcome<Self> {
+        if let Some(view) = Self::of_ram(frames) {
+            return Ok(view);
+        }
         let mut shares = KVVec::with_capacity(frames.extents().count(), charged())?;
         let mut addresses = ExtentList::new();
         let mut obtained = None;
-        for span in frames.spans(range::bytes(0, frames.extents().length())?) {
+        for extent in frames.extents().iter() {
             task::pause_point()?;
-            let share = Share::new(table, span, wanted)?;
+            let share = Share::new(table, extent, wanted)?;
             if *obtained.get_or_insert(share.cache) != share.cache {
                 return Err(refusal::CACHE_CONFLICT);
             }
-            addresses.push(share.address, span.extent().length())?;
+            addresses.push(share.address, extent.length())?;
             shares.push(share, charged())?;
         }
         let remapped = Remapped {

@@ -13,9 +13,10 @@
  * ioctl, or from opening /dev/peermem-NAME. New descriptors are close-on-exec.
  *
  * Every argument starts with a struct peermem_header, and so with its size. A
- * struct longer than the kernel knows is accepted if the rest is zero. Fields
- * named out_* are written by the kernel and ignored on input. Reserved fields
- * must be zero. Lengths and offsets are in bytes.
+ * struct longer than the kernel knows is accepted if the rest is zero, and one
+ * of an older size is accepted for good. Fields named out_* are written by the
+ * kernel and ignored on input. Reserved fields must be zero. Lengths and
+ * offsets are in bytes.
  *
  * Each errno has one meaning:
  *
@@ -50,7 +51,7 @@
  *
  * Each comment gives the errno, then what @out_asked and @out_limit of struct
  * peermem_header hold. A number that is not named is zero. Later versions add
- * values.
+ * values. The module is built from these comments' errnos.
  */
 enum peermem_refusal {
 	/* Success, or an error that its errno explains. */
@@ -103,7 +104,7 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_ADDRESS_IS_RAM = 23,
 	/* ENXIO: the physical address. No BAR contains it. */
 	PEERMEM_REFUSAL_ADDRESS_UNOWNED = 24,
-	/* ENOMEDIUM: boot with cma=. */
+	/* ENOMEDIUM: PEERMEM_LACKS_CMA if it applies. Otherwise boot with cma=. */
 	PEERMEM_REFUSAL_NO_CMA = 25,
 	/* ENOSPC: length, free CMA bytes (which may be scattered). */
 	PEERMEM_REFUSAL_CMA_EXHAUSTED = 26,
@@ -159,7 +160,7 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_MAPPING_CHANGED = 51,
 	/* EFAULT: address. Ordinary pages in a mixed MR could not be pinned. */
 	PEERMEM_REFUSAL_PIN_FAILED = 52,
-	/* EHOSTUNREACH: the kernel allows no peer-to-peer DMA on this path. */
+	/* EHOSTUNREACH: PEERMEM_LACKS_P2P_CHECK if it applies. See trust_p2p. */
 	PEERMEM_REFUSAL_TOPOLOGY = 53,
 	/* EHOSTUNREACH: bits of address needed, bits that the NIC has. */
 	PEERMEM_REFUSAL_DMA_MASK = 54,
@@ -185,6 +186,8 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_IMPORTER_IS_GPU = 64,
 	/* EBUSY: address. Its device is being bound, unbound or reset. */
 	PEERMEM_REFUSAL_DEVICE_BUSY = 65,
+	/* EACCES: address. Nothing would keep it read-only; see trust_rereg. */
+	PEERMEM_REFUSAL_READ_ONLY_UNGUARDED = 66,
 };
 
 /**
@@ -362,6 +365,30 @@ enum peermem_features {
 	PEERMEM_FEATURE_ADOPT_BARS = 1 << 3,
 	PEERMEM_FEATURE_ADOPT_RAM = 1 << 4,
 	PEERMEM_FEATURE_CLAIMED_BARS = 1 << 5,
+	PEERMEM_FEATURE_TRUST_P2P = 1 << 6,
+	PEERMEM_FEATURE_TRUST_REREG = 1 << 7,
+};
+
+/* What the running kernel has no means for. Later versions add values. */
+enum peermem_lacks {
+	/* It was built without CONFIG_DMA_CMA, so cma= has no effect. */
+	PEERMEM_LACKS_CMA = 1 << 0,
+	/*
+	 * It was built without CONFIG_PCI_P2PDMA, and so vouches for no host
+	 * bridge. A NIC reaches only the BARs below a switch that they share,
+	 * unless trust_p2p is on.
+	 */
+	PEERMEM_LACKS_P2P_CHECK = 1 << 1,
+	/* Behind an IOMMU, scattered memory gets no single run of addresses. */
+	PEERMEM_LACKS_IOVA_RUN = 1 << 2,
+	/* An importer that pins a dma-buf cannot be revoked, whatever it says. */
+	PEERMEM_LACKS_PINNED_REVOKE = 1 << 3,
+	/*
+	 * Its peer-memory core may let ibv_rereg_mr add write access. Read-only
+	 * memory is refused to a NIC that no IOMMU translates for, unless
+	 * trust_rereg is on.
+	 */
+	PEERMEM_LACKS_REREG_GUARD = 1 << 4,
 };
 
 /**
@@ -380,6 +407,8 @@ enum peermem_features {
  * @out_total_registrations: Mappings made for NICs since the module loaded.
  * @out_total_revocations: Revocations since then.
  * @out_total_refusals: Refused registrations since then.
+ * @out_lacks: A mask of enum peermem_lacks. A module that does not know this
+ *             field leaves it zero.
  */
 struct peermem_get_module {
 	struct peermem_header header;
@@ -396,6 +425,7 @@ struct peermem_get_module {
 	__aligned_u64 out_total_registrations;
 	__aligned_u64 out_total_revocations;
 	__aligned_u64 out_total_refusals;
+	__aligned_u64 out_lacks;
 };
 
 #define PEERMEM_GET_MODULE _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_GET_MODULE)

@@ -61,14 +61,14 @@ pub(crate) fn effective_bar_cache(mapped: Cache) -> Cache {
     }
 }
 
-/// The mode that `ioremap` obtained, which an earlier mapping of the range may have decided.
+/// How the kernel maps `address`.
 ///
 /// # Safety
 ///
-/// `address` came from `ioremap` and is still mapped.
-pub(in crate::sys) unsafe fn kernel_cache(address: *const c_void) -> Cache {
+/// `address` is mapped in the kernel's address space.
+pub(in crate::sys) unsafe fn kernel_protection(address: *const c_void) -> Protection {
     // SAFETY: By the caller's promise the address has a page table entry.
-    Protection(unsafe { shim::shim_kernel_protection(address) }).cache()
+    Protection(unsafe { shim::shim_kernel_protection(address) })
 }
 
 /// Sends the CPU's pending write-combined stores on their way.

@@ -14,11 +14,6 @@ struct dma_buf_attachment *shim_next_attachment(struct dma_buf *buffer,
 	return next == head ? NULL : list_entry(next, struct dma_buf_attachment, node);
 }
 
-void shim_invalidate_attachment(struct dma_buf_attachment *attachment)
-{
-	attachment->importer_ops->invalidate_mappings(attachment);
-}
-
 void shim_resv_lock(struct dma_resv *resv)
 {
 	dma_resv_lock(resv, NULL);

@@ -27,14 +27,9 @@ void shim_mmap_read_unlock(struct mm_struct *mm)
 	mmap_read_unlock(mm);
 }
 
-u64 shim_vma_page_index(const struct vm_area_struct *vma, u64 address)
+u64 shim_vma_page_index(struct vm_area_struct *vma, u64 address)
 {
 	return linear_page_index(vma, address);
-}
-
-void shim_vma_set_flags(struct vm_area_struct *vma, unsigned long flags)
-{
-	vm_flags_set(vma, flags);
 }
 
 void shim_vma_set_uncached(struct vm_area_struct *vma)
@@ -73,12 +68,6 @@ void shim_set_frame(struct vm_area_struct *vma, u64 address, void *entry, u64 ph
 
 	set_pte_at(vma->vm_mm, address, entry, value);
 	update_mmu_cache(vma, address, entry);
-}
-
-unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned long length,
-				 unsigned long pgoff, unsigned long flags)
-{
-	return mm_get_unmapped_area(file, hint, length, pgoff, flags);
 }
 
 bool shim_map_is_fixed(unsigned long flags)

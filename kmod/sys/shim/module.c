@@ -16,6 +16,14 @@ static bool claimed_bars;
 module_param(claimed_bars, bool, 0644);
 MODULE_PARM_DESC(claimed_bars, "Allow regions in a BAR that a driver has claimed (default: off)");
 
+static bool trust_p2p;
+module_param(trust_p2p, bool, 0644);
+MODULE_PARM_DESC(trust_p2p, "Let a NIC reach a BAR over a path that nobody vouches for (default: off)");
+
+static bool trust_rereg;
+module_param(trust_rereg, bool, 0644);
+MODULE_PARM_DESC(trust_rereg, "Give out read-only memory that a rereg could make writable (default: off)");
+
 static unsigned int cma_quota_mib = 1024;
 module_param(cma_quota_mib, uint, 0644);
 MODULE_PARM_DESC(cma_quota_mib, "MiB of CMA for each user (default: 1024)");
@@ -66,4 +74,14 @@ bool shim_module_get(void)
 void shim_module_put(void)
 {
 	module_put(THIS_MODULE);
+}
+
+bool shim_trust_p2p(void)
+{
+	return READ_ONCE(trust_p2p);
+}
+
+bool shim_trust_rereg(void)
+{
+	return READ_ONCE(trust_rereg);
 }

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Pages of RAM. */
-#include <linux/cma.h>
-#include <linux/dma-map-ops.h>
 #include <linux/io.h>
 #include <linux/mm.h>
 
@@ -9,21 +7,6 @@
 
 const u32 shim_gfp_noretry = (__force u32)__GFP_NORETRY;
 const u32 shim_gfp_retry_mayfail = (__force u32)__GFP_RETRY_MAYFAIL;
-
-struct cma *shim_default_cma(void)
-{
-	return dev_get_cma_area(NULL);
-}
-
-struct page *shim_cma_alloc(struct cma *area, u64 pages, u32 order)
-{
-	return cma_alloc(area, pages, order, true);
-}
-
-void shim_cma_release(struct cma *area, struct page *first, u64 pages)
-{
-	cma_release(area, first, pages);
-}
 
 u64 shim_free_cma_pages(void)
 {

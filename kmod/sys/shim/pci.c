@@ -6,6 +6,11 @@
 
 #include "shim.h"
 
+const unsigned long shim_notify_bind = BUS_NOTIFY_BIND_DRIVER;
+const unsigned long shim_notify_unbind = BUS_NOTIFY_UNBIND_DRIVER;
+const unsigned long shim_notify_delete = BUS_NOTIFY_DEL_DEVICE;
+const unsigned long shim_notify_removed = BUS_NOTIFY_REMOVED_DEVICE;
+
 u32 shim_pci_domain(struct pci_dev *dev)
 {
 	return pci_domain_nr(dev->bus);
@@ -13,12 +18,7 @@ u32 shim_pci_domain(struct pci_dev *dev)
 
 const struct resource *shim_pci_resource(struct pci_dev *dev, u32 index)
 {
-	return pci_resource_n(dev, index);
-}
-
-bool shim_pci_bars_unmappable(const struct pci_dev *dev)
-{
-	return dev->non_mappable_bars;
+	return &dev->resource[index];
 }
 
 bool shim_pci_always_decodes(const struct pci_dev *dev)
@@ -69,4 +69,19 @@ void shim_pci_allow_sleep(struct pci_dev *dev)
 int shim_p2p_distance(struct pci_dev *provider, struct device *client)
 {
 	return pci_p2pdma_distance(provider, client, false);
+}
+
+struct pci_dev *shim_pci_upstream_bridge(struct pci_dev *dev)
+{
+	return pci_upstream_bridge(dev);
+}
+
+int shim_pci_add_notifier(struct notifier_block *notifier)
+{
+	return bus_register_notifier(&pci_bus_type, notifier);
+}
+
+void shim_pci_remove_notifier(struct notifier_block *notifier)
+{
+	bus_unregister_notifier(&pci_bus_type, notifier);
 }

@@ -7,8 +7,8 @@
 #pragma weak ib_register_peer_memory_client
 #pragma weak ib_unregister_peer_memory_client
 
-/* A weak symbol binds only if its module is loaded first. OFED has it in either. */
-MODULE_SOFTDEP("pre: ib_core ib_uverbs");
+/* A weak symbol binds only if its module is loaded first. Any of these may have it. */
+MODULE_SOFTDEP("pre: ib_core ib_uverbs ib_peer_mem");
 
 bool shim_peer_abi_present(void)
 {

@@ -32,11 +32,11 @@ layouts! {
     peermem_range = 16 {
         offset: 0, length: 8
     }
-    peermem_get_module = 136 {
+    peermem_get_module = 144 {
         header: 0, out_features: 32, out_max_regions: 40, out_cma_quota: 48, out_host_quota: 56,
         out_regions: 64, out_mrs: 72, out_dmabufs: 80, out_mappings: 88, out_cma_bytes: 96,
         out_host_bytes: 104, out_total_registrations: 112, out_total_revocations: 120,
-        out_total_refusals: 128
+        out_total_refusals: 128, out_lacks: 136
     }
     peermem_create_bar = 64 {
         header: 0, bar: 32, ranges: 40, range_count: 48, cache: 52, out_fd: 56, reserved: 60

@@ -1,0 +1,269 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The shim's functions whose C differs between kernels. `probes` sets the HAVE_
+ * macros, and compat.rs makes the decisions.
+ */
+#include <linux/cma.h>
+#include <linux/device.h>
+#include <linux/dma-buf.h>
+#include <linux/dma-map-ops.h>
+#include <linux/dma-mapping.h>
+#include <linux/dma-resv.h>
+#include <linux/fs.h>
+#include <linux/iommu.h>
+#include <linux/mm.h>
+#include <linux/module.h>
+#include <linux/pci.h>
+#include <linux/sched/mm.h>
+
+#include "shim.h"
+
+struct class *shim_class_create(const char *name)
+{
+#ifdef class_create
+	return class_create(THIS_MODULE, name);
+#else
+	return class_create(name);
+#endif
+}
+
+bool shim_pci_bars_unmappable(const struct pci_dev *dev)
+{
+#ifdef HAVE_NON_MAPPABLE_BARS
+	return dev->non_mappable_bars;
+#else
+	return false;
+#endif
+}
+
+void shim_vma_set_flags(struct vm_area_struct *vma, unsigned long flags)
+{
+#ifdef HAVE_VM_FLAGS_SET
+	vm_flags_set(vma, flags);
+#else
+	vma->vm_flags |= flags;
+#endif
+}
+
+unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned long length,
+				 unsigned long pgoff, unsigned long flags)
+{
+#if defined(HAVE_UNMAPPED_AREA_OF_ANY_MM)
+	return mm_get_unmapped_area(current->mm, file, hint, length, pgoff, flags);
+#elif defined(HAVE_MM_GET_UNMAPPED_AREA)
+	return mm_get_unmapped_area(file, hint, length, pgoff, flags);
+#else
+	return current->mm->get_unmapped_area(file, hint, length, pgoff, flags);
+#endif
+}
+
+#ifdef HAVE_FOLLOW_PFNMAP
+bool shim_leaf_lock(struct vm_area_struct *vma, u64 address, struct shim_leaf *leaf)
+{
+	struct follow_pfnmap_args args = { .vma = vma, .address = address };
+
+	if (follow_pfnmap_start(&args))
+		return false;
+	*leaf = (struct shim_leaf) {
+		.entry = args.ptep,
+		.lock = args.lock,
+		.pfn = args.pfn,
+		.protection = pgprot_val(args.pgprot),
+#ifdef HAVE_PFNMAP_ADDR_MASK
+		.huge_mask = args.addr_mask,
+#else
+		/* A larger entry is then read in several steps. */
+		.huge_mask = PMD_MASK,
+#endif
+		.writable = args.writable,
+		.special = args.special,
+	};
+	return true;
+}
+
+void shim_leaf_unlock(const struct shim_leaf *leaf)
+{
+	struct follow_pfnmap_args args = { .lock = leaf->lock, .ptep = leaf->entry };
+
+	follow_pfnmap_end(&args);
+}
+#else
+bool shim_leaf_lock(struct vm_area_struct *vma, u64 address, struct shim_leaf *leaf)
+{
+	spinlock_t *lock;
+	pte_t *entry;
+
+#ifdef HAVE_FOLLOW_PTE_OF_MM
+	if (follow_pte(vma->vm_mm, address, &entry, &lock))
+#else
+	if (follow_pte(vma, address, &entry, &lock))
+#endif
+		return false;
+	*leaf = (struct shim_leaf) {
+		.entry = entry,
+		.lock = lock,
+		.pfn = pte_pfn(ptep_get(entry)),
+		.protection = pgprot_val(pte_pgprot(ptep_get(entry))),
+		.writable = pte_write(ptep_get(entry)),
+		.special = pte_special(ptep_get(entry)),
+	};
+	return true;
+}
+
+void shim_leaf_unlock(const struct shim_leaf *leaf)
+{
+	pte_unmap_unlock((pte_t *)leaf->entry, (spinlock_t *)leaf->lock);
+}
+#endif
+
+bool shim_dmabuf_try_get(struct dma_buf *buffer)
+{
+#ifdef HAVE_GET_FILE_ACTIVE
+	return get_file_active(&buffer->file);
+#else
+	return get_file_rcu(buffer->file);
+#endif
+}
+
+#ifdef HAVE_INVALIDATE_MAPPINGS
+#define INVALIDATE invalidate_mappings
+#else
+#define INVALIDATE move_notify
+#endif
+
+bool shim_can_invalidate(const struct dma_buf_attachment *attachment)
+{
+	return attachment->importer_ops && attachment->importer_ops->INVALIDATE;
+}
+
+void shim_invalidate_attachment(struct dma_buf_attachment *attachment)
+{
+	attachment->importer_ops->INVALIDATE(attachment);
+}
+
+void shim_wait_for_all_fences(struct dma_resv *resv)
+{
+#ifdef HAVE_RESV_USAGE
+	dma_resv_wait_timeout(resv, DMA_RESV_USAGE_BOOKKEEP, false, MAX_SCHEDULE_TIMEOUT);
+#else
+	dma_resv_wait_timeout(resv, true, false, MAX_SCHEDULE_TIMEOUT);
+#endif
+}
+
+#ifdef HAVE_REQUIRE_COHERENT
+/* Either attribute makes the DMA API fail where it would otherwise bounce. */
+#define ATTRS(ram) ((ram) ? DMA_ATTR_REQUIRE_COHERENT : DMA_ATTR_MMIO)
+
+static_assert(sizeof(struct shim_iova) == sizeof(struct dma_iova_state));
+static_assert(offsetof(struct shim_iova, address) == offsetof(struct dma_iova_state, addr));
+
+u64 shim_dma_map(struct device *dev, u64 phys, u64 length, int direction, bool ram)
+{
+	return dma_map_phys(dev, phys, length, direction, ATTRS(ram));
+}
+
+void shim_dma_unmap(struct device *dev, u64 address, u64 length, int direction, bool ram)
+{
+	dma_unmap_phys(dev, address, length, direction, ATTRS(ram));
+}
+
+bool shim_iova_try_alloc(struct device *dev, struct shim_iova *iova, u64 length)
+{
+	return dma_iova_try_alloc(dev, (struct dma_iova_state *)iova, 0, length);
+}
+
+int shim_iova_link(struct device *dev, struct shim_iova *iova, u64 phys, u64 offset, u64 length,
+		   int direction, bool ram)
+{
+	return dma_iova_link(dev, (struct dma_iova_state *)iova, phys, offset, length, direction,
+			     ATTRS(ram));
+}
+
+int shim_iova_sync(struct device *dev, struct shim_iova *iova, u64 offset, u64 length)
+{
+	return dma_iova_sync(dev, (struct dma_iova_state *)iova, offset, length);
+}
+
+void shim_iova_unlink(struct device *dev, struct shim_iova *iova, u64 offset, u64 length,
+		      int direction, bool ram)
+{
+	dma_iova_unlink(dev, (struct dma_iova_state *)iova, offset, length, direction, ATTRS(ram));
+}
+
+void shim_iova_free(struct device *dev, struct shim_iova *iova)
+{
+	dma_iova_free(dev, (struct dma_iova_state *)iova);
+}
+#else
+u64 shim_dma_map(struct device *dev, u64 phys, u64 length, int direction, bool ram)
+{
+	if (!ram)
+		return dma_map_resource(dev, phys, length, direction, 0);
+	return dma_map_page_attrs(dev, pfn_to_page(PHYS_PFN(phys)), 0, length, direction,
+				  DMA_ATTR_SKIP_CPU_SYNC | DMA_ATTR_NO_WARN);
+}
+
+void shim_dma_unmap(struct device *dev, u64 address, u64 length, int direction, bool ram)
+{
+	if (ram)
+		dma_unmap_page_attrs(dev, address, length, direction, DMA_ATTR_SKIP_CPU_SYNC);
+	else
+		dma_unmap_resource(dev, address, length, direction, 0);
+}
+
+bool shim_dma_is_coherent(struct device *dev)
+{
+	return dev_is_dma_coherent(dev);
+}
+
+bool shim_dma_need_sync(struct device *dev, u64 address)
+{
+	return dma_need_sync(dev, address);
+}
+
+void shim_flush_deferred_unmaps(struct device *dev)
+{
+	struct iommu_domain *domain = iommu_get_domain_for_dev(dev);
+
+	if (domain && domain->type == IOMMU_DOMAIN_DMA_FQ)
+		iommu_flush_iotlb_all(domain);
+}
+
+/* There is never a run of addresses to be had, so only the first is called. */
+bool shim_iova_try_alloc(struct device *dev, struct shim_iova *iova, u64 length)
+{
+	return false;
+}
+
+int shim_iova_link(struct device *dev, struct shim_iova *iova, u64 phys, u64 offset, u64 length,
+		   int direction, bool ram)
+{
+	return -EOPNOTSUPP;
+}
+
+int shim_iova_sync(struct device *dev, struct shim_iova *iova, u64 offset, u64 length)
+{
+	return -EOPNOTSUPP;
+}
+
+void shim_iova_unlink(struct device *dev, struct shim_iova *iova, u64 offset, u64 length,
+		      int direction, bool ram)
+{
+}
+
+void shim_iova_free(struct device *dev, struct shim_iova *iova)
+{
+}
+#endif
+
+#if defined(HAVE_CMA_ALLOC) && defined(HAVE_DEV_GET_CMA_AREA)
+struct cma *shim_default_cma(void)
+{
+	return dev_get_cma_area(NULL);
+}
+#else
+int shim_page_references(struct page *first, u64 index)
+{
+	return page_ref_count(pfn_to_page(page_to_pfn(first) + index));
+}
+#endif

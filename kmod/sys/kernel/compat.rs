@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the wrappers do differently on kernels that lack an interface. `probes` sets the `HAVE_`
+//! names, and `compat.c` has the differences that need no decision.
+
+#[cfg_attr(all(HAVE_CMA_ALLOC, HAVE_DEV_GET_CMA_AREA), path = "cma_direct.rs")]
+#[cfg_attr(
+    not(all(HAVE_CMA_ALLOC, HAVE_DEV_GET_CMA_AREA)),
+    path = "cma_by_dma_api.rs"
+)]
+pub(super) mod cma;
+
+use crate::{address::DmaAddr, sys::shim};
+use kernel::bindings;
+
+pub(crate) const HAS_CMA: bool = cfg!(CONFIG_DMA_CMA);
+
+/// Without it `pci_p2pdma_distance` is a stub that refuses every path.
+pub(crate) const HAS_P2P_CHECK: bool = cfg!(CONFIG_PCI_P2PDMA);
+
+/// Whether scattered memory can be given one run of I/O addresses, which is sure not to bounce.
+pub(crate) const HAS_IOVA_RUNS: bool = cfg!(HAVE_REQUIRE_COHERENT);
+
+/// Whether a dma-buf importer that offers to be invalidated means it. Older cores demand that
+/// callback of importers that cannot let go too; only their pinning gives them away.
+pub(crate) const HAS_PINNED_REVOKE: bool = cfg!(HAVE_ATTACH_REVOCABLE);
+
+/// How many pins an importer can hold and still be revocable.
+pub(super) const HARMLESS_PINS: u32 = if HAS_PINNED_REVOKE {
+    u32::MAX
+} else if cfg!(any(CONFIG_DMABUF_MOVE_NOTIFY, HAVE_INVALIDATE_MAPPINGS)) {
+    0
+} else {
+    // This core takes a pin of its own around each mapping.
+    1
+};
+
+/// The first argument of a device type's `devnode`.
+#[cfg(HAVE_CONST_DEVNODE)]
+pub(super) type DevnodeArgument = *const bindings::device;
+#[cfg(not(HAVE_CONST_DEVNODE))]
+pub(super) type DevnodeArgument = *mut bindings::device;
+
+/// Whether a mapping of RAM is a copy, or needs cache maintenance. Newer kernels refuse to make one.
+///
+/// # Safety
+///
+/// `device` is valid, and has `address` mapped.
+pub(super) unsafe fn is_incoherent(device: *mut bindings::device, address: DmaAddr) -> bool {
+    if HAS_IOVA_RUNS {
+        return false;
+    }
+    // SAFETY: By the caller's promise.
+    unsafe {
+        // An IOMMU never bounces whole pages, though `dma_need_sync` says that it might.
+        if shim::shim_behind_iommu(device) {
+            !shim::shim_dma_is_coherent(device)
+        } else {
+            shim::shim_dma_need_sync(device, address.into())
+        }
+    }
+}
+
+/// Makes the IOMMU forget what was unmapped extent by extent, which in lazy mode it would put off.
+/// Newer kernels map only runs behind an IOMMU, and unmapping a run is never put off.
+///
+/// # Safety
+///
+/// `device` is valid.
+pub(super) unsafe fn finish_unmapping(device: *mut bindings::device) {
+    if !HAS_IOVA_RUNS {
+        // SAFETY: By the caller's promise.
+        unsafe { shim::shim_flush_deferred_unmaps(device) };
+    }
+}
