@@ -53,6 +53,11 @@ pub(crate) trait Listener: Send + Sync {
     }
 }
 
+/// Listeners are told in the order of their keys. Emptying page tables takes long, so it has this
+/// key and the NICs have lower ones. Pinned dma-bufs have higher ones, because a GPU driver can
+/// hold their lock while it waits for a fence.
+const OWN_MAPPINGS: u64 = 1 << 63;
+
 /// What a source knows about a new region or adopted range.
 pub(crate) struct Draft {
     pub(crate) source: Source,
@@ -78,7 +83,6 @@ struct Inner {
     /// Its name when the revocation began. A forced one can end after the name is gone.
     last_name: Name,
     backing: Option<Backing>,
-    /// They are told in the order of their keys.
     listeners: RBTree<u64, Arc<dyn Listener>>,
     last_key: u64,
     page: Option<StatusPage>,
@@ -246,16 +250,19 @@ impl Core {
         let node = RBTreeNodeReservation::new(charged())?;
         let mut inner = self.inner.lock();
         inner.live_backing()?;
-        let key = inner.last_key.wrapping_add(1);
-        inner.last_key = key;
+        inner.last_key = inner.last_key.wrapping_add(1);
+        let key = match usage {
+            Usage::Mr | Usage::DmaBuf => inner.last_key,
+            Usage::PinnedDmaBuf => inner.last_key | OWN_MAPPINGS,
+        };
         inner.listeners.insert(node.into_node(key, listener));
         inner.status.users.count(usage, 1);
         Ok(key)
     }
 
-    /// Adds a listener for good, which is told after all others. Nobody may know the core yet.
-    pub(super) fn tell_last(&self, listener: Arc<dyn Listener>) -> Result {
-        let node = RBTreeNode::new(u64::MAX, listener, charged())?;
+    /// Adds the listener that ends the module's own mappings. Nobody may know the core yet.
+    pub(super) fn set_own_mappings(&self, listener: Arc<dyn Listener>) -> Result {
+        let node = RBTreeNode::new(OWN_MAPPINGS, listener, charged())?;
         self.inner.lock().listeners.insert(node);
         Ok(())
     }

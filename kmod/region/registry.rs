@@ -74,8 +74,7 @@ impl Listing {
         let charge = registry.commons.charge(Resource::Regions, 1)?;
         let core = Core::new(&registry.commons, registry.last_id.bump(), draft, class)?;
         if let Some(listener) = own_mappings {
-            // Emptying page tables takes long, and the NICs should not wait for it.
-            core.tell_last(listener)?;
+            core.set_own_mappings(listener)?;
         }
         let node = RBTreeNode::new(core.id, core.clone(), charged())?;
         registry.cores.lock().insert(node);

@@ -10,12 +10,13 @@ use super::{
     shim,
 };
 use crate::{allocation::charged, extent::Position};
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use kernel::{
     bindings,
     error::from_err_ptr,
     mm::virt::{flags, VmaNew, VmaRef},
     new_mutex,
+    page::PAGE_SIZE,
     prelude::*,
     sync::{Arc, Mutex},
     types::Opaque, //
@@ -125,6 +126,11 @@ impl Run {
     }
 }
 
+/// Visiting an entry with this only allocates its page table.
+extern "C" fn leave_empty(_: *mut bindings::pte_t, _: c_ulong, _: *mut c_void) -> c_int {
+    0
+}
+
 /// An inode of its own for one region. Each file of the region points to it, so that one
 /// `unmap_mapping_range` finds the region's mappings in every process.
 ///
@@ -216,6 +222,16 @@ impl Anchor {
             return None;
         }
         let offsets = addresses.moved_to(vma.file_offset(addresses.start()))?;
+        // The process's cgroup can make this allocation sleep, so it comes before the lock.
+        let (mm, first) = (vma.0.mm().as_raw(), addresses.start().get() as usize);
+        // SAFETY: The page lies in this mapping, whose lock the fault holds.
+        if unsafe {
+            bindings::apply_to_page_range(mm, first, PAGE_SIZE, Some(leave_empty), ptr::null_mut())
+        } != 0
+        {
+            return Some(Inserted(bindings::vm_fault_reason_VM_FAULT_OOM));
+        }
+
         let frames = self.frames.lock();
         let extents = frames.as_ref()?.extents();
         if offsets.end() > extents.length() {
@@ -229,7 +245,7 @@ impl Anchor {
                 shift: extent.start().get().wrapping_sub(address),
             };
             let (start, length) = (address as usize, extent.length() as usize);
-            let (mm, run) = (vma.0.mm().as_raw(), (&raw mut run).cast());
+            let run = (&raw mut run).cast();
             // SAFETY: The range lies in this shared `VM_PFNMAP` mapping, whose lock the fault
             // holds, and the checks above keep the invariant.
             if unsafe { bindings::apply_to_page_range(mm, start, length, Some(Run::insert), run) }

@@ -96,11 +96,12 @@ impl Recall {
     /// Refuses new mappings, and tells each revocable importer to unmap. It waits for no fence.
     pub(crate) fn invalidate(&self) {
         self.state.lock().recalled = true;
-        // The lock waits out a `map` in progress.
-        self.with_locked_buffer(|buffer| {
+        self.while_mapped(|buffer| {
             let mut attachment = ptr::null_mut();
-            // SAFETY: The lock guards the list, and by the invariant each has its private data.
+            // SAFETY: The buffer is held. Its lock guards the list, and by the invariant each
+            // attachment has its private data.
             unsafe {
+                shim::shim_resv_lock((*buffer).resv);
                 loop {
                     attachment = shim::shim_next_attachment(buffer, attachment);
                     if attachment.is_null() {
@@ -110,25 +111,25 @@ impl Recall {
                         shim::shim_invalidate_attachment(attachment);
                     }
                 }
+                shim::shim_resv_unlock((*buffer).resv);
             }
         });
     }
 
     /// After [`Self::invalidate`]: returns when every revocable importer has unmapped.
     ///
-    /// Anyone who holds the dma-buf can add a fence to it. So fences count only while a device
-    /// still has a mapping, since they may then stand for its last accesses.
+    /// An importer may need its fences waited for before it lets go. But anyone who holds the
+    /// dma-buf can add a fence, so they count only for as long as a mapping remains.
     pub(crate) fn drain(&self) {
-        let unmapped = |state: &RecallState| state.revocable_mappings == 0;
-        if unmapped(&self.state.lock()) {
-            return;
-        }
-        self.with_locked_buffer(|buffer| {
-            // SAFETY: The buffer is held. Its lock keeps further fences from being added.
-            unsafe { shim::shim_wait_for_all_fences((*buffer).resv) };
-        });
-        // Importers need the reservation lock to unmap.
-        drop(task::wait_until(&self.state, &self.unmapped, unmapped));
+        const PATIENCE_JIFFIES: c_ulong = 2;
+        // SAFETY: The buffer is held, and waiting needs no lock.
+        let wait = |buffer: *mut bindings::dma_buf| unsafe {
+            shim::shim_wait_for_all_fences((*buffer).resv, PATIENCE_JIFFIES)
+        };
+        while self.while_mapped(wait) == Some(0) {}
+        drop(task::wait_until(&self.state, &self.unmapped, |state| {
+            state.revocable_mappings == 0
+        }));
     }
 
     /// The mappings that no recall can take away.
@@ -136,27 +137,23 @@ impl Recall {
         self.state.lock().pinning_mappings
     }
 
-    /// Runs `work` with a reference to the buffer and under its reservation lock, unless the buffer
-    /// is being released, and so has no importers.
-    fn with_locked_buffer(&self, work: impl FnOnce(*mut bindings::dma_buf)) {
+    /// Runs `work` with a reference to the buffer, if a revocable importer has it mapped.
+    ///
+    /// Only an importer proves that the buffer's file is still there. An `O_PATH` descriptor puts
+    /// off the buffer's release, but not the freeing of its file.
+    fn while_mapped<T>(&self, work: impl FnOnce(*mut bindings::dma_buf) -> T) -> Option<T> {
         let state = self.state.lock();
         let buffer = state.buffer;
-        if buffer.is_null() {
-            return;
+        if state.revocable_mappings == 0 || buffer.is_null() {
+            return None;
         }
-        // SAFETY: By the invariant.
-        if !unsafe { shim::shim_dmabuf_try_get(buffer) } {
-            return;
-        }
+        // SAFETY: The importer holds the buffer until it has unmapped, which takes our lock.
+        unsafe { shim::shim_dmabuf_get(buffer) };
         drop(state);
-        // SAFETY: We hold a reference.
-        unsafe { shim::shim_resv_lock((*buffer).resv) };
-        work(buffer);
-        // SAFETY: This undoes both. It never releases the buffer, as the last `fput` is deferred.
-        unsafe {
-            shim::shim_resv_unlock((*buffer).resv);
-            bindings::dma_buf_put(buffer);
-        }
+        let result = work(buffer);
+        // SAFETY: This undoes the above. It never releases the buffer: the last `fput` is deferred.
+        unsafe { bindings::dma_buf_put(buffer) };
+        Some(result)
     }
 
     /// # Safety

@@ -137,6 +137,7 @@ bool shim_dma_mapping_error(struct device *dev, u64 address);
 /* shim/dmabuf.c */
 struct dma_buf_attachment *shim_next_attachment(struct dma_buf *buffer,
 						struct dma_buf_attachment *previous);
+void shim_dmabuf_get(struct dma_buf *buffer);
 void shim_resv_lock(struct dma_resv *resv);
 void shim_resv_unlock(struct dma_resv *resv);
 
@@ -172,10 +173,9 @@ unsigned long shim_unmapped_area(struct file *file, unsigned long hint, unsigned
 				 unsigned long pgoff, unsigned long flags);
 bool shim_leaf_lock(struct vm_area_struct *vma, u64 address, struct shim_leaf *leaf);
 void shim_leaf_unlock(const struct shim_leaf *leaf);
-bool shim_dmabuf_try_get(struct dma_buf *buffer);
 bool shim_can_invalidate(const struct dma_buf_attachment *attachment);
 void shim_invalidate_attachment(struct dma_buf_attachment *attachment);
-void shim_wait_for_all_fences(struct dma_resv *resv);
+long shim_wait_for_all_fences(struct dma_resv *resv, unsigned long timeout);
 u64 shim_dma_map(struct device *dev, u64 phys, u64 length, int direction, bool ram);
 void shim_dma_unmap(struct device *dev, u64 address, u64 length, int direction, bool ram);
 bool shim_iova_try_alloc(struct device *dev, struct shim_iova *iova, u64 length);

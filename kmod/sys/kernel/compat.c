@@ -9,7 +9,6 @@
 #include <linux/dma-map-ops.h>
 #include <linux/dma-mapping.h>
 #include <linux/dma-resv.h>
-#include <linux/fs.h>
 #include <linux/iommu.h>
 #include <linux/mm.h>
 #include <linux/module.h>
@@ -116,15 +115,6 @@ void shim_leaf_unlock(const struct shim_leaf *leaf)
 }
 #endif
 
-bool shim_dmabuf_try_get(struct dma_buf *buffer)
-{
-#ifdef HAVE_GET_FILE_ACTIVE
-	return get_file_active(&buffer->file);
-#else
-	return get_file_rcu(buffer->file);
-#endif
-}
-
 #ifdef HAVE_INVALIDATE_MAPPINGS
 #define INVALIDATE invalidate_mappings
 #else
@@ -141,12 +131,12 @@ void shim_invalidate_attachment(struct dma_buf_attachment *attachment)
 	attachment->importer_ops->INVALIDATE(attachment);
 }
 
-void shim_wait_for_all_fences(struct dma_resv *resv)
+long shim_wait_for_all_fences(struct dma_resv *resv, unsigned long timeout)
 {
 #ifdef HAVE_RESV_USAGE
-	dma_resv_wait_timeout(resv, DMA_RESV_USAGE_BOOKKEEP, false, MAX_SCHEDULE_TIMEOUT);
+	return dma_resv_wait_timeout(resv, DMA_RESV_USAGE_BOOKKEEP, false, timeout);
 #else
-	dma_resv_wait_timeout(resv, true, false, MAX_SCHEDULE_TIMEOUT);
+	return dma_resv_wait_timeout(resv, true, false, timeout);
 #endif
 }
 

@@ -14,6 +14,11 @@ struct dma_buf_attachment *shim_next_attachment(struct dma_buf *buffer,
 	return next == head ? NULL : list_entry(next, struct dma_buf_attachment, node);
 }
 
+void shim_dmabuf_get(struct dma_buf *buffer)
+{
+	get_dma_buf(buffer);
+}
+
 void shim_resv_lock(struct dma_resv *resv)
 {
 	dma_resv_lock(resv, NULL);
