@@ -34,7 +34,7 @@ impl Region {
         let wanted = data.len();
         let written = self.in_steps(offset, wanted, |offsets, buffer| {
             data.read_slice(buffer)?;
-            self.with_view(|view| view.write(offsets.start(), buffer))
+            self.with_view(|view| view.write(offsets.start(), buffer))?
         })?;
         if written == 0 && wanted != 0 {
             return Err(ENOSPC);
@@ -67,7 +67,7 @@ impl Region {
     }
 
     /// A revocation waits for `access`.
-    fn with_view(&self, access: impl FnOnce(&KernelView)) -> Result {
+    fn with_view<T>(&self, access: impl FnOnce(&KernelView) -> T) -> Result<T> {
         let done = self
             .anchor()
             .while_open(|| self.kernel_view().map(|view| access(&view)));

@@ -12,7 +12,12 @@ use crate::{
     memory::{Kind, Memory},
     refusal::{self, Outcome},
     region::{Adopted, Draft, Registry, Source},
-    sys::{frames::Frames, mm::AddressSpace, notifier::Notifier, params},
+    sys::{
+        frames::{Frames, Nature},
+        mm::AddressSpace,
+        notifier::Notifier,
+        params,
+    },
 };
 use kernel::sync::Arc;
 
@@ -75,15 +80,19 @@ fn adopt(
             bar::check_usable(bar, &extents)?;
         }
 
+        let nature = Nature {
+            ram: memory.is_ram(),
+            writable,
+        };
         #[expect(
             unsafe_code,
             reason = "another driver's memory has no owner that we could hold"
         )]
-        // SAFETY: A driver showed this process these frames, and `inspect` found out whether they
-        // are RAM. The driver must unmap them before it reuses them. Nobody maps them unless
+        // SAFETY: A driver showed this process these frames, and `inspect` found out their
+        // nature. The driver must unmap them before it reuses them. Nobody maps them unless
         // `Adopted::new` arms the notifier in time, and from then on unmapping waits for a
         // revocation. That stops each mapping, since the mapper asks for a subscription.
-        let frames = unsafe { Frames::unowned(extents, memory.is_ram()) }?;
+        let frames = unsafe { Frames::unowned(extents, nature) }?;
         let draft = Draft {
             source: match memory.kind {
                 Kind::Bar(_) => Source::AdoptedBar,

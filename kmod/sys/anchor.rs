@@ -148,6 +148,9 @@ pub(crate) struct Anchor {
 
 impl Anchor {
     pub(crate) fn new(fs: &Arc<AnchorFs>, frames: Frames) -> Result<Arc<Self>> {
+        if !frames.is_writable() {
+            return Err(EACCES);
+        }
         // SAFETY: The mount is valid by its invariant.
         let raw = from_err_ptr(unsafe { shim::shim_alloc_inode(fs.0.as_ptr()) })?;
         let inode = Inode {

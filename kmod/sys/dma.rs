@@ -93,7 +93,7 @@ pub(crate) struct DirectMapping {
     device: Device,
     addresses: KVVec<Extent<DmaAddr>>,
     direction: c_int,
-    frames: Frames,
+    pub(super) frames: Frames,
 }
 
 impl DirectMapping {
@@ -180,7 +180,7 @@ pub(crate) struct IovaMapping {
     skipped: u64,
     linked: u64,
     direction: c_int,
-    frames: Frames,
+    pub(super) frames: Frames,
 }
 
 impl IovaMapping {

@@ -205,7 +205,10 @@ impl<T: Exporter> Callbacks<T> {
             )
         };
         let map = || -> Result<KBox<Table>> {
-            let mapped = private.exporter.map(&device.ok_or(ENODEV)?)?;
+            let mapped = private
+                .exporter
+                .map(&device.ok_or(ENODEV)?)?
+                .allowing(true)?;
             let table = Table {
                 // No `orig_nents` is how an importer learns that there are no pages.
                 head: bindings::sg_table {

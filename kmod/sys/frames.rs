@@ -10,14 +10,28 @@ use kernel::{prelude::*, sync::Arc};
 ///
 /// # Invariants
 ///
-/// The extents are whole pages on which no Rust object lives, and anyone may write them. If `ram`
-/// is set they are in the direct map; otherwise none of them is RAM.
+/// The extents are whole pages on which no Rust object lives, and their [`Nature`] is as stated.
 #[derive(Clone)]
 pub(crate) struct Frames(Arc<Inner>);
 
+#[derive(Clone, Copy)]
+pub(crate) struct Nature {
+    /// All of them are in the direct map. Otherwise none of them is RAM.
+    pub(crate) ram: bool,
+    /// Their owner allows writing.
+    pub(crate) writable: bool,
+}
+
+impl Nature {
+    pub(super) const OWN_RAM: Self = Self {
+        ram: true,
+        writable: true,
+    };
+}
+
 struct Inner {
     extents: ExtentList<PhysAddr>,
-    ram: bool,
+    nature: Nature,
     _owner: KBox<dyn Send + Sync>,
 }
 
@@ -28,11 +42,11 @@ impl Frames {
     pub(super) unsafe fn owned_by(
         owner: impl Send + Sync + 'static,
         extents: ExtentList<PhysAddr>,
-        ram: bool,
+        nature: Nature,
     ) -> Result<Self> {
         let inner = Inner {
             extents,
-            ram,
+            nature,
             _owner: KBox::new(owner, charged())?,
         };
         Ok(Self(Arc::new(inner, charged())?))
@@ -45,9 +59,9 @@ impl Frames {
     ///
     /// The invariants hold whenever the frames are mapped: the caller maps them only while it will
     /// hear of their end, and by then has stopped every access through those mappings.
-    pub(crate) unsafe fn unowned(extents: ExtentList<PhysAddr>, ram: bool) -> Result<Self> {
+    pub(crate) unsafe fn unowned(extents: ExtentList<PhysAddr>, nature: Nature) -> Result<Self> {
         // SAFETY: The caller's promise takes the owner's place.
-        unsafe { Self::owned_by((), extents, ram) }
+        unsafe { Self::owned_by((), extents, nature) }
     }
 
     pub(crate) fn extents(&self) -> &ExtentList<PhysAddr> {
@@ -55,6 +69,10 @@ impl Frames {
     }
 
     pub(crate) fn is_ram(&self) -> bool {
-        self.0.ram
+        self.0.nature.ram
+    }
+
+    pub(super) fn is_writable(&self) -> bool {
+        self.0.nature.writable
     }
 }

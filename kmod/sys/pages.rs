@@ -5,7 +5,7 @@
 use super::{
     arch::{HUGE_PAGE_ORDER, HUGE_PAGE_SIZE},
     compat::cma,
-    frames::Frames,
+    frames::{Frames, Nature},
     shim, task,
 };
 use crate::{
@@ -65,7 +65,7 @@ impl CmaArea {
         let mut extents = ExtentList::new();
         extents.push(extent.start(), extent.length())?;
         // SAFETY: The extent lies in the run, which nothing else uses.
-        Ok(unsafe { Frames::owned_by(run, extents, true) }?)
+        Ok(unsafe { Frames::owned_by(run, extents, Nature::OWN_RAM) }?)
     }
 }
 
@@ -116,7 +116,7 @@ impl HostPages {
 
     pub(crate) fn into_frames(self) -> Result<Frames> {
         // SAFETY: By the invariant, and nothing else uses the blocks.
-        unsafe { Frames::owned_by(self.blocks, self.extents, true) }
+        unsafe { Frames::owned_by(self.blocks, self.extents, Nature::OWN_RAM) }
     }
 }
 
@@ -197,8 +197,12 @@ impl PinnedPages {
         for page in &self.pages {
             extents.push(physical(*page), PAGE_SIZE)?;
         }
+        let nature = Nature {
+            ram: true,
+            writable: self.writable,
+        };
         // SAFETY: The pins keep the pages, which hold a process's data and none of the kernel's.
-        Ok(unsafe { Frames::owned_by(self, extents, true) }?)
+        Ok(unsafe { Frames::owned_by(self, extents, nature) }?)
     }
 }
 

@@ -2,7 +2,11 @@
 
 //! PCI devices that we are not the driver of, which the `kernel` crate cannot look up.
 
-use super::{dma, frames::Frames, shim};
+use super::{
+    dma,
+    frames::{Frames, Nature},
+    shim,
+};
 use crate::{
     address::PhysAddr,
     extent::{Extent, Position},
@@ -300,9 +304,13 @@ impl Awake {
     pub(crate) fn into_frames(self, index: u8, extents: ExtentList<PhysAddr>) -> Outcome<Frames> {
         match self.0.resource(index) {
             Resource::Memory { span, .. } if extents.iter().all(|extent| span.contains(extent)) => {
+                let nature = Nature {
+                    ram: false,
+                    writable: true,
+                };
                 // SAFETY: A BAR lies in the address range of its host bridge, where there is never RAM. That
                 // stays so even if the device goes away.
-                Ok(unsafe { Frames::owned_by(self, extents, false) }?)
+                Ok(unsafe { Frames::owned_by(self, extents, nature) }?)
             }
             _ => Err(refusal::BAR_MOVED.of(index)),
         }

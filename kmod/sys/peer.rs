@@ -291,8 +291,10 @@ impl<T: Client> Callbacks<T> {
         let (context, device) =
             unsafe { (&mut *context.cast::<Context<T>>(), dma::Device::get(device)) };
         from_result(|| {
-            let Mapped { table, mappings } =
-                context.client.map(device.as_ref(), context.writable)?;
+            let Mapped { table, mappings } = context
+                .client
+                .map(device.as_ref(), context.writable)?
+                .allowing(context.writable)?;
             // An invalidation from here on waits in the core until this call has returned.
             context.fuse.arm(context.core_context)?;
             let head = table.head();

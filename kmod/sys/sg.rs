@@ -28,6 +28,14 @@ pub(crate) enum Piece {
 }
 
 impl Piece {
+    fn is_writable(&self) -> bool {
+        match self {
+            Self::Direct(mapping) => mapping.frames.is_writable(),
+            Self::Iova(mapping) => mapping.frames.is_writable(),
+            Self::Kernel(view, _) => view.frames.is_writable(),
+        }
+    }
+
     /// Visits each contiguous run of its addresses. A table does not tell their kinds apart.
     fn for_each_run(&self, mut visit: impl FnMut(Extent)) {
         fn untyped<P: Position>(run: Extent<P>) -> Option<Extent> {
@@ -47,7 +55,7 @@ impl Piece {
 
 /// Keeps the addresses of a table valid. Once it is dropped, an IOMMU blocks them.
 pub(super) struct Mappings {
-    _pieces: KVVec<Piece>,
+    pieces: KVVec<Piece>,
     _counted: Counted,
 }
 
@@ -84,6 +92,14 @@ pub(crate) struct Mapped {
 }
 
 impl Mapped {
+    /// The last check before a driver that may write gets the table.
+    pub(super) fn allowing(self, writing: bool) -> Result<Self> {
+        if writing && !self.mappings.pieces.iter().all(Piece::is_writable) {
+            return Err(EACCES);
+        }
+        Ok(self)
+    }
+
     pub(crate) fn new(pieces: KVVec<Piece>) -> Outcome<Self> {
         let for_each_run = |visit: &mut dyn FnMut(Extent)| {
             pieces
@@ -113,7 +129,7 @@ impl Mapped {
         Ok(Self {
             table: SgTable(raw),
             mappings: Mappings {
-                _pieces: pieces,
+                pieces,
                 _counted: counters::MAPPINGS.hold(1),
             },
         })

@@ -161,7 +161,7 @@ struct Remapped {
 #[derive(Clone)]
 pub(crate) struct KernelView {
     remapped: Option<Arc<Remapped>>,
-    frames: Frames,
+    pub(super) frames: Frames,
 }
 
 impl KernelView {
@@ -261,7 +261,10 @@ impl KernelView {
     }
 
     /// The reverse of [`Self::read`]. The stores have left the CPU when it returns.
-    pub(crate) fn write(&self, offset: u64, data: &[u8]) {
+    pub(crate) fn write(&self, offset: u64, data: &[u8]) -> Result {
+        if !self.frames.is_writable() {
+            return Err(EACCES);
+        }
         // SAFETY: Each piece is mapped and may be written, by the invariants, and together they
         // are no longer than `data`.
         self.for_each_piece(offset, data.len(), |to, done, length| unsafe {
@@ -272,5 +275,6 @@ impl KernelView {
             }
         });
         arch::flush_writes();
+        Ok(())
     }
 }
