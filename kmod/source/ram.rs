@@ -29,7 +29,9 @@ pub(crate) fn cma(registry: &Arc<Registry>, length: u64, writable: bool) -> Outc
         uapi::PEERMEM_LACKS_CMA
     };
     let area = CmaArea::get().ok_or(refusal::NO_CMA.of(lacking))?;
-    let charge = registry.commons.charge(Resource::CmaBytes, length)?;
+    let charge = registry
+        .commons
+        .charge(Resource::CmaBytes, CmaArea::footprint(length))?;
     let frames = area
         .allocate(length)
         .map_err(|refusal| match refusal.errno {

@@ -32,6 +32,11 @@ impl CmaArea {
         cma::has_area().then_some(Self(()))
     }
 
+    /// How much of the area an allocation of `length` bytes takes.
+    pub(crate) fn footprint(length: u64) -> u64 {
+        length.max((cma::Run::LEAST_PAGES as u64) << PAGE_SHIFT)
+    }
+
     /// CMA bytes that nothing occupies, in all areas.
     pub(crate) fn free_bytes() -> u64 {
         // SAFETY: No requirements.

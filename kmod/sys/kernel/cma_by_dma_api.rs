@@ -75,11 +75,12 @@ unsafe impl Sync for Run {}
 
 impl Run {
     pub(in crate::sys) const COMES_ZEROED: bool = true;
+    /// A single page never comes from CMA.
+    pub(in crate::sys) const LEAST_PAGES: usize = 2;
 
     /// The kernel picks the alignment: that of the length, up to `CONFIG_CMA_ALIGNMENT`.
     pub(in crate::sys) fn new(pages: usize, _order: u32) -> Option<Self> {
-        // A single page never comes from CMA.
-        let bytes = pages.max(2).checked_mul(1 << PAGE_SHIFT)?;
+        let bytes = pages.max(Self::LEAST_PAGES).checked_mul(1 << PAGE_SHIFT)?;
         let (requester, mut address) = (Requester::new()?, 0);
         // SAFETY: The static is constant, and the device is valid.
         let first = unsafe {

@@ -32,6 +32,7 @@ unsafe impl Sync for Run {}
 
 impl Run {
     pub(in crate::sys) const COMES_ZEROED: bool = false;
+    pub(in crate::sys) const LEAST_PAGES: usize = 1;
 
     /// The run starts at a multiple of `1 << order` pages.
     pub(in crate::sys) fn new(pages: usize, order: u32) -> Option<Self> {
