@@ -101,6 +101,7 @@ static void cma(void)
 	CHECK(!peermem_module_info(control, &module, sizeof(module)));
 	CHECK(module.out_cma_bytes == (module.out_features & PEERMEM_FEATURE_CMA ? PAGE : 0));
 	CHECK(!region == !module.out_cma_bytes);
+	CHECK(!(module.out_lacks & PEERMEM_LACKS_CMA) || SAYS("CONFIG_DMA_CMA"));
 	peermem_close(region);
 }
 

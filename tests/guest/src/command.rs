@@ -32,7 +32,7 @@ fn names() -> Result<Vec<String>> {
         .collect())
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn creates_a_range_by_bar_or_by_address() -> Result<()> {
     let _names = Names;
     let address = pci::resource(BAR, 2)?.start + 0x30_0000;
@@ -64,7 +64,7 @@ fn creates_a_range_by_bar_or_by_address() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn wrong_arguments_name_their_cause() -> Result<()> {
     let (bar, nic) = (BAR.bdf, E1000E.bdf);
     let cases: [(String, &[&str]); 13] = [
@@ -113,7 +113,7 @@ fn too_much_cma_names_what_is_free() -> Result<()> {
     cli::fails("create cam --cma 600M", &["600 MiB", "is free", "cma="])
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn takes_a_claimed_device_and_gives_it_back() -> Result<()> {
     let (_binding, _names) = (pci::Binding::new(SPARE, "vendor_driver")?, Names);
     let device = SPARE.bdf;
@@ -149,7 +149,7 @@ fn listed_bar(device: Device, index: u8) -> Result<Value> {
         .context("it is not listed")
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn devices_agrees_with_the_module() -> Result<()> {
     let (control, report) = (Control::open()?, cli::json("devices")?);
     let mut verdicts = std::collections::BTreeSet::new();
@@ -189,7 +189,7 @@ fn devices_agrees_with_the_module() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn apply_makes_all_or_nothing() -> Result<()> {
     let (_binding, _names) = (pci::Binding::new(SPARE, "vendor_driver")?, Names);
     let good = format!(
@@ -279,7 +279,7 @@ fn list_shows_regions_and_adopted_ranges() -> Result<()> {
     })
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn watch_reports_revocations_as_they_happen() -> Result<()> {
     let _names = Names;
     cli::text(&format!("create card --bar {}:2", SPARE.bdf))?;
@@ -301,7 +301,7 @@ fn watch_reports_revocations_as_they_happen() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn installed_unit_and_completions_work() -> Result<()> {
     let _names = Names;
     fs::create_dir_all("/etc/peermem")?;

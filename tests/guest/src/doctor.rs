@@ -4,12 +4,12 @@
 
 use crate::support::cli::{self, assert_says};
 use crate::support::*;
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, setrlimit};
 use peermem::Access;
 use peermem_harness::device::{BAR, EDU, HOTPLUG, SWITCH_BAR, SWITCH_EDU};
-use peermem_harness::{guest_test, host};
-use serde_json::Value;
+use peermem_harness::{Means, Series, guest_test, has, host, series};
+use serde_json::{Value, json};
 use std::fs;
 use std::os::unix::fs::symlink;
 
@@ -51,7 +51,12 @@ fn describes_a_working_machine_and_its_refusals() -> Result<()> {
         findings(&report, "nic"),
         &["rxe0: the peer route works", "dma-buf route does not work"],
     );
-    assert_says(findings(&report, "cma"), &["of 512 MiB is free"]);
+    let cma = if has(Means::Cma) {
+        "of 512 MiB is free"
+    } else {
+        "CONFIG_DMA_CMA"
+    };
+    assert_says(findings(&report, "cma"), &[cma]);
     assert_says(findings(&report, "iommu"), &["translating (strict)"]);
     assert_says(findings(&report, "lockdown"), &["not locked down"]);
     let refusal = format!(
@@ -96,7 +101,7 @@ fn warns_of_the_copies_that_mlx5_makes_with_the_cpu() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn runs_without_the_module() -> Result<()> {
     run(&["rmmod", "peermem"])?;
     let (report, list) = (
@@ -115,6 +120,72 @@ fn runs_without_the_module() -> Result<()> {
     list
 }
 
+/// Debian builds its 7.x kernels without symbol versions, so there the test writes the kernel's
+/// complaint into the log itself.
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn says_what_to_rebuild_for_another_peer_core() -> Result<()> {
+    const SYMBOL: &str = "ib_register_peer_memory_client";
+    run(&["rmmod", "peermem"])?;
+    let provoke = || {
+        if series() == Series::Linux7_3 {
+            return write_text(
+                "/dev/kmsg",
+                &format!("peermem: disagrees about version of symbol {SYMBOL}\n"),
+            );
+        }
+        // An entry of the table of versions is the checksum in 8 bytes, then the padded name.
+        let mut module = fs::read(run(&["modinfo", "-n", "peermem"])?.trim())?;
+        let name = format!("{SYMBOL:\0<56}");
+        let at = module
+            .windows(name.len())
+            .position(|bytes| bytes == name.as_bytes());
+        module[at.context("the symbol has no version")? - 8] ^= 1;
+        fs::write("/tmp/peermem.ko", module)?;
+        ensure!(run(&["insmod", "/tmp/peermem.ko"]).is_err(), "it loaded");
+        Ok(())
+    };
+    let report = provoke().and_then(|()| cli::json("doctor"));
+    run(&peermem_harness::LOAD_MODULE)?;
+    assert_says(
+        findings(&report?, "module"),
+        &["another peer-memory core", SYMBOL, "peermem-prepare-kernel"],
+    );
+    Ok(())
+}
+
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn names_each_thing_that_the_kernel_lacks() -> Result<()> {
+    let _distrust = Parameter::set("trust_p2p", "N")?;
+    let line = format!("doctor --from {} --device {}", SWITCH_EDU.bdf, HOTPLUG.bdf);
+    let report = cli::json(&line)?;
+    let text = findings(&report, "cma") + &findings(&report, "kernel");
+    let mut lacks = Vec::new();
+    for (means, name, phrase) in [
+        (Means::Cma, "cma", "CONFIG_DMA_CMA"),
+        (Means::P2pCheck, "p2p-check", "CONFIG_PCI_P2PDMA"),
+        (Means::IovaRun, "iova-run", "one run of I/O addresses"),
+        (Means::PinnedRevocable, "pinned-revoke", "pins a dma-buf"),
+        (Means::ReregGuard, "rereg-guard", "trust_rereg"),
+    ] {
+        assert_eq!(text.contains(phrase), !has(means), "{phrase}: {text}");
+        lacks.extend((!has(means)).then_some(name));
+    }
+    assert_eq!(report["lacks"], json!(lacks));
+    assert_says(
+        findings(&report, "path"),
+        &["module parameter trust_p2p", "peermem selftest"],
+    );
+
+    let _trust = Parameter::set("trust_p2p", "Y")?;
+    let report = cli::json(&line)?;
+    assert_says(
+        findings(&report, "module"),
+        &["trust_p2p on", "trust_rereg off"],
+    );
+    assert_says(findings(&report, "path"), &["trust_p2p allows this path"]);
+    Ok(())
+}
+
 #[guest_test(kernels = [Stock])]
 fn says_what_an_unpatched_kernel_lacks() -> Result<()> {
     let lacks = ["no peer-memory ABI", "cannot import a dma-buf"];
@@ -128,7 +199,7 @@ fn says_what_an_unpatched_kernel_lacks() -> Result<()> {
 }
 
 /// Lockdown lasts until reboot.
-#[guest_test(machines = [NoCma], kernels = [Distro], spoils_machine)]
+#[guest_test(machines = [NoCma], kernels = [Distro], spoils_machine, without_peer_rxe)]
 fn names_lockdown_and_missing_cma() -> Result<()> {
     write_text("/sys/kernel/security/lockdown", "integrity")?;
     let report = cli::json("doctor")?;
@@ -136,14 +207,22 @@ fn names_lockdown_and_missing_cma() -> Result<()> {
         findings(&report, "lockdown"),
         &["warning: kernel lockdown (integrity)"],
     );
-    assert_says(findings(&report, "cma"), &["warning", "cma=SIZE"]);
+    let (finding, refusal) = (
+        findings(&report, "cma"),
+        Memory::create(Kind::Cma, PAGE, Default::default()),
+    );
+    assert_says(&finding, &["warning"]);
+    for text in [finding, refusal.unwrap_err().to_string()] {
+        assert_eq!(text.contains("cma="), has(Means::Cma), "{text}");
+        assert_eq!(text.contains("CONFIG_DMA_CMA"), !has(Means::Cma), "{text}");
+    }
     cli::fails(
         &format!("create cam --bar {}:2", BAR.bdf),
         &["lockdown", "own driver"],
     )
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn names_the_path_and_the_bridge_that_redirects() -> Result<()> {
     let path = |device: &str, more: &str| {
         let report = cli::json(&format!(
@@ -206,7 +285,8 @@ const CHECKS: [&str; 6] = ["register", "write", "read", "receive", "send", "revo
 fn selftest_passes_on_scratch_memory_for_a_member() -> Result<()> {
     as_user(MEMBER, || {
         let (passed, failed) = verdicts(&cli::json("selftest")?);
-        assert_eq!(passed, [CHECKS, CHECKS].concat(), "{failed:?}");
+        let regions = 1 + usize::from(has(Means::Cma));
+        assert_eq!(passed, CHECKS.repeat(regions), "{failed:?}");
         Ok(())
     })
 }

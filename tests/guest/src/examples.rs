@@ -103,7 +103,7 @@ fn every_function_works_from_c() -> Result<()> {
 }
 
 /// `symbols.txt` only ever gains lines.
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn exported_symbols_and_soname_are_pinned() -> Result<()> {
     let directory = run(&["pkg-config", "--variable=libdir", "peermem"])?;
     let library = format!("{}/libpeermem.so", directory.trim());

@@ -245,7 +245,7 @@ fn deprecated_adopt_still_works_from_safe_code() -> Result<()> {
     nic.assert_reaches(remote(&mr), &memory)
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn taken_device_returns_to_its_driver() -> Result<()> {
     let _binding = pci::Binding::new(SPARE, "vendor_driver")?;
     let bar = pci::bar(SPARE);

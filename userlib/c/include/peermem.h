@@ -127,6 +127,7 @@ struct peermem_mapping *peermem_adopt_range(const struct peermem_control *contro
 					    const void *address, size_t length,
 					    uint32_t flags);
 
+/* @module->out_lacks is zero if the module or the library is too old to know it. */
 int peermem_module_info(const struct peermem_control *control,
 			struct peermem_get_module *module, size_t size);
 int peermem_query_range(const struct peermem_control *control,

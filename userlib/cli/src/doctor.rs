@@ -3,6 +3,7 @@
 //! `doctor`: what on this machine would get in the way, and what to do about it.
 
 mod finding;
+mod kernel;
 mod machine;
 mod module;
 mod nics;
@@ -11,7 +12,7 @@ mod path;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use peermem::{Control, PciAddress, State};
+use peermem::{Control, Lacks, Module, PciAddress, State};
 use serde_json::json;
 
 use crate::output::Format;
@@ -36,16 +37,19 @@ pub fn run(options: &Options, format: Format) -> Result<bool> {
     let opened = Control::open();
     let control = opened.as_ref().ok();
     let mut findings = module::state(&opened)?;
-    findings.extend(nics::routes(control));
+    let module = control.map(Control::module).transpose()?;
+    let lacks = module.map_or(Lacks::empty(), |module| module.lacks);
+    findings.extend(module.iter().flat_map(kernel::lacks));
+    findings.extend(nics::routes(control, lacks));
     findings.extend([
         nics::cpu_copies(&options.sysfs),
-        machine::cma(),
+        machine::cma(lacks),
         machine::memlock(),
         machine::lockdown(),
         machine::claims(),
         machine::iommu(),
     ]);
-    findings.extend(paths(options, control)?);
+    findings.extend(paths(options, control, module.as_ref())?);
     findings.extend(
         control
             .map(module::refusals)
@@ -57,13 +61,19 @@ pub fn run(options: &Options, format: Format) -> Result<bool> {
     let healthy = findings
         .iter()
         .all(|finding| finding.status != Status::Problem);
-    format.print(&json!({ "healthy": healthy, "findings": findings }), || {
+    let lacks = module.as_ref().map(kernel::lack_names);
+    let report = json!({ "healthy": healthy, "findings": findings, "lacks": lacks });
+    format.print(&report, || {
         findings.iter().flat_map(Finding::lines).collect()
     })?;
     Ok(healthy)
 }
 
-fn paths(options: &Options, control: Option<&Control>) -> Result<Vec<Finding>> {
+fn paths(
+    options: &Options,
+    control: Option<&Control>,
+    module: Option<&Module>,
+) -> Result<Vec<Finding>> {
     let tree = options
         .sysfs
         .join(system::PCI_DEVICES.trim_start_matches("/sys/"));
@@ -104,7 +114,7 @@ fn paths(options: &Options, control: Option<&Control>) -> Result<Vec<Finding>> {
             .iter()
             .flat_map(|&nic| devices.iter().map(move |&device| (nic, device)));
         pairs
-            .map(|(nic, device)| path::between(&tree, nic, device))
+            .map(|(nic, device)| path::between(&tree, nic, device, module))
             .collect()
     })
 }

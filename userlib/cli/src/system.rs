@@ -2,10 +2,13 @@
 
 //! Facts about this machine, from sysfs and procfs.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nix::libc::O_NONBLOCK;
 use nix::unistd::{Group, User};
 use peermem::{Bar, PciAddress, Resource};
 
@@ -47,12 +50,26 @@ pub fn lockdown() -> Option<String> {
     (current != "none").then(|| current.into())
 }
 
+/// Whether the running kernel was built with an option, if its configuration can be read.
+pub fn kernel_has(option: &str) -> Option<bool> {
+    let release = read("/proc/sys/kernel/osrelease")?;
+    Some(read(format!("/boot/config-{release}"))?.contains(&format!("\n{option}=y")))
+}
+
+/// The records in the kernel's log; none if this user may not read it.
+pub fn kernel_log() -> impl Iterator<Item = String> {
+    let file = File::options()
+        .read(true)
+        .custom_flags(O_NONBLOCK)
+        .open("/dev/kmsg");
+    file.into_iter()
+        .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
+}
+
 /// Whether the module would refuse a BAR that a driver has claimed. A kernel whose configuration
 /// cannot be read is taken to be strict, as the distributions' are.
 pub fn claimed_bars_are_refused() -> bool {
-    let config = read("/proc/sys/kernel/osrelease")
-        .and_then(|release| read(format!("/boot/config-{release}")));
-    config.is_none_or(|config| config.contains("\nCONFIG_IO_STRICT_DEVMEM=y"))
+    kernel_has("CONFIG_IO_STRICT_DEVMEM") != Some(false)
         && read("/sys/module/peermem/parameters/claimed_bars").as_deref() != Some("Y")
 }
 

@@ -3,9 +3,10 @@
 //! The table of refusals: the code, name, errno, sentence and remedy of each.
 
 use crate::codes::open_enum;
-use crate::{Bytes, Reason, Rights};
+use crate::{Bytes, Lacks, Reason, Rights};
 
-/// Makes [`Cause`] from the table. Its first line names the values that a sentence can use.
+/// Makes [`Cause`] from the table. Its first line names the values that a sentence can use; a
+/// remedy can use the first.
 macro_rules! causes {
     (
         |$asked:ident, $limit:ident, $size:ident, $room:ident|
@@ -36,7 +37,7 @@ macro_rules! causes {
                 }
             }
 
-            pub(crate) fn remedy(self) -> Option<&'static str> {
+            pub(crate) fn remedy(self, $asked: u64) -> Option<&'static str> {
                 match self {
                     $($(Self::$variant => Some($remedy),)?)*
                     Self::Unknown(_) => Some("update the library"),
@@ -117,8 +118,12 @@ causes! {
         ("no BAR contains physical address {asked:#x}"),
         "`peermem devices` lists the usable BARs";
     NoCma = PEERMEM_REFUSAL_NO_CMA, "no-cma", ENOMEDIUM,
-        ("the kernel has no CMA area"),
-        "boot with cma=SIZE, or ask for host memory";
+        ("the kernel has no CMA area{}", cause_if(asked, Lacks::CMA, "CONFIG_DMA_CMA")),
+        if lacks(asked, Lacks::CMA) {
+            "ask for host memory, or run a kernel that has that option"
+        } else {
+            "boot with cma=SIZE, or ask for host memory"
+        };
     CmaExhausted = PEERMEM_REFUSAL_CMA_EXHAUSTED, "cma-exhausted", ENOSPC,
         ("the CMA area has no free run of {size}; {room} is free in all"),
         "free some, or boot with a larger cma=";
@@ -194,8 +199,10 @@ causes! {
     PinFailed = PEERMEM_REFUSAL_PIN_FAILED, "pin-failed", EFAULT,
         ("the ordinary pages at {asked:#x} could not be pinned");
     Topology = PEERMEM_REFUSAL_TOPOLOGY, "topology", EHOSTUNREACH,
-        ("the kernel allows no peer-to-peer DMA between the NIC and the device"),
-        "put both under one PCIe switch; `peermem doctor` shows the path";
+        ("the kernel does not vouch for peer-to-peer DMA between the NIC and the device{}",
+            cause_if(asked, Lacks::P2P_CHECK, "CONFIG_PCI_P2PDMA")),
+        "put both under one PCIe switch, or set the module parameter trust_p2p and check the path \
+         with `peermem selftest` and its option --bar; `peermem doctor` shows the path";
     DmaMask = PEERMEM_REFUSAL_DMA_MASK, "dma-mask", EHOSTUNREACH,
         ("the memory needs {asked} address bits and the NIC has {limit}"),
         "turn the IOMMU on, in a translating mode";
@@ -203,8 +210,8 @@ causes! {
         ("the IOMMU has no free run of {size} under the NIC's mask {limit:#x}"),
         "split it into smaller parts";
     DmaMap = PEERMEM_REFUSAL_DMA_MAP, "dma-map", EHOSTUNREACH,
-        ("{size} could not be mapped for the NIC without a bounce buffer"),
-        "turn the IOMMU on, in a translating mode";
+        ("{size} could not be mapped for the NIC, or not without a bounce buffer"),
+        "turn the IOMMU on, in a translating mode; if it is, register smaller parts";
     ImporterNotRevocable = PEERMEM_REFUSAL_IMPORTER_NOT_REVOCABLE, "importer-not-revocable", EOPNOTSUPP,
         ("the NIC's driver cannot give a dma-buf back"),
         "export a CMA or host region as pinned, or use the peer route";
@@ -231,6 +238,23 @@ causes! {
     DeviceBusy = PEERMEM_REFUSAL_DEVICE_BUSY, "device-busy", EBUSY,
         ("the device behind the mapping at {asked:#x} is being bound, unbound or reset"),
         "try again when that has finished";
+    ReadOnlyUnguarded = PEERMEM_REFUSAL_READ_ONLY_UNGUARDED, "read-only-unguarded", EACCES,
+        ("{asked:#x} is read-only, but this peer-memory core may let ibv_rereg_mr add write \
+          access, and no IOMMU translates for the NIC"),
+        "turn the IOMMU on, in a translating mode, or set the module parameter trust_rereg";
+}
+
+fn lacks(mask: u64, means: Lacks) -> bool {
+    Lacks::from_bits_retain(mask).contains(means)
+}
+
+/// Names the kernel option that provides `means`, if `mask` says that it is missing.
+fn cause_if(mask: u64, means: Lacks, option: &str) -> String {
+    if lacks(mask, means) {
+        format!(", because it was built without {option}")
+    } else {
+        String::new()
+    }
 }
 
 fn capability_name(number: u64) -> String {

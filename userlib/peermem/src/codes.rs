@@ -186,6 +186,25 @@ bitflags::bitflags! {
         const ADOPT_RAM = abi::PEERMEM_FEATURE_ADOPT_RAM as u64;
         /// The module parameter `claimed_bars` is on.
         const CLAIMED_BARS = abi::PEERMEM_FEATURE_CLAIMED_BARS as u64;
+        /// The module parameter `trust_p2p` is on.
+        const TRUST_P2P = abi::PEERMEM_FEATURE_TRUST_P2P as u64;
+        /// The module parameter `trust_rereg` is on.
+        const TRUST_REREG = abi::PEERMEM_FEATURE_TRUST_REREG as u64;
+    }
+
+    /// What the running kernel has no means for.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Lacks: u64 {
+        /// It was built without `CONFIG_DMA_CMA`, so it has no CMA however it is booted.
+        const CMA = abi::PEERMEM_LACKS_CMA as u64;
+        /// It was built without `CONFIG_PCI_P2PDMA`, so it vouches for no host bridge.
+        const P2P_CHECK = abi::PEERMEM_LACKS_P2P_CHECK as u64;
+        /// Behind an IOMMU, it cannot map scattered memory as one run of addresses.
+        const IOVA_RUN = abi::PEERMEM_LACKS_IOVA_RUN as u64;
+        /// It cannot revoke any importer that pins a dma-buf.
+        const PINNED_REVOKE = abi::PEERMEM_LACKS_PINNED_REVOKE as u64;
+        /// Its peer-memory core may let `ibv_rereg_mr` add write access.
+        const REREG_GUARD = abi::PEERMEM_LACKS_REREG_GUARD as u64;
     }
 }
 

@@ -55,7 +55,7 @@ pub use bytes::Bytes;
 pub use cache::{CacheStats, CachedMr, MrCache};
 pub use cause::Cause;
 pub use codes::{
-    CacheMode, DeviceMode, Features, MemoryKind, Reason, Rights, Route, Source, State,
+    CacheMode, DeviceMode, Features, Lacks, MemoryKind, Reason, Rights, Route, Source, State,
 };
 pub use control::{Control, Options};
 pub use error::{Error, Result};

@@ -42,7 +42,7 @@ impl Refusal {
 
     /// What to do about it, where there is something to do.
     pub fn remedy(&self) -> Option<&'static str> {
-        self.cause.remedy()
+        self.cause.remedy(self.asked)
     }
 }
 
@@ -78,6 +78,14 @@ mod tests {
             assert!(sentences.insert(refusal.describe()), "{name}");
         }
         assert!(sentences.len() >= abi::PEERMEM_REFUSAL_NOT_FOUND as usize);
+    }
+
+    #[test]
+    fn only_a_kernel_that_can_have_cma_is_told_to_boot_with_it() {
+        let says = |lacks: u32| Refusal::new(Cause::NoCma, lacks.into(), 0).to_string();
+        assert!(says(0).contains("cma="));
+        let without = says(abi::PEERMEM_LACKS_CMA);
+        assert!(without.contains("CONFIG_DMA_CMA") && !without.contains("cma="));
     }
 
     #[test]

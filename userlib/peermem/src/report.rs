@@ -5,8 +5,8 @@
 use std::time::{Duration, SystemTime};
 
 use crate::{
-    Bar, CacheMode, DeviceMode, Features, MemoryKind, Reason, Refusal, Rights, Source, State, abi,
-    name,
+    Bar, CacheMode, DeviceMode, Features, Lacks, MemoryKind, Reason, Refusal, Rights, Source,
+    State, abi, name,
 };
 
 /// The module's features, limits and counters.
@@ -15,6 +15,8 @@ use crate::{
 pub struct Module {
     /// What it can do on this kernel.
     pub features: Features,
+    /// What this kernel lacks. A module that is too old to say reports nothing.
+    pub lacks: Lacks,
     /// Regions and adopted ranges allowed for each user.
     pub max_regions: u64,
     /// CMA bytes allowed for each user.
@@ -45,6 +47,7 @@ impl From<abi::peermem_get_module> for Module {
     fn from(raw: abi::peermem_get_module) -> Self {
         Self {
             features: Features::from_bits_retain(raw.out_features),
+            lacks: Lacks::from_bits_retain(raw.out_lacks),
             max_regions: raw.out_max_regions,
             cma_quota: raw.out_cma_quota,
             host_quota: raw.out_host_quota,

@@ -22,7 +22,7 @@ fn failure(script: &str) -> Result<String> {
 }
 
 /// The writes are to `driver_override`, `unbind`, `bind` and standard output.
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn give_back_repairs_a_take_that_was_killed_at_any_step() -> Result<()> {
     let device = SPARE.bdf;
     for (write, driver) in [(2, Some("vendor_driver")), (3, None), (4, Some("peermem"))] {
@@ -53,7 +53,7 @@ fn give_back_repairs_a_take_that_was_killed_at_any_step() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn apply_makes_more_regions_than_it_has_descriptors_or_none() -> Result<()> {
     let _names = Names;
     let wanted: Vec<_> = (0..100).map(|number| format!("r{number}")).collect();
@@ -73,7 +73,7 @@ fn apply_makes_more_regions_than_it_has_descriptors_or_none() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn full_disk_is_one_sentence_and_status_1() -> Result<()> {
     let _names = Names;
     for line in [
@@ -91,7 +91,7 @@ fn full_disk_is_one_sentence_and_status_1() -> Result<()> {
     run(&["sh", "-c", "peermem watch --count 0 2>/dev/full"]).map(drop)
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn region_file_that_would_exhaust_memory_is_refused() -> Result<()> {
     let check = format!("ulimit -v 65536; peermem apply --check {FILE}");
     fs::write(FILE, format!("version = 1\nx = [{}]", "1,".repeat(2 * MIB)))?;

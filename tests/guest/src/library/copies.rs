@@ -10,7 +10,7 @@ use peermem::{Cause, Options, Reason, Region, Rights};
 use peermem_harness::guest_test;
 use std::fs::{self, File};
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn copies_work_on_a_bar_at_every_alignment() -> Result<()> {
     const SLOT: usize = 64;
     let cases: Vec<_> = itertools::iproduct!(0..8, 0..=25, 0..2).collect();
@@ -41,7 +41,7 @@ fn copies_work_on_a_bar_at_every_alignment() -> Result<()> {
     Ok(())
 }
 
-for_kinds!(handle_copies_exactly_the_range: Bar, Host);
+for_kinds!(handle_copies_exactly_the_range: Bar, Host; without_peer_rxe);
 fn handle_copies_exactly_the_range(kind: Kind) -> Result<()> {
     let memory = Memory::new(kind, 4 * PAGE)?;
     let (mut expected, region) = (memory.fill(1)?, memory.region());
@@ -61,7 +61,7 @@ fn handle_copies_exactly_the_range(kind: Kind) -> Result<()> {
 }
 
 /// With a mapping's copies, this process would die of SIGBUS.
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn removal_under_a_copy_is_an_error() -> Result<()> {
     let _names = Names;
     type Copy = fn(&Region, &mut [u8]) -> peermem::Result<()>;
@@ -86,7 +86,7 @@ fn removal_under_a_copy_is_an_error() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(without_peer_rxe)]
 fn write_only_node_is_a_handle_that_only_writes() -> Result<()> {
     let _names = Names;
     let owner = Memory::create(Kind::Host, PAGE, Options::default())?;
@@ -113,7 +113,7 @@ fn write_only_node_is_a_handle_that_only_writes() -> Result<()> {
 }
 
 /// Runs the commands as the guide prints them.
-#[guest_test(kernels = [Distro])]
+#[guest_test(kernels = [Distro], without_peer_rxe)]
 fn guides_dd_recipe_loads_and_saves_a_region() -> Result<()> {
     let _names = Names;
     let guide = read_text("/src/docs/guide.md")?;

@@ -5,13 +5,24 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use peermem::{Bytes, Memlock};
+use peermem::{Bytes, Lacks, Memlock};
 
 use super::finding::Finding;
 use crate::system;
 
-pub fn cma() -> Finding {
+pub fn cma(lacks: Lacks) -> Finding {
     let meminfo = system::read("/proc/meminfo").unwrap_or_default();
+    // The module may be out of reach, so the kernel is asked too.
+    if lacks.contains(Lacks::CMA)
+        || !meminfo.contains("CmaTotal:")
+        || system::kernel_has("CONFIG_DMA_CMA") == Some(false)
+    {
+        return Finding::warning(
+            "cma",
+            "the kernel was built without CONFIG_DMA_CMA, so it has no CMA area however it is booted",
+            "use --host instead of --cma, or run a kernel that has that option",
+        );
+    }
     let field = |name| {
         let value = meminfo.lines().find_map(|line| line.strip_prefix(name));
         value

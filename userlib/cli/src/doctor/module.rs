@@ -20,14 +20,7 @@ pub fn state(opened: &peermem::Result<Control>) -> Result<Vec<Finding>> {
             let advice = "published regions work without it; run this as root to see the rest";
             return Ok(vec![Finding::warning("module", error.to_string(), advice)]);
         }
-        Err(_) => {
-            let advice = "run `modprobe peermem`; if that fails, see `dkms status` and `dmesg`";
-            return Ok(vec![Finding::problem(
-                "module",
-                "peermem is not loaded",
-                advice,
-            )]);
-        }
+        Err(_) => return Ok(vec![not_loaded()]),
     };
     let module = control.module()?;
     let switch = |feature| {
@@ -38,10 +31,13 @@ pub fn state(opened: &peermem::Result<Control>) -> Result<Vec<Finding>> {
         }
     };
     let (bars, ram) = (switch(Features::ADOPT_BARS), switch(Features::ADOPT_RAM));
+    let (p2p, rereg) = (switch(Features::TRUST_P2P), switch(Features::TRUST_REREG));
     let mut findings = vec![
         Finding::ok(
             "module",
-            format!("loaded, with adopt_bars {bars} and adopt_ram {ram}"),
+            format!(
+                "loaded, with adopt_bars {bars}, adopt_ram {ram}, trust_p2p {p2p} and trust_rereg {rereg}"
+            ),
         ),
         Finding::ok("module", list::counters(&module)),
     ];
@@ -64,6 +60,32 @@ pub fn state(opened: &peermem::Result<Control>) -> Result<Vec<Finding>> {
     findings
         .extend(pending.map(|summary| Finding::warning("revoke", summary, list::RELEASE_PINNED)));
     Ok(findings)
+}
+
+fn not_loaded() -> Finding {
+    let mismatch = |record: String| {
+        let (_, symbol) = record.split_once(";peermem: disagrees about version of symbol ")?;
+        Some(symbol.to_owned())
+    };
+    let Some(symbol) = system::kernel_log().filter_map(mismatch).last() else {
+        let advice = "run `modprobe peermem`; if that fails, see `dkms status` and `dmesg`, \
+                      or run this again as root";
+        return Finding::problem("module", "peermem is not loaded", advice);
+    };
+    let provider = if symbol.contains("peer_memory") {
+        "peer-memory core (OFED or the patched ib_core)"
+    } else {
+        "kernel"
+    };
+    Finding::problem(
+        "module",
+        format!(
+            "peermem is not loaded; the kernel's log says that it was built for another \
+             {provider}, with another version of {symbol}"
+        ),
+        "rebuild peermem with `peermem-prepare-kernel`, or with `make` if you built it from \
+         source, and then run `modprobe peermem`",
+    )
 }
 
 /// Why the module has no peer route, or would have none.

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nix::libc::{EOPNOTSUPP, EPROTONOSUPPORT};
-use peermem::{Access, Control, Options, PciAddress, Request, Route};
+use peermem::{Access, Control, Lacks, Options, PciAddress, Request, Route};
 use peermem_verbs::{Device, ProtectionDomain};
 
 use super::{finding::Finding, module};
@@ -16,8 +16,8 @@ use crate::system;
 
 /// Whole pages at any page size.
 const SCRATCH: u64 = 64 << 10;
-/// The drivers of Linux 7.3 that give an imported dma-buf back when asked.
-const REVOCABLE_IMPORTERS: [&str; 3] = ["mlx5", "irdma", "ice"];
+/// The drivers that pin an imported dma-buf, and give it back where the kernel can ask for that.
+const PINNING_REVOCABLE_IMPORTERS: [&str; 2] = ["irdma", "ice"];
 
 enum Verdict {
     Works,
@@ -64,7 +64,7 @@ pub fn cpu_copies(sysfs: &Path) -> Finding {
     Finding::warning("copies", summary, ADVICE)
 }
 
-pub fn routes(control: Option<&Control>) -> Vec<Finding> {
+pub fn routes(control: Option<&Control>, lacks: Lacks) -> Vec<Finding> {
     let names = system::entries("/sys/class/infiniband");
     if names.is_empty() {
         let advice = "load the NIC's RDMA driver, or add soft-RoCE with `rdma link add rxe0 type rxe netdev INTERFACE`";
@@ -86,7 +86,10 @@ pub fn routes(control: Option<&Control>) -> Vec<Finding> {
         let peer = obstacle
             .clone()
             .map_or_else(|| peer_route(&domain, control), Verdict::Fails);
-        let verdicts = [(Route::Peer, peer), (Route::DmaBuf, dmabuf_route(&domain))];
+        let verdicts = [
+            (Route::Peer, peer),
+            (Route::DmaBuf, dmabuf_route(&domain, lacks)),
+        ];
         let has_route = verdicts
             .iter()
             .any(|(_, verdict)| !matches!(verdict, Verdict::Fails(_)));
@@ -134,7 +137,7 @@ fn peer_route(domain: &ProtectionDomain, control: Option<&Control>) -> Verdict {
 }
 
 /// A driver that imports dma-bufs objects to the file; any other objects to the call.
-fn dmabuf_route(domain: &ProtectionDomain) -> Verdict {
+fn dmabuf_route(domain: &ProtectionDomain, lacks: Lacks) -> Verdict {
     let errno = File::open("/dev/null").ok().and_then(|file| {
         let attempt = peermem::register_dmabuf(
             domain,
@@ -150,14 +153,13 @@ fn dmabuf_route(domain: &ProtectionDomain) -> Verdict {
         return Verdict::Fails("its driver cannot import a dma-buf; that route needs one that can, such as mlx5 or irdma".into());
     }
     let driver = driver(Path::new("/sys"), domain.device().name());
-    Verdict::Unproven(
-        if REVOCABLE_IMPORTERS
+    let pins_revocably = !lacks.contains(Lacks::PINNED_REVOKE)
+        && PINNING_REVOCABLE_IMPORTERS
             .iter()
-            .any(|known| driver.starts_with(known))
-        {
-            "`peermem selftest --route dma-buf` tries it".into()
-        } else {
-            "its driver may take only CMA and host regions exported as pinned; `peermem selftest --route dma-buf` tells".into()
-        },
-    )
+            .any(|known| driver.starts_with(known));
+    Verdict::Unproven(if driver.starts_with("mlx5") || pins_revocably {
+        "`peermem selftest --route dma-buf` tries it".into()
+    } else {
+        "its driver may take only CMA and host regions exported as pinned; `peermem selftest --route dma-buf` tells".into()
+    })
 }

@@ -4,7 +4,7 @@
 
 use std::{fs, path::Path};
 
-use peermem::PciAddress;
+use peermem::{Features, Lacks, Module, PciAddress};
 
 use super::{finding::Finding, machine::iommu_mode};
 use crate::config_space::ConfigSpace;
@@ -27,7 +27,27 @@ fn join(devices: impl IntoIterator<Item = impl ToString>, separator: &str) -> St
         .join(separator)
 }
 
-pub fn between(tree: &Path, nic: PciAddress, device: PciAddress) -> Finding {
+/// Whether the module lets a NIC reach a BAR through the root complex.
+fn root_complex_policy(module: Option<&Module>) -> &'static str {
+    match module {
+        Some(module) if module.features.contains(Features::TRUST_P2P) => {
+            "trust_p2p allows this path unchecked"
+        }
+        Some(module) if module.lacks.contains(Lacks::P2P_CHECK) => {
+            "this kernel vouches for no root complex, so this path needs the module parameter trust_p2p"
+        }
+        _ => {
+            "this path needs a root complex that the kernel vouches for, or the module parameter trust_p2p"
+        }
+    }
+}
+
+pub fn between(
+    tree: &Path,
+    nic: PciAddress,
+    device: PciAddress,
+    module: Option<&Module>,
+) -> Finding {
     let (up, down) = (upstream(tree, nic), upstream(tree, device));
     let directory = |device: PciAddress| tree.join(device.to_string());
     let iommu = format!(
@@ -39,8 +59,11 @@ pub fn between(tree: &Path, nic: PciAddress, device: PciAddress) -> Finding {
         return Finding::warning(
             "path",
             format!("{up} > root complex > {down}; {iommu}"),
-            "the kernel allows this only on CPUs that it knows, and some pass writes but not reads; \
-             try `peermem selftest --bar`, or put both under one PCIe switch",
+            format!(
+                "{}, and some root complexes pass writes but not reads; \
+                 try `peermem selftest --bar`, or put both under one PCIe switch",
+                root_complex_policy(module)
+            ),
         );
     };
     let below = down
@@ -76,8 +99,9 @@ pub fn between(tree: &Path, nic: PciAddress, device: PciAddress) -> Finding {
         ),
         format!(
             "redirection lets the IOMMU isolate these devices from each other, but is slower and fails on some \
-             CPUs; if `peermem selftest --bar` fails and you trust both devices, boot with \
+             CPUs, and {}; if `peermem selftest --bar` fails and you trust both devices, boot with \
              'pci=disable_acs_redir={}', which gives that isolation up",
+            root_complex_policy(module),
             join(&redirecting, ";")
         ),
     )
