@@ -120,6 +120,25 @@ fn runs_without_the_module() -> Result<()> {
     list
 }
 
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn warns_where_a_nested_guest_can_keep_a_page() -> Result<()> {
+    // Each step adds to the saved sysfs.
+    for (module, parameter, value, warns) in [
+        ("kvm_intel", "nested", "N", false),
+        ("kvm_amd", "nested", "1", true),
+        ("kvm", "allow_unsafe_mappings", "N", false),
+        ("kvm", "allow_unsafe_mappings", "Y", true),
+    ] {
+        let directory = format!("/tmp/kvm/module/{module}/parameters");
+        fs::create_dir_all(&directory)?;
+        fs::write(format!("{directory}/{parameter}"), value)?;
+        let found = findings(&cli::json("doctor --sysfs /tmp/kvm")?, "kvm");
+        assert_eq!(found.contains("kvm_amd with nested=0"), warns, "{found}");
+        assert_eq!(found.is_empty(), !warns, "{found}");
+    }
+    Ok(())
+}
+
 /// Debian builds its 7.x kernels without symbol versions, so there the test writes the kernel's
 /// complaint into the log itself.
 #[guest_test(kernels = [Distro], without_peer_rxe)]

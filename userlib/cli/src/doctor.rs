@@ -28,7 +28,7 @@ pub struct Options {
     /// Show the path from this PCI device [default: each RDMA NIC]
     #[arg(long, value_name = "BDF")]
     from: Vec<PciAddress>,
-    /// Read the paths from a saved copy of sysfs
+    /// Read the paths, NIC drivers and KVM settings from a saved copy of sysfs
     #[arg(long, value_name = "DIR", default_value = "/sys")]
     sysfs: PathBuf,
 }
@@ -49,6 +49,7 @@ pub fn run(options: &Options, format: Format) -> Result<bool> {
         machine::claims(),
         machine::iommu(),
     ]);
+    findings.extend(machine::nested_guests(&options.sysfs));
     findings.extend(paths(options, control, module.as_ref())?);
     findings.extend(
         control
