@@ -2,14 +2,15 @@
 
 //! Taking on other drivers' mappings: when it happens, and what is refused.
 
+mod drm;
+
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno;
 use peermem::{Cause, Control, DeviceMode, Reason, Source};
-use peermem_harness::device::{self, SPARE};
+use peermem_harness::device::SPARE;
 use peermem_harness::guest_test;
 use peermem_verbs::Access;
-use std::os::fd::AsRawFd;
 
 const LENGTH: usize = 4 * PAGE;
 
@@ -217,31 +218,3 @@ fn freed_buffer_is_never_written(kind: Kind) -> Result<()> {
     Ok(())
 }
 for_kinds!(freed_buffer_is_never_written: CmaHeap, VendorBuffer; needs = [Cma]);
-
-/// DRM_IOCTL_MODE_CREATE_DUMB, DRM_IOCTL_MODE_MAP_DUMB and mmap.
-fn map_dumb_buffer(length: usize) -> Result<Mmap> {
-    let card = std::fs::File::options()
-        .read(true)
-        .write(true)
-        .open("/dev/dri/card0")?;
-    let (rows, width, depth) = ((length / PAGE) as u32, PAGE as u32 / 4, 32);
-    let mut create = [rows, width, depth, 0, 0, 0, 0, 0];
-    // SAFETY: the array has the size and layout that the command reads and writes.
-    Errno::result(unsafe { libc::ioctl(card.as_raw_fd(), 0xc020_64b2, &mut create) })?;
-    let mut map = [u64::from(create[4]), 0];
-    // SAFETY: as above.
-    Errno::result(unsafe { libc::ioctl(card.as_raw_fd(), 0xc010_64b3, &mut map) })?;
-    Ok(Mmap::shared(&card, map[1], length)?)
-}
-
-/// GEM shmem tracks writes by page fault, which a NIC's would bypass.
-#[guest_test(debug_on_demand)]
-fn drm_dumb_buffer_is_refused_by_name() -> Result<()> {
-    let _binding = pci::Binding::new(device::DISPLAY, "bochs-drm")?;
-    let (nic, map) = (Nic::open()?, map_dumb_buffer(LENGTH)?);
-    let _adopt_ram = Parameter::set("adopt_ram", "Y")?;
-    let cause = Cause::SpecialMapping;
-    assert_eq!(nic.refusal(&map, Access::READ_WRITE)?.cause, cause);
-    refused(map.adopt(0, LENGTH), Errno::EMEDIUMTYPE, cause);
-    Ok(())
-}

@@ -365,7 +365,7 @@ fn no_privilege() -> Result<()> {
     })
 }
 
-#[guest_test(machines = [NoCma], kernels = [Distro])]
+#[guest_test(machines = [NoCma], kernels = [Distro], needs = [Cma])]
 fn no_cma_area() -> Result<()> {
     assert!(!Control::open()?.module()?.features.contains(Features::CMA));
     explained(

@@ -7,20 +7,19 @@ mod vgem;
 mod waiting;
 
 use crate::edu::{Driver, EduMr, Importer, assert_refused, errno_of};
-use crate::support::{
-    Child, KIB, Kind, MIB, Memory, Mmap, Nic, PAGE, assert_bytes, for_kinds, pattern, pci,
-    ram_bytes, refused, wait_until_idle,
-};
+use crate::support::*;
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 use nix::errno::Errno;
 use nix::kmod::{DeleteModuleFlags, delete_module};
 use nix::sys::mman::{MapFlags, ProtFlags};
 use peermem::{
-    Access, BarRange, Cause, Control, Features, Options, Region, Request, Rights, Route,
+    Access, BarRange, Cause, Control, Features, Options, Reason, Region, Request, Rights, Route,
 };
 use peermem_harness::{Kernel, device, guest_test, host, kernel};
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 
 const LENGTH: usize = 64 * KIB;
 
@@ -317,4 +316,27 @@ fn each_holder_keeps_the_module_loaded() -> Result<()> {
         assert_eq!(result, Err(Errno::EWOULDBLOCK));
     }
     Ok(())
+}
+
+/// An `O_PATH` descriptor puts off a dma-buf's release, but not the freeing of its file. The debug
+/// kernel sees a use of that file.
+#[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
+fn revoke_is_safe_when_only_a_path_is_left() -> Result<()> {
+    let region = Memory::create(Kind::Host, PAGE, Options::default())?;
+    let dmabuf = region.export()?;
+    let mut options = File::options();
+    let options = options.read(true).custom_flags(libc::O_PATH);
+    let path = options.open(format!("/proc/self/fd/{}", dmabuf.as_raw_fd()))?;
+    drop(dmabuf);
+    // Each call waits for an RCU grace period, after which the file is freed.
+    for _ in 0..3 {
+        let command = libc::MEMBARRIER_CMD_GLOBAL;
+        // SAFETY: the call takes no pointer.
+        Errno::result(unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) })?;
+    }
+    assert_eq!(region.info()?.dmabufs, 1);
+    region.revoke()?;
+    assert_revoked(&region, Reason::Requested)?;
+    drop(path);
+    wait_until("it is released", || Ok(region.info()?.dmabufs == 0))
 }

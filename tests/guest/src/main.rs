@@ -23,6 +23,7 @@ mod limits;
 mod mapping_changes;
 mod mixed;
 mod observability;
+mod older_kernels;
 mod published;
 mod query;
 mod races;

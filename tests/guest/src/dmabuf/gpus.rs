@@ -46,14 +46,18 @@ fn are_never_invalidated_or_waited_for() -> Result<()> {
     let region = Memory::create(Kind::Host, LENGTH, Options::default())?;
     let dmabuf = region.export_pinned()?;
     let mapped = importer.import(DISPLAY, &dmabuf)?;
-    let attach = |identity| importer.attach(identity, &dmabuf);
-    let accelerator = attach(Identity::Reclassed(SPARE, 0x12))?;
-    let nic = attach(Identity::Function(E1000E))?;
+    let accelerator = importer.attach(Identity::Reclassed(SPARE, 0x12), &dmabuf)?;
+    let nic = importer.import(E1000E, &dmabuf)?;
     drop(dmabuf);
     refused(region.revoke(), Errno::EBUSY, Cause::Pinned);
     assert_eq!(nic.invalidations()?, 0);
 
-    let left = raw::force_revoke(&region)?.expect("the dma-buf is open");
+    let handle = region.clone();
+    let force = Pending::start(move || raw::force_revoke(handle))?;
+    nic.wait_for_invalidation()?;
+    assert!(!force.has_returned(), "it did not wait for the NIC");
+    nic.unmap()?;
+    let left = force.join()??.expect("the dma-buf is open");
     assert_eq!((left.asked, left.limit), (1, 1));
     assert_eq!(nic.invalidations()?, 1);
     assert_eq!(mapped.invalidations()? + accelerator.invalidations()?, 0);

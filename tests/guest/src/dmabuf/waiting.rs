@@ -30,7 +30,7 @@ fn borrowers_fence_delays_nothing() -> Result<()> {
     let unused = lent.export()?;
     let mr = nic.register(&memory.map, Access::READ_WRITE)?;
     let (attached, mapped) = (lent.export()?, lent.export()?);
-    let idle = importer.attach(Identity::Function(E1000E), &attached)?;
+    let _idle = importer.attach(Identity::Function(E1000E), &attached)?;
     let prompt = driver.edu().import(Importer::Dynamic, &mapped, 0, LENGTH)?;
     let traffic = Traffic::start(&nic, mr.remote(0), LENGTH)?;
 
@@ -40,7 +40,6 @@ fn borrowers_fence_delays_nothing() -> Result<()> {
     assert_revoked(memory.region(), Reason::Requested)?;
     traffic.assert_cut_off()?;
     prompt.assert_revoked();
-    assert_eq!(idle.invalidations()?, 1);
     Ok(())
 }
 
@@ -66,6 +65,22 @@ fn fence_counts_while_a_device_has_a_mapping() -> Result<()> {
     assert_revoking(memory.region(), Reason::Requested)?;
     slow.unmap()?;
     revoke.join()??;
+    assert_revoked(memory.region(), Reason::Requested)
+}
+
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn fence_stops_counting_when_the_device_unmaps() -> Result<()> {
+    let (vgem, importer) = (Vgem::load()?, LaxImporter::load()?);
+    let memory = Memory::new(Kind::Host, LENGTH)?;
+    let dmabuf = memory.region().export()?;
+    let slow = importer.import(E1000E, &dmabuf)?;
+
+    let fence = vgem.fence(&[&dmabuf])?;
+    let revoke = start_revoke(memory.region())?;
+    revoke.wait_until_in(FENCE_WAIT)?;
+    slow.unmap()?;
+    revoke.join()??;
+    assert!(!fence.is_signalled()?, "the revoke outlasted the fence");
     assert_revoked(memory.region(), Reason::Requested)
 }
 

@@ -109,7 +109,8 @@ for_kinds!(stops_all_but_pinning_importers: Cma, Host; without_peer_rxe);
 #[guest_test]
 fn each_ioctl_cuts_the_peer_off() -> Result<()> {
     let (nic, control, _names) = (Nic::open()?, Control::open()?, Names);
-    let ways: [(&dyn Fn(&Region) -> _, _); 3] = [
+    type Force<'a> = &'a dyn Fn(&Region) -> peermem::Result<Option<Refusal>>;
+    let ways: [(Force, Reason); 3] = [
         (&|region| force_revoke(region), Reason::Requested),
         (&|it| force_revoke_id(&control, it.id()), Reason::Requested),
         (&|_| force_unpublish(&control, NAME), Reason::Unpublished),
