@@ -8,7 +8,7 @@ use std::process::Command;
 use tempfile::{TempDir, tempdir};
 
 const COMPILERS: [&str; 2] = ["gcc", "clang"];
-const HEADER: &str = "#define old_macro(x) (x)\nenum { OLD_VALUE };\nint old_call(int);\n\
+const HEADER: &str = "#pragma once\n#define old_macro(x) (x)\nenum { OLD_VALUE };\nint old_call(int);\n\
                       struct old { int field; unsigned bit : 1; };\nstruct hidden;\n";
 
 fn probe(root: &TempDir, compiler: &str, table: &str) -> Result<Command> {
