@@ -47,7 +47,7 @@ fn ordinary_pages_never_pass_for_cma() -> Result<()> {
         assert_eq!(free_cma()?, before - PAGE as u64);
     } else {
         let refusal = refused(result, Errno::ENOMEDIUM, Cause::NoCma);
-        assert_eq!(refusal.asked, PEERMEM_LACKS_CMA.into());
+        assert_eq!(refusal.asked, u64::from(PEERMEM_LACKS_CMA));
     }
     Ok(())
 }
