@@ -41,9 +41,10 @@ fn mmap(kind: Kind) -> Result<()> {
 }
 for_kinds!(mmap: Bar, Cma; kernels = [Debug]);
 
+/// One page, since the kernel has a second way to allocate a longer buffer.
 fn read_and_write(kind: Kind) -> Result<()> {
-    let memory = Memory::new(kind, LENGTH)?;
-    let bytes = pattern(0, LENGTH);
+    let memory = Memory::new(kind, PAGE)?;
+    let bytes = pattern(0, PAGE);
     Injector::sweep_allocations(
         "write",
         || memory.fill(1),
@@ -57,7 +58,7 @@ fn read_and_write(kind: Kind) -> Result<()> {
     )?;
     Injector::sweep_allocations(
         "read",
-        || Ok(RefCell::new(vec![0; LENGTH])),
+        || Ok(RefCell::new(vec![0; PAGE])),
         |found| Ok(memory.file.read_at(&mut found.borrow_mut(), 0)?),
         |found, count| {
             let count = count.unwrap_or(0);
