@@ -5,6 +5,7 @@
 mod argument;
 mod control;
 mod describe;
+mod export;
 mod handle;
 mod ioctl;
 mod publish;

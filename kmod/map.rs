@@ -2,6 +2,7 @@
 
 //! Turns memory into addresses that one NIC can use. Both routes come through here.
 
+pub(crate) mod guard;
 mod path;
 
 use crate::{
@@ -12,15 +13,19 @@ use crate::{
     refusal::{self, Outcome},
     region::Subscription,
     sys::{
+        bus::BusAddresses,
         compat,
-        dma::{self, DirectMapping, IovaMapping},
+        cut::Cut,
+        dma::{self, DirectMapping},
         frames::Frames,
+        iova::IovaMapping,
         sg::{Mapped, Piece},
         task,
         view::KernelView,
     },
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
+use path::Path;
 
 /// Collects mappings piece by piece. Dropping it takes back all that was mapped so far.
 pub(crate) struct Mapper<'a> {
@@ -50,10 +55,38 @@ impl<'a> Mapper<'a> {
         let Some(device) = self.device else {
             return self.push(Piece::Kernel(held.kernel_view()?, offsets));
         };
-        if let Some(bar) = held.memory.bar() {
-            path::check(&bar.device, device)?;
+        let frames = held.frames()?;
+        match held.memory.bar() {
+            Some(bar) if path::choose(&bar.device, device)? == Path::Switch => {
+                let bar = (&bar.device, bar.index);
+                self.push(Piece::Bus(BusAddresses::new(
+                    device, bar, &frames, offsets,
+                )?))
+            }
+            _ => self.add_for_device(device, &frames, offsets),
         }
-        self.add_for_device(device, &held.frames()?, offsets)
+    }
+
+    /// As [`Self::add_revocable`], where the listener is `cut`. It fails unless the IOMMU is on the
+    /// way.
+    pub(crate) fn add_cuttable(
+        &mut self,
+        (subscription, cut): (&Subscription, &Arc<Cut>),
+        offsets: Extent,
+    ) -> Outcome {
+        let held = subscription.held();
+        held.check_usable()?;
+        let unguarded = refusal::DMA_MAP.of(offsets.length());
+        let device = self.device.ok_or(unguarded)?;
+        if let Some(bar) = held.memory.bar() {
+            if path::choose(&bar.device, device)? == Path::Switch {
+                return Err(unguarded);
+            }
+        }
+        let mapping = IovaMapping::new(device, &held.frames()?, offsets, self.writable)?;
+        let cuttable = Cut::arm(cut, mapping);
+        held.check_live()?;
+        self.push(Piece::Cuttable(cuttable.ok_or(unguarded)?))
     }
 
     /// Adds a process's own pages, which are never taken back.

@@ -20,7 +20,7 @@ mod status;
 mod subscription;
 
 pub(crate) use self::core::{Core, Draft, Listener};
-pub(crate) use adopted::Adopted;
+pub(crate) use adopted::{Adopted, Tie};
 pub(crate) use held::Held;
 pub(crate) use log::Event;
 pub(crate) use owned::Region;

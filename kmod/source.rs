@@ -6,5 +6,7 @@ pub(crate) mod adopt;
 pub(crate) mod area;
 pub(crate) mod bar;
 pub(crate) mod claims;
+pub(crate) mod exportable;
+mod foreign_dmabuf;
 pub(crate) mod inspect;
 pub(crate) mod ram;

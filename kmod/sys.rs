@@ -11,14 +11,18 @@
 
 pub(crate) mod anchor;
 pub(crate) mod arch;
+pub(crate) mod bus;
 pub(crate) mod cache;
 #[path = "sys/kernel/compat.rs"]
 pub(crate) mod compat;
+pub(crate) mod cut;
 pub(crate) mod dma;
 pub(crate) mod dmabuf;
 pub(crate) mod file;
 pub(crate) mod frames;
 pub(crate) mod iomem;
+pub(crate) mod iova;
+pub(crate) mod mapped_file;
 pub(crate) mod mm;
 pub(crate) mod module;
 pub(crate) mod node;

@@ -36,6 +36,7 @@ arguments! {
     peermem_revoke: 40, PEERMEM_REVOKE_FORCE;
     peermem_lend: 40, 0;
     peermem_export: 40, PEERMEM_EXPORT_PINNED;
+    peermem_export_address: 72, 0;
     peermem_publish: 112, 0;
     peermem_unpublish: 96, PEERMEM_REVOKE_FORCE;
 }

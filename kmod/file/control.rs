@@ -3,7 +3,7 @@
 //! `/dev/peermem`: making regions, and the administrator's commands.
 
 use super::{
-    describe,
+    describe, export,
     handle::Handle,
     ioctl::{self, check_reserved, hand_out, run, run_with_file},
     publish, query,
@@ -61,6 +61,9 @@ impl MiscDevice for Control {
             uapi::PEERMEM_CMD_NEXT_EVENT => run(at, |a| describe::next_event(registry, a)),
             uapi::PEERMEM_CMD_REVOKE_ID => run(at, |a| revoke_id(shared, a)),
             uapi::PEERMEM_CMD_UNPUBLISH => run(at, |a| publish::unpublish(&shared.published, a)),
+            uapi::PEERMEM_CMD_EXPORT_ADDRESS => {
+                run_with_file(at, |a| export::of_address(shared, a))
+            }
             _ => Err(ENOTTY),
         }
         .map(|()| 0)

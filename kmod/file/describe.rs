@@ -84,6 +84,7 @@ pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -
         (uapi::PEERMEM_FEATURE_CLAIMED_BARS, params::claimed_bars()),
         (uapi::PEERMEM_FEATURE_TRUST_P2P, params::trust_p2p()),
         (uapi::PEERMEM_FEATURE_TRUST_REREG, params::trust_rereg()),
+        (uapi::PEERMEM_FEATURE_IOMMU_REVOKE, params::iommu_revoke()),
     ];
     let lacks = [
         (uapi::PEERMEM_LACKS_CMA, !compat::HAS_CMA),

@@ -3,7 +3,7 @@
 //! A file that holds one region or adopted range, with some of its rights.
 
 use super::{
-    describe,
+    describe, export,
     ioctl::{self, check_reserved, hand_out, run, run_with_file},
     publish,
 };
@@ -13,7 +13,6 @@ use crate::{
     refusal::{self, Outcome},
     region::{Held, Reason, Region},
     rights::Rights,
-    route,
     shared::Shared,
     source::claims::Claim,
     sys::{
@@ -88,21 +87,6 @@ impl Handle {
         hand_out(lent.into_file()?, &mut call.out_fd)
     }
 
-    fn export(&self, call: &mut uapi::peermem_export) -> Outcome<Option<NewFile>> {
-        check_reserved(call.reserved)?;
-        let region = self.held.region()?;
-        if !self.is_writable() {
-            return Err(refusal::EXPORT_READ_ONLY);
-        }
-        self.rights.require(Rights::READ)?;
-        let pinned = call.header.flags & uapi::PEERMEM_EXPORT_PINNED != 0;
-        if pinned {
-            // A borrower must not be able to block the owner's revocation.
-            self.rights.require(Rights::REVOKE)?;
-        }
-        hand_out(route::dmabuf::export(region, pinned)?, &mut call.out_fd)
-    }
-
     fn publish(&self, call: &mut uapi::peermem_publish) -> Outcome {
         self.rights.require(Rights::REVOKE)?;
         let region = self.held.region()?;
@@ -148,7 +132,12 @@ impl FileOperations for Handle {
             uapi::PEERMEM_CMD_GET_INFO => run(at, |call| self.info(call)),
             uapi::PEERMEM_CMD_REVOKE => run(at, |call| self.revoke(call)),
             uapi::PEERMEM_CMD_LEND => run_with_file(at, |call| self.lend(call)),
-            uapi::PEERMEM_CMD_EXPORT => run_with_file(at, |call| self.export(call)),
+            uapi::PEERMEM_CMD_EXPORT => {
+                run_with_file(at, |call| export::of_handle(&self.held, self.rights, call))
+            }
+            uapi::PEERMEM_CMD_EXPORT_ADDRESS => {
+                run_with_file(at, |call| export::of_address(&*Shared::get()?, call))
+            }
             uapi::PEERMEM_CMD_PUBLISH => run(at, |call| self.publish(call)),
             _ => Err(ENOTTY),
         }

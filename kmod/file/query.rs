@@ -98,7 +98,7 @@ fn judge_foreign(
         Lookup::Nobody(span) => {
             cover(call, span);
             call.out_memory = uapi::PEERMEM_MEMORY_DRIVER;
-            let found = inspect(space, span, true)?;
+            let found = inspect(&space.lock()?, span, true)?;
             describe_memory(call, &found.memory);
             adopt::check_automatic(&found.memory, span.start())?;
             Ok(found.writable)

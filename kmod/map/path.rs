@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whether a NIC's requests can reach another device's BAR.
+//! Whether and how a NIC's requests can reach another device's BAR.
 
 use crate::{
     refusal::{self, Outcome},
@@ -8,21 +8,47 @@ use crate::{
     uapi,
 };
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Path {
+    /// By addresses from the DMA API, and so through the IOMMU if there is one.
+    HostBridge,
+    /// By the BAR's bus addresses.
+    Switch,
+}
+
 /// Not every host bridge passes requests from one device to another, and one that does not drops
 /// them silently. So a path through it needs someone to vouch for it: the kernel, which has a list,
-/// or the administrator.
-pub(super) fn check(provider: &pci::Device, nic: &dma::Device) -> Outcome {
-    let (reachable, lacking) = if compat::HAS_P2P_CHECK {
-        (provider.is_reachable_from(nic), 0)
-    } else {
-        let nic = pci::Device::nearest(nic);
-        let direct = nic.is_some_and(|nic| stays_below_a_bridge(provider, &nic));
-        (direct, uapi::PEERMEM_LACKS_P2P_CHECK)
-    };
-    if !reachable && !params::trust_p2p() {
-        return Err(refusal::TOPOLOGY.of(lacking));
+/// or the administrator. A switch routes only bus addresses, and sends an IOMMU's up to that bridge.
+pub(super) fn choose(provider: &pci::Device, nic: &dma::Device) -> Outcome<Path> {
+    let function = pci::Device::nearest(nic);
+    let function = function.as_ref();
+    if function.is_some_and(|function| stays_below_a_bridge(provider, function)) {
+        let is_approved = || params::trust_p2p() || has_approved_host_bridge(provider);
+        return Ok(match nic.is_translated() && is_approved() {
+            true => Path::HostBridge,
+            false => Path::Switch,
+        });
     }
-    Ok(())
+    if params::trust_p2p() || function.is_some_and(|function| provider.is_reachable_from(function))
+    {
+        return Ok(Path::HostBridge);
+    }
+    Err(match compat::HAS_P2P_CHECK {
+        true => refusal::TOPOLOGY,
+        false => refusal::TOPOLOGY.of(uapi::PEERMEM_LACKS_P2P_CHECK),
+    })
+}
+
+/// The kernel judges only whole paths. So it is asked about one that must cross the host bridge: from
+/// another function on the same root bus.
+fn has_approved_host_bridge(device: &pci::Device) -> bool {
+    let Some(top) = device.and_bridges().last() else {
+        return false;
+    };
+    let bus = |device: &pci::Device| (device.address().domain, device.address().bus);
+    pci::Device::all()
+        .find(|other| *other != top && bus(other) == bus(&top))
+        .is_some_and(|neighbour| device.is_reachable_from(&neighbour))
 }
 
 /// Whether the two share a bridge, and nothing on the way there sends requests further up.

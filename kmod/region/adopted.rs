@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Adopted ranges: memory behind someone else's mapping, which lives only as long as that mapping
-//! is unchanged.
+//! Adopted ranges: memory behind someone else's mapping, which as a rule lives only as long as that
+//! mapping is unchanged.
 //!
-//! An MMU notifier revokes it. A notifier can neither take a dma-buf's lock nor zap another
-//! mapping, which is why this type has no way to be mapped, exported or published.
+//! An MMU notifier revokes it. A notifier cannot zap another mapping, which is why this type has no
+//! way to be mapped or published.
 
 use super::{
     core::{Core, Draft},
@@ -19,11 +19,23 @@ use crate::{
 use core::ops::Deref;
 use kernel::{static_lock_class, sync::Arc};
 
-/// Shared by an adopted range's handles and MRs. Dropping it removes the notifier, and that waits
-/// for running invalidations. So the notifier holds only the core, and never one of these.
+/// What a mapping says about the memory behind it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tie {
+    /// Its driver may free or reuse the memory as soon as the mapping has changed.
+    Strict,
+    /// It stands for a BAR itself, which stays what it is. A change still begins a revocation.
+    Loose,
+    /// As `Loose`, but only what happens to the device revokes it.
+    None,
+}
+
+/// Shared by an adopted range's handles, MRs and dma-bufs. Dropping it removes the notifier, and that
+/// waits for running invalidations. So the notifier holds only the core, and never one of these.
 pub(crate) struct Adopted {
     listing: Listing,
-    _notifier: Arc<Notifier<Core>>,
+    pub(crate) tie: Tie,
+    _notifier: Option<Arc<Notifier<Core>>>,
 }
 
 impl Deref for Adopted {
@@ -36,22 +48,22 @@ impl Deref for Adopted {
 
 impl Adopted {
     /// `None` if the mapping has changed `since` the page tables were read for `draft`. Otherwise
-    /// every later change waits until the range is revoked.
+    /// every later change revokes the range, as far as it is tied to the mapping.
     pub(crate) fn new(
         registry: &Arc<Registry>,
         draft: Draft,
-        notifier: &Arc<Notifier<Core>>,
-        since: Sequence,
+        tie: Tie,
+        (notifier, since): (&Arc<Notifier<Core>>, Sequence),
     ) -> Outcome<Option<Arc<Self>>> {
         let class = (c"peermem adopted", static_lock_class!());
         let adopted = Self {
             listing: Listing::new(registry, draft, class, None)?,
-            _notifier: notifier.clone(),
+            tie,
+            _notifier: (tie != Tie::None).then(|| notifier.clone()),
         };
         let adopted = Arc::new(adopted, charged())?;
-        Ok(notifier
-            .arm(since, &adopted.listing.core)
-            .then_some(adopted))
+        let watcher = (tie != Tie::None).then_some(&adopted.listing.core);
+        Ok(notifier.arm(since, watcher).then_some(adopted))
     }
 }
 
@@ -62,7 +74,7 @@ impl Watcher for Core {
 
     /// A NIC cannot fault the pages in again, so every change is final.
     fn before(&self, change: Change) {
-        self.revoke(match change {
+        self.revoke_without_waiting(match change {
             Change::Unmap => Reason::Unmapped,
             Change::Protection => Reason::ProtectionChanged,
             Change::Exit => Reason::ProcessExited,

@@ -30,10 +30,10 @@ use crate::{
 };
 use core::mem::offset_of;
 use kernel::{
-    new_spinlock,
+    new_condvar, new_spinlock,
     prelude::*,
     rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation},
-    sync::{Arc, LockClassKey, Mutex, SpinLock},
+    sync::{Arc, CondVar, LockClassKey, Mutex, SpinLock},
 };
 
 /// Someone who must let go of the memory before its revocation ends.
@@ -134,6 +134,8 @@ pub(crate) struct Core {
     #[pin]
     inner: SpinLock<Inner>,
     #[pin]
+    revoked: CondVar,
+    #[pin]
     pub(crate) pollers: WaitQueue,
 }
 
@@ -180,6 +182,7 @@ impl Core {
             commons: commons.clone(),
             revoking <- Mutex::new((), class.0, class.1),
             inner <- new_spinlock!(inner, "peermem core"),
+            revoked <- new_condvar!("peermem revoked"),
             pollers <- WaitQueue::new(),
         });
         Arc::pin_init(core, charged())
@@ -252,8 +255,8 @@ impl Core {
         inner.live_backing()?;
         inner.last_key = inner.last_key.wrapping_add(1);
         let key = match usage {
-            Usage::Mr | Usage::DmaBuf => inner.last_key,
             Usage::PinnedDmaBuf => inner.last_key | OWN_MAPPINGS,
+            _ => inner.last_key,
         };
         inner.listeners.insert(node.into_node(key, listener));
         inner.status.users.count(usage, 1);
@@ -271,9 +274,9 @@ impl Core {
         let mut inner = self.inner.lock();
         inner.listeners.remove(&key);
         inner.status.users.count(usage, -1);
-        let forced = matches!(inner.status.state, State::Revoking(_));
+        let is_unfinished = matches!(inner.status.state, State::Revoking(_));
         drop(inner);
-        if forced && usage == Usage::PinnedDmaBuf {
+        if is_unfinished && matches!(usage, Usage::PinnedDmaBuf | Usage::Lingering) {
             let _revoking = self.revoking.lock();
             self.give_back();
         }
@@ -285,6 +288,14 @@ impl Core {
     /// Otherwise it names the pinned dma-bufs that are left, and the release of the last one ends
     /// the revocation. Only a region of RAM can have one, and only while it has a holder.
     pub(crate) fn revoke(&self, reason: Reason) -> Option<Refusal> {
+        let pinned = self.revoke_without_waiting(reason);
+        self.wait_for_lingering();
+        pinned
+    }
+
+    /// As [`Self::revoke`], but the end of the last lingering mapping ends the revocation. That
+    /// takes its dma-buf's lock, which an MMU notifier must not wait for.
+    pub(super) fn revoke_without_waiting(&self, reason: Reason) -> Option<Refusal> {
         let _revoking = self.revoking.lock();
         if self.inner.lock().refuse_new_users(reason) {
             self.stop_users();
@@ -294,7 +305,7 @@ impl Core {
 
     /// As [`Self::revoke`], but a pinned dma-buf makes it fail and change nothing.
     pub(crate) fn revoke_unless_pinned(&self, reason: Reason) -> Outcome {
-        let _revoking = self.revoking.lock();
+        let revoking = self.revoking.lock();
         let was_live = {
             let mut inner = self.inner.lock();
             match inner.status.users.pinned {
@@ -305,7 +316,16 @@ impl Core {
         if was_live {
             self.stop_users();
         }
-        self.give_back().map_or(Ok(()), Err)
+        let pinned = self.give_back();
+        drop(revoking);
+        self.wait_for_lingering();
+        pinned.map_or(Ok(()), Err)
+    }
+
+    fn wait_for_lingering(&self) {
+        drop(task::wait_until(&self.inner, &self.revoked, |inner| {
+            matches!(inner.status.state, State::Revoked(_)) || inner.status.users.pinned != 0
+        }));
     }
 
     /// Everyone is told before anyone is waited for, so that one slow importer keeps no other user
@@ -318,12 +338,15 @@ impl Core {
         }
     }
 
-    /// Ends a revocation whose users have been stopped, or names what prevents that.
+    /// Ends a revocation whose users have all stopped. It names the pinned dma-bufs that have not.
     fn give_back(&self) -> Option<Refusal> {
         let mut inner = self.inner.lock();
         let State::Revoking(reason) = inner.status.state else {
             return None;
         };
+        if inner.status.users.lingering != 0 {
+            return None;
+        }
         let pinned = inner.status.users.pinned;
         if pinned != 0 {
             drop(inner);
@@ -346,6 +369,7 @@ impl Core {
             self.commons.revocations.push(event);
         }
         self.inner.lock().set_state(State::Revoked(reason));
+        self.revoked.notify_all();
         self.pollers.wake_all();
         None
     }

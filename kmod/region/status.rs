@@ -68,6 +68,11 @@ pub(super) enum Usage {
     DmaBuf,
     /// A dma-buf that cannot be taken back, and so keeps a revocation from ending.
     PinnedDmaBuf,
+    /// One mapping of a dma-buf, which the IOMMU can take back.
+    Cut,
+    /// One mapping of an adopted range's dma-buf, which only its importer can end. A revocation ends
+    /// when it has.
+    Lingering,
 }
 
 /// The subscriptions of a region, stopped or not.
@@ -76,6 +81,7 @@ pub(crate) struct Users {
     pub(crate) mrs: u32,
     pub(crate) dmabufs: u32,
     pub(crate) pinned: u32,
+    pub(super) lingering: u32,
 }
 
 impl Users {
@@ -88,6 +94,8 @@ impl Users {
                 apply(&mut self.dmabufs);
                 apply(&mut self.pinned);
             }
+            Usage::Cut => {}
+            Usage::Lingering => apply(&mut self.lingering),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 //! The tie between a region and one MR or dma-buf.
 
-use super::{core::Listener, held::Held, owned::Region, status::Usage};
+use super::{adopted::Adopted, core::Listener, held::Held, status::Usage};
 use crate::refusal::{self, Outcome};
 use kernel::sync::Arc;
 
@@ -19,18 +19,32 @@ impl Subscription {
         Self::new(held, Usage::Mr, listener)
     }
 
-    /// A `pinned` dma-buf keeps the memory until it is released. A BAR cannot be kept.
+    /// A `pinned` dma-buf keeps the memory until it is released. Only our own RAM can be kept.
     pub(crate) fn for_dmabuf(
-        region: &Arc<Region>,
+        held: Held,
         pinned: bool,
         listener: Arc<dyn Listener>,
     ) -> Outcome<Self> {
         let usage = match pinned {
             false => Usage::DmaBuf,
-            true if region.memory.is_ram() => Usage::PinnedDmaBuf,
+            true if held.region()?.memory.is_ram() => Usage::PinnedDmaBuf,
             true => return Err(refusal::PINNED_BAR),
         };
-        Self::new(Held::Region(region.clone()), usage, listener)
+        Self::new(held, usage, listener)
+    }
+
+    /// For one mapping of a dma-buf, which `listener` ends in the IOMMU.
+    pub(crate) fn for_cut(held: Held, listener: Arc<dyn Listener>) -> Outcome<Self> {
+        Self::new(held, Usage::Cut, listener)
+    }
+
+    /// For one mapping of a dma-buf, whose importer `listener` tells later. No revocation ends before
+    /// this is dropped.
+    pub(crate) fn for_lingering(
+        adopted: &Arc<Adopted>,
+        listener: Arc<dyn Listener>,
+    ) -> Outcome<Self> {
+        Self::new(Held::Adopted(adopted.clone()), Usage::Lingering, listener)
     }
 
     fn new(held: Held, usage: Usage, listener: Arc<dyn Listener>) -> Outcome<Self> {

@@ -3,16 +3,19 @@
 //! The dma-buf route: `ibv_reg_dmabuf_mr`, or any other importer.
 
 use crate::{
+    allocation::charged,
     counters::{self, Counted},
-    map::Mapper,
-    range,
+    extent::Extent,
+    map::{guard::Duty, Mapper},
     refusal::{self, Outcome, Refusal},
-    region::{Event, Listener, Region, Subscription},
+    region::{Adopted, Event, Held, Listener, Region, Subscription, Tie},
     sys::{
         anchor::Anchor,
+        cut::Cut,
         dma,
         dmabuf::{self, Exporter, Importer},
         file::NewFile,
+        mm, pci,
         recall::{Recall, Tenure},
         sg::Mapped,
         trace,
@@ -39,56 +42,139 @@ impl Listener for Recall {
     }
 }
 
+/// The recall of an adopted range, whose revocation must not take the dma-buf's lock.
+struct LateRecall(Arc<Recall>);
+
+impl Listener for LateRecall {
+    fn stop(&self) {
+        self.0.invalidate_later();
+    }
+}
+
+impl Listener for Cut {
+    fn stop(&self) {
+        self.cut();
+    }
+}
+
+/// What a dma-buf has of a region or an adopted range. The caller vouches for the rights.
+pub(crate) struct Terms {
+    /// Whole pages.
+    pub(crate) offsets: Extent,
+    pub(crate) writable: bool,
+    pub(crate) pinned: bool,
+}
+
+/// How a revocation ends one mapping.
+enum Ending<'a> {
+    /// It waits for the importer, or is held up by a pinned export.
+    Importer,
+    Iommu,
+    /// The importer is told a moment after the mapping has changed, which does no harm to a BAR.
+    ImporterLater(&'a Arc<Adopted>),
+}
+
 struct Export {
     subscription: Subscription,
-    region: Arc<Region>,
-    pinned: bool,
+    listener: Arc<dyn Listener>,
+    terms: Terms,
     _counted: Counted,
 }
 
-/// The caller has checked that its handle may write: importers ignore the mode of a dma-buf.
-pub(crate) fn export(region: &Arc<Region>, pinned: bool) -> Outcome<NewFile> {
+pub(crate) fn export(held: Held, terms: Terms) -> Outcome<NewFile> {
+    let end = terms.offsets.end();
+    if end > held.length {
+        return Err(refusal::PAST_REGION.of(end).against(held.length));
+    }
+    if matches!(&held, Held::Adopted(adopted) if adopted.tie == Tie::Strict) {
+        Duty::Cut.check(&held.memory, None, refusal::ADOPTED)?;
+    }
+    if !terms.writable {
+        Duty::BlockWrites.check(&held.memory, None, refusal::EXPORT_READ_ONLY)?;
+    }
     let recall = Recall::new()?;
+    let listener: Arc<dyn Listener> = match held {
+        Held::Region(_) => recall.clone(),
+        Held::Adopted(_) => Arc::new(LateRecall(recall.clone()), charged())?,
+    };
     let export = Export {
-        subscription: Subscription::for_dmabuf(region, pinned, recall.clone())?,
-        region: region.clone(),
-        pinned,
+        subscription: Subscription::for_dmabuf(held, terms.pinned, listener.clone())?,
+        listener,
+        terms,
         _counted: counters::DMABUFS.hold(1),
     };
     Ok(dmabuf::export(export, recall)?)
 }
 
 impl Export {
+    fn held(&self) -> &Held {
+        self.subscription.held()
+    }
+
     fn admit(&self, importer: Importer) -> Outcome<Tenure> {
-        self.region.check_live()?;
-        let revocable = match importer.pci_class {
-            Some(class) if GPU_CLASSES.contains(&class) => Err(refusal::IMPORTER_IS_GPU.of(class)),
-            _ if !importer.revocable => Err(refusal::IMPORTER_NOT_REVOCABLE),
-            _ => Ok(()),
+        self.held().check_live()?;
+        let class = pci::Device::nearest(&importer.device).map(|function| function.base_class());
+        let tenure = match class.filter(|class| GPU_CLASSES.contains(class)) {
+            None if importer.revocable => Tenure::Revocable,
+            _ if self.terms.pinned => Tenure::Pinning,
+            None => Tenure::Cut,
+            Some(class) => return Err(refusal::IMPORTER_IS_GPU.of(class)),
         };
-        let tenure = match revocable {
-            Ok(()) => Tenure::Revocable,
-            Err(_) if self.pinned => Tenure::Pinning,
-            Err(refusal) => return Err(refusal),
-        };
-        if !importer.peer_to_peer && !self.region.memory.is_ram() {
+        self.ending(&importer.device, tenure)?;
+        if !importer.peer_to_peer && !self.held().memory.is_ram() {
             return Err(refusal::IMPORTER_NO_P2P);
         }
         Ok(tenure)
     }
 
-    fn map_all(&self, device: &dma::Device) -> Outcome<Mapped> {
-        let mut mapper = Mapper::new(Some(device), true);
-        mapper.add_revocable(&self.subscription, range::bytes(0, self.length())?)?;
+    /// Refuses a device whose access nothing could end, or keep read-only.
+    fn ending(&self, device: &dma::Device, tenure: Tenure) -> Outcome<Ending<'_>> {
+        let check = |duty: Duty, refusal| duty.check(&self.held().memory, Some(device), refusal);
+        let cut = |refusal| check(Duty::Cut, refusal).map(|()| Ending::Iommu);
+        if !self.terms.writable {
+            check(Duty::BlockWrites, refusal::EXPORT_READ_ONLY)?;
+        }
+        match (self.held(), tenure) {
+            (_, Tenure::Cut) => cut(refusal::IMPORTER_NOT_REVOCABLE),
+            (Held::Region(_), _) => Ok(Ending::Importer),
+            (Held::Adopted(adopted), _) => match adopted.tie {
+                Tie::Strict => cut(refusal::ADOPTED),
+                Tie::Loose => cut(refusal::ADOPTED).or(Ok(Ending::ImporterLater(adopted))),
+                Tie::None => Ok(Ending::ImporterLater(adopted)),
+            },
+        }
+    }
+
+    fn map_all(
+        &self,
+        device: &dma::Device,
+        tenure: Tenure,
+    ) -> Outcome<(Mapped, Option<Subscription>)> {
+        let offsets = self.terms.offsets;
+        // Before the mapper, so that a failure ends the mapping first.
+        let mut ticket = None;
+        let mut mapper = Mapper::new(Some(device), self.terms.writable);
+        match self.ending(device, tenure)? {
+            Ending::Importer => mapper.add_revocable(&self.subscription, offsets)?,
+            Ending::Iommu => {
+                let cut = Cut::new()?;
+                let subscription = Subscription::for_cut(self.held().clone(), cut.clone())?;
+                mapper.add_cuttable((ticket.insert(subscription), &cut), offsets)?;
+            }
+            Ending::ImporterLater(adopted) => {
+                let subscription = Subscription::for_lingering(adopted, self.listener.clone())?;
+                mapper.add_revocable(ticket.insert(subscription), offsets)?;
+            }
+        }
         let mapped = mapper.finish()?;
-        trace::register(self.region.id, true, 0, self.length());
-        Ok(mapped)
+        trace::register(self.held().id, true, offsets.start(), offsets.length());
+        Ok((mapped, ticket))
     }
 
     /// Logs the cause, since the importer passes on an errno at best.
     fn report(&self, refusal: Refusal) -> Error {
-        let event = Event::refusal(refusal, self.region.id, 0, self.length());
-        self.region.commons.refusals.push(event);
+        let event = Event::refusal(refusal, self.held().id, 0, self.length());
+        self.held().commons.refusals.push(event);
         match refusal.code {
             // What importers know from VFIO.
             uapi::PEERMEM_REFUSAL_REVOKED => ENODEV,
@@ -98,30 +184,42 @@ impl Export {
 }
 
 impl Exporter for Export {
-    fn anchor(&self) -> &Anchor {
-        self.region.anchor()
+    type Ticket = Option<Subscription>;
+
+    fn anchor(&self) -> Option<&Anchor> {
+        self.held().region().ok().map(|region| region.anchor())
     }
 
     fn length(&self) -> u64 {
-        self.region.length
+        self.terms.offsets.length()
+    }
+
+    fn is_writable(&self) -> bool {
+        self.terms.writable
     }
 
     fn attach(&self, importer: Importer) -> Result<Tenure> {
         self.admit(importer).map_err(|refusal| self.report(refusal))
     }
 
+    /// Only a kernel that cannot cut learns so late that an importer pins.
     fn allow_pinning(&self) -> Result {
-        if !self.pinned {
-            return Err(self.report(refusal::IMPORTER_NOT_REVOCABLE));
+        if !self.terms.pinned {
+            let missing = uapi::PEERMEM_MISSING_KERNEL;
+            return Err(self.report(refusal::IMPORTER_NOT_REVOCABLE.of(missing)));
         }
         Ok(())
     }
 
-    fn map(&self, device: &dma::Device) -> Result<Mapped> {
-        self.map_all(device).map_err(|refusal| self.report(refusal))
+    fn map(&self, device: &dma::Device, tenure: Tenure) -> Result<(Mapped, Self::Ticket)> {
+        let mapped = self.map_all(device, tenure);
+        mapped.map_err(|refusal| self.report(refusal))
     }
 
+    /// The dma-buf core has checked that the mapping lies within the export.
     fn mmap(&self, vma: &VmaNew) -> Result {
-        Region::mmap(&self.region, vma, true)
+        let region = self.held().region().map_err(|_| ENODEV)?;
+        mm::skip(vma, self.terms.offsets.start());
+        Region::mmap(region, vma, self.terms.writable)
     }
 }

@@ -10,13 +10,13 @@ use crate::{
     allocation::charged,
     counters::{self, Counted},
     extent::{Extent, Position},
-    map::Mapper,
+    map::{guard, Mapper},
     range,
     refusal::{self, Outcome, Refusal},
     region::{Event, Held, Listener, Subscription},
     shared::Shared,
     source::{
-        adopt,
+        adopt::{adopt, Purpose},
         area::{Area, Content},
         claims::Lookup,
     },
@@ -67,10 +67,18 @@ fn log_refusal(refusal: Refusal, address: UserAddr, length: u64) {
     }
 }
 
-/// Whether something keeps a read-only MR from being made writable later. An IOMMU has the
-/// mapping's own rights, and a software NIC works only with our core.
-fn stays_read_only(device: Option<&dma::Device>) -> bool {
-    peer::guards_rereg() || device.is_none_or(dma::Device::is_translated)
+impl Part {
+    /// Whether something keeps a read-only MR from being made writable later. An IOMMU has the
+    /// mapping's own rights, and a software NIC works only with our core.
+    fn stays_read_only(&self, device: Option<&dma::Device>) -> bool {
+        let is_guarded = |device: &dma::Device| match &self.backing {
+            Backing::Revocable(subscription) => {
+                guard::passes_iommu(device, &subscription.held().memory)
+            }
+            Backing::Host(_) => device.is_translated(),
+        };
+        peer::guards_rereg() || device.is_none_or(is_guarded)
+    }
 }
 
 impl Client for Mr {
@@ -101,11 +109,11 @@ impl Client for Mr {
 
 impl Mr {
     fn map_parts(&self, device: Option<&dma::Device>, writable: bool) -> Outcome<Mapped> {
-        if let Some(part) = self.parts.iter().find(|part| !part.writable) {
+        for part in self.parts.iter().filter(|part| !part.writable) {
             if writable {
                 return Err(refusal::READ_ONLY.of(part.address));
             }
-            if !stays_read_only(device) && !params::trust_rereg() {
+            if !part.stays_read_only(device) && !params::trust_rereg() {
                 return Err(refusal::READ_ONLY_UNGUARDED.of(part.address));
             }
         }
@@ -159,11 +167,8 @@ fn resolve(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Outcome<KVVec<Pa
 fn survey(space: &AddressSpace, range: Extent<UserAddr>) -> Outcome<KVVec<Area>> {
     let mut areas = KVVec::new();
     let locked = space.lock()?;
-    let mut rest = Some(range);
-    while let Some(range) = rest {
-        let area = Area::first_in(&locked, range);
+    for area in Area::all_in(&locked, range) {
         area.check_readable()?;
-        rest = Extent::between(area.span.end(), range.end());
         areas.push(area, charged())?;
     }
     drop(locked);
@@ -210,7 +215,7 @@ impl Resolver<'_> {
             let (taken, adopted, offsets) = match shared.adoptions.lookup(&self.space, range) {
                 Lookup::Adopted(taken, adopted, offsets) => (taken, adopted, offsets),
                 Lookup::Nobody(taken) => {
-                    let adopted = adopt::automatically(&shared.registry, &self.space, taken)?;
+                    let adopted = adopt(&shared.registry, &self.space, taken, Purpose::Mr)?;
                     (taken, adopted, range::bytes(0, taken.length())?)
                 }
             };

@@ -11,7 +11,7 @@ use crate::{
     extent::{Extent, Position},
     memory::{Kind, Memory},
     refusal::{self, Outcome},
-    region::{Adopted, Draft, Registry, Source},
+    region::{Adopted, Draft, Registry, Source, Tie},
     sys::{
         frames::{Frames, Nature},
         mm::AddressSpace,
@@ -35,32 +35,25 @@ pub(crate) fn check_automatic(memory: &Memory, address: UserAddr) -> Outcome {
     }
 }
 
-/// Adopts whole pages for one MR.
-pub(crate) fn automatically(
-    registry: &Arc<Registry>,
-    space: &AddressSpace,
-    range: Extent<UserAddr>,
-) -> Outcome<Arc<Adopted>> {
-    adopt(registry, space, range, true, check_automatic)
+/// Who wants a range adopted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// One MR on the peer route.
+    Mr,
+    /// One dma-buf. That of a plain mapping of a BAR outlives the mapping.
+    DmaBuf,
+    /// Someone who has opened `/dev/peermem`, and so is not subject to [`check_automatic`].
+    Handle { writable: bool },
 }
 
-/// Adopts whole pages for someone who has opened `/dev/peermem`.
-pub(super) fn on_request(
+/// `range` is whole pages.
+pub(crate) fn adopt(
     registry: &Arc<Registry>,
     space: &AddressSpace,
     range: Extent<UserAddr>,
-    want_write: bool,
+    purpose: Purpose,
 ) -> Outcome<Arc<Adopted>> {
-    adopt(registry, space, range, want_write, |_, _| Ok(()))
-}
-
-fn adopt(
-    registry: &Arc<Registry>,
-    space: &AddressSpace,
-    range: Extent<UserAddr>,
-    want_write: bool,
-    policy: fn(&Memory, UserAddr) -> Outcome,
-) -> Outcome<Arc<Adopted>> {
+    let want_write = purpose != Purpose::Handle { writable: false };
     let notifier = Notifier::new(space, range)?;
     for _ in 0..ATTEMPTS {
         let before_reading = notifier.begin();
@@ -68,8 +61,16 @@ fn adopt(
             mut memory,
             extents,
             writable,
-        } = inspect(space, range, want_write)?;
-        policy(&memory, range.start())?;
+            stands_for_bar,
+        } = inspect(&space.lock()?, range, want_write)?;
+        if !matches!(purpose, Purpose::Handle { .. }) {
+            check_automatic(&memory, range.start())?;
+        }
+        let tie = match (stands_for_bar, purpose) {
+            (false, _) => Tie::Strict,
+            (true, Purpose::DmaBuf) => Tie::None,
+            (true, _) => Tie::Loose,
+        };
         // A bind, unbind or reset either comes first, or finds the range in the registry.
         let device = memory.bar().map(|bar| bar.device.clone());
         let hold_still = |device| bar::hold_still(device, range.start());
@@ -91,7 +92,8 @@ fn adopt(
         // SAFETY: A driver showed this process these frames, and `inspect` found out their
         // nature. The driver must unmap them before it reuses them. Nobody maps them unless
         // `Adopted::new` arms the notifier in time, and from then on unmapping waits for a
-        // revocation. That stops each mapping, since the mapper asks for a subscription.
+        // revocation. That stops each mapping, since the mapper asks for a subscription. Only the
+        // frames of a plain BAR mapping are used for longer, and those are never RAM.
         let frames = unsafe { Frames::unowned(extents, nature) }?;
         let draft = Draft {
             source: match memory.kind {
@@ -106,7 +108,7 @@ fn adopt(
             view: None,
             charge: None,
         };
-        if let Some(adopted) = Adopted::new(registry, draft, &notifier, before_reading)? {
+        if let Some(adopted) = Adopted::new(registry, draft, tie, (&notifier, before_reading))? {
             bar::check_not_removed(&adopted)?;
             return Ok(adopted);
         }

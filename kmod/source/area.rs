@@ -58,6 +58,19 @@ impl Area {
         }
     }
 
+    /// The areas of `range`, in order.
+    pub(crate) fn all_in<'a>(
+        space: &'a Locked<'_>,
+        range: Extent<UserAddr>,
+    ) -> impl Iterator<Item = Self> + 'a {
+        let mut rest = Some(range);
+        core::iter::from_fn(move || {
+            let area = Self::first_in(space, rest?);
+            rest = Extent::between(area.span.end(), range.end());
+            Some(area)
+        })
+    }
+
     pub(crate) fn check_readable(&self) -> Outcome {
         match self.content {
             Content::Unmapped => Err(refusal::UNMAPPED.of(self.span.start())),

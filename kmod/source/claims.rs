@@ -2,7 +2,7 @@
 
 //! Ranges that a process has adopted by ioctl, for all its MRs on them.
 
-use super::adopt;
+use super::adopt::{adopt, Purpose};
 use crate::{
     address::UserAddr,
     allocation::charged,
@@ -75,10 +75,10 @@ impl Adoptions {
         this: &Arc<Self>,
         registry: &Arc<Registry>,
         range: Extent<UserAddr>,
-        want_write: bool,
+        writable: bool,
     ) -> Outcome<(Arc<Adopted>, Claim)> {
         let space = AddressSpace::current()?;
-        let adopted = adopt::on_request(registry, &space, range, want_write)?;
+        let adopted = adopt(registry, &space, range, Purpose::Handle { writable })?;
         let key = (space.identity(), range.end());
         let entry = Entry {
             range,

@@ -15,7 +15,8 @@ use crate::{
     sys::{
         arch::{self, Protection, HUGE_PAGE_SIZE},
         iomem,
-        mm::{AddressSpace, Leaf, Locked, Vma},
+        mapped_file::MappedFile,
+        mm::{Leaf, Locked, Vma},
         task,
     },
 };
@@ -25,11 +26,13 @@ pub(crate) struct Inspected {
     pub(crate) memory: Memory,
     pub(crate) extents: ExtentList<PhysAddr>,
     pub(crate) writable: bool,
+    /// Whether sysfs or uio maps a BAR here. Unlike a driver, they never give it another use.
+    pub(crate) stands_for_bar: bool,
 }
 
 /// `range` is whole pages. With `want_write`, pages are faulted in for writing where that is allowed.
 pub(crate) fn inspect(
-    space: &AddressSpace,
+    space: &Locked<'_>,
     range: Extent<UserAddr>,
     want_write: bool,
 ) -> Outcome<Inspected> {
@@ -38,14 +41,14 @@ pub(crate) fn inspect(
         writable: want_write,
         first: None,
     };
-    let locked = space.lock()?;
+    let mut is_plain = true;
     let mut rest = Some(range);
     while let Some(range) = rest {
-        let (vma, span) = adoptable_vma(&locked, range)?;
+        let (vma, span) = adoptable_vma(space, range)?;
+        is_plain &= MappedFile::of(vma).is_some_and(|file| file.is_sysfs() || file.is_uio());
         walk.read(vma, span)?;
         rest = Extent::between(span.end(), range.end());
     }
-    drop(locked);
 
     let kind = classify(&walk.extents, range.start())?;
     let first = walk.first.ok_or(refusal::ZERO_LENGTH)?;
@@ -57,6 +60,7 @@ pub(crate) fn inspect(
         Kind::Ram | Kind::Reserved => first.cache(),
     };
     Ok(Inspected {
+        stands_for_bar: is_plain && matches!(kind, Kind::Bar(_)),
         memory: Memory { kind, cache },
         extents: walk.extents,
         writable: walk.writable,

@@ -2,7 +2,7 @@
 
 //! The DMA API, for physical ranges that need no `struct page`.
 
-use super::{arch::HUGE_PAGE_SIZE, compat, frames::Frames, shim, task};
+use super::{compat, frames::Frames, shim, task};
 use crate::{
     address::{DmaAddr, PhysAddr},
     allocation::charged,
@@ -12,7 +12,6 @@ use crate::{
 use core::ptr::NonNull;
 use kernel::{
     bindings::{self, dma_data_direction},
-    error::to_result,
     prelude::*, //
 };
 
@@ -57,6 +56,16 @@ impl Device {
             _ => mask.unwrap_or(0).min(bus),
         }
     }
+
+    /// For addresses that no IOMMU translates.
+    pub(super) fn check_reaches(&self, extent: Extent<impl Position>) -> Outcome {
+        let (last, limit) = (extent.end().get().saturating_sub(1), self.address_limit());
+        if last > limit {
+            let bits = |address: u64| u64::BITS.saturating_sub(address.leading_zeros());
+            return Err(refusal::DMA_MASK.of(bits(last)).against(bits(limit)));
+        }
+        Ok(())
+    }
 }
 
 impl Clone for Device {
@@ -74,7 +83,7 @@ impl Drop for Device {
     }
 }
 
-fn direction(writable: bool) -> c_int {
+pub(super) fn direction(writable: bool) -> c_int {
     let direction = if writable {
         dma_data_direction::DMA_BIDIRECTIONAL
     } else {
@@ -115,10 +124,8 @@ impl DirectMapping {
         };
         for extent in frames.extents().slice(offsets) {
             // The DMA API would warn about this.
-            let last = extent.end().get().saturating_sub(1);
-            if !translated && last > limit {
-                let bits = |address: u64| u64::BITS.saturating_sub(address.leading_zeros());
-                return Err(refusal::DMA_MASK.of(bits(last)).against(bits(limit)));
+            if !translated {
+                device.check_reaches(extent)?;
             }
             task::pause_point()?;
             this.addresses.reserve(1, charged())?;
@@ -162,101 +169,5 @@ impl Drop for DirectMapping {
         }
         // SAFETY: The device is held.
         unsafe { compat::finish_unmapping(raw) };
-    }
-}
-
-/// One run of I/O virtual addresses for memory that may be scattered.
-///
-/// Dropping it flushes the IOTLB even in lazy mode, which `dma_unmap_phys` and `dma_iova_destroy`
-/// would put off.
-///
-/// # Invariants
-///
-/// `state` is allocated for `device`. After its first `skipped` bytes, `linked` bytes are linked to
-/// `frames` in `direction`.
-pub(crate) struct IovaMapping {
-    device: Device,
-    state: shim::shim_iova,
-    skipped: u64,
-    linked: u64,
-    direction: c_int,
-    pub(super) frames: Frames,
-}
-
-impl IovaMapping {
-    pub(crate) fn new(
-        device: &Device,
-        frames: &Frames,
-        offsets: Extent,
-        writable: bool,
-    ) -> Outcome<Self> {
-        let (raw, length) = (device.as_raw(), offsets.length());
-        // Agreeing with the physical address lets the IOMMU and the NIC use huge pages.
-        let skipped = match frames.extents().address_of(offsets.start()) {
-            Some(physical) if length >= HUGE_PAGE_SIZE => physical.get() % HUGE_PAGE_SIZE,
-            _ => 0,
-        };
-        let total = skipped.saturating_add(length);
-        let mut state = shim::shim_iova {
-            address: 0,
-            opaque: 0,
-        };
-        // SAFETY: The device is held.
-        if total >= 1 << 62 || !unsafe { shim::shim_iova_try_alloc(raw, &mut state, total) } {
-            return Err(refusal::NO_IOVA.of(length).against(device.address_limit()));
-        }
-        let mut this = Self {
-            device: device.clone(),
-            state,
-            skipped,
-            linked: 0,
-            direction: direction(writable),
-            frames: frames.clone(),
-        };
-
-        let failed = |error| refusal::DMA_MAP.of(length).unless_transient(error);
-        for extent in frames.extents().slice(offsets) {
-            task::pause_point()?;
-            // SAFETY: By the invariant. The extents are no longer than `offsets`, so this part of
-            // the run is reserved and not yet linked.
-            let linked = unsafe {
-                shim::shim_iova_link(
-                    raw,
-                    &mut this.state,
-                    extent.start().get(),
-                    skipped.saturating_add(this.linked),
-                    extent.length(),
-                    this.direction,
-                    frames.is_ram(),
-                )
-            };
-            to_result(linked).map_err(failed)?;
-            this.linked = this.linked.saturating_add(extent.length());
-        }
-        // SAFETY: By the invariant.
-        to_result(unsafe { shim::shim_iova_sync(raw, &mut this.state, skipped, this.linked) })
-            .map_err(failed)?;
-        Ok(this)
-    }
-
-    pub(super) fn addresses(&self) -> Option<Extent<DmaAddr>> {
-        Extent::new(
-            DmaAddr::new(self.state.address.saturating_add(self.skipped)),
-            self.linked,
-        )
-    }
-}
-
-impl Drop for IovaMapping {
-    fn drop(&mut self) {
-        let (raw, state) = (self.device.as_raw(), &raw mut self.state);
-        let (direction, ram) = (self.direction, self.frames.is_ram());
-        // SAFETY: By the invariant.
-        unsafe {
-            if self.linked != 0 {
-                shim::shim_iova_unlink(raw, state, self.skipped, self.linked, direction, ram);
-            }
-            shim::shim_iova_free(raw, state);
-        }
     }
 }

@@ -7,7 +7,6 @@ use super::{
     arch, compat, dma,
     file::NewFile,
     module::this_module,
-    pci,
     recall::{Attachment, Recall, Tenure},
     sg::Mapped,
     shim,
@@ -24,21 +23,25 @@ use kernel::{
 
 /// What a device that wants to attach can do.
 pub(crate) struct Importer {
+    pub(crate) device: dma::Device,
     pub(crate) revocable: bool,
     pub(crate) peer_to_peer: bool,
-    /// The base class of the PCI function that it is, or that it lies behind.
-    pub(crate) pci_class: Option<u8>,
 }
 
 /// The private data of a dma-buf, dropped when that is released.
 pub(crate) trait Exporter: Send + Sync + Sized + 'static {
-    fn anchor(&self) -> &Anchor;
+    /// Kept with each mapping, and dropped after it.
+    type Ticket: Send;
+
+    /// `None` if it cannot be mapped into a process.
+    fn anchor(&self) -> Option<&Anchor>;
     fn length(&self) -> u64;
+    fn is_writable(&self) -> bool;
     fn attach(&self, importer: Importer) -> Result<Tenure>;
     /// Whether an importer that was admitted as revocable may stay, now that it turns out to pin.
     fn allow_pinning(&self) -> Result;
     /// Runs under the reservation lock.
-    fn map(&self, device: &dma::Device) -> Result<Mapped>;
+    fn map(&self, device: &dma::Device, tenure: Tenure) -> Result<(Mapped, Self::Ticket)>;
     fn mmap(&self, vma: &VmaNew) -> Result;
 }
 
@@ -49,21 +52,27 @@ struct Private<T> {
 
 /// What an importer's `sg_table` pointer really points to.
 #[repr(C)]
-struct Table {
+struct Table<T: Exporter> {
     head: bindings::sg_table,
     _mapped: Mapped,
+    _ticket: T::Ticket,
 }
 
 pub(crate) fn export<T: Exporter>(exporter: T, recall: Arc<Recall>) -> Result<NewFile> {
     let descriptor = NewFile::reserve()?;
     let size = exporter.length() as usize;
+    let mode = if exporter.is_writable() {
+        bindings::O_RDWR
+    } else {
+        bindings::O_RDONLY
+    };
     let private = KBox::into_raw(KBox::new(Private { exporter, recall }, charged())?);
     let info = bindings::dma_buf_export_info {
         exp_name: c"peermem".as_char_ptr(),
         owner: this_module(),
         ops: Callbacks::<T>::OPS,
         size,
-        flags: bindings::O_RDWR as c_int,
+        flags: mode as c_int,
         resv: ptr::null_mut(),
         priv_: private.cast(),
     };
@@ -76,7 +85,9 @@ pub(crate) fn export<T: Exporter>(exporter: T, recall: Arc<Recall>) -> Result<Ne
     // the only reference to its file.
     unsafe {
         let private = &*private;
-        private.exporter.anchor().adopt_file((*buffer).file);
+        if let Some(anchor) = private.exporter.anchor() {
+            anchor.adopt_file((*buffer).file);
+        }
         private.recall.set_buffer(buffer);
         NewFile::from_raw(descriptor, (*buffer).file)
     }
@@ -117,18 +128,16 @@ impl<T: Exporter> Callbacks<T> {
         buffer: *mut bindings::dma_buf,
         attachment: *mut bindings::dma_buf_attachment,
     ) -> c_int {
-        // SAFETY: Both are valid during the call.
-        let (private, importer) = unsafe {
-            let importer = Importer {
-                revocable: shim::shim_can_invalidate(attachment),
-                peer_to_peer: (*attachment).peer2peer,
-                pci_class: dma::Device::get((*attachment).dev)
-                    .and_then(|device| pci::Device::nearest(&device))
-                    .map(|function| function.base_class()),
-            };
-            (Self::private(buffer), importer)
-        };
         from_result(|| {
+            // SAFETY: Both are valid during the call.
+            let (private, importer) = unsafe {
+                let importer = Importer {
+                    device: dma::Device::get((*attachment).dev).ok_or(ENODEV)?,
+                    revocable: shim::shim_can_invalidate(attachment),
+                    peer_to_peer: (*attachment).peer2peer,
+                };
+                (Self::private(buffer), importer)
+            };
             let state = KBox::new(
                 Attachment::new(private.exporter.attach(importer)?),
                 charged(),
@@ -204,11 +213,12 @@ impl<T: Exporter> Callbacks<T> {
                 dma::Device::get((*attachment).dev),
             )
         };
-        let map = || -> Result<KBox<Table>> {
-            let mapped = private
-                .exporter
-                .map(&device.ok_or(ENODEV)?)?
-                .allowing(true)?;
+        let map = || -> Result<KBox<Table<T>>> {
+            let exporter = &private.exporter;
+            // Locals are dropped in reverse, so a failure ends the mapping before the ticket.
+            let (_ticket, mapped);
+            (mapped, _ticket) = exporter.map(&device.ok_or(ENODEV)?, state.tenure)?;
+            let mapped = mapped.allowing(exporter.is_writable())?;
             let table = Table {
                 // No `orig_nents` is how an importer learns that there are no pages.
                 head: bindings::sg_table {
@@ -216,6 +226,7 @@ impl<T: Exporter> Callbacks<T> {
                     ..mapped.table.head()
                 },
                 _mapped: mapped,
+                _ticket,
             };
             let table = KBox::new(table, charged())?;
             private.recall.add_mapping(state)?;
@@ -233,7 +244,7 @@ impl<T: Exporter> Callbacks<T> {
         _: dma_data_direction,
     ) {
         // SAFETY: By the caller's promise, and `head` is the first field.
-        drop(unsafe { KBox::from_raw(table.cast::<Table>()) });
+        drop(unsafe { KBox::from_raw(table.cast::<Table<T>>()) });
         // SAFETY: The core holds the lock.
         let (private, state) = unsafe { Self::locked(attachment) };
         private.recall.remove_mapping(state);
@@ -269,7 +280,6 @@ impl<T: Exporter> Callbacks<T> {
     unsafe extern "C" fn release(buffer: *mut bindings::dma_buf) {
         // SAFETY: This is the last use of the private data.
         let private = unsafe { KBox::from_raw((*buffer).priv_.cast::<Private<T>>()) };
-        // SAFETY: Null keeps the invariant.
-        unsafe { private.recall.set_buffer(ptr::null_mut()) };
+        private.recall.retire();
     }
 }

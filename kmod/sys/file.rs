@@ -91,6 +91,13 @@ impl NewFile {
         }
     }
 
+    pub(super) fn sharing(file: &File) -> Result<Self> {
+        Ok(Self {
+            descriptor: Self::reserve()?,
+            file: file.into(),
+        })
+    }
+
     pub(super) fn reserve() -> Result<FileDescriptorReservation> {
         FileDescriptorReservation::get_unused_fd_flags(bindings::O_CLOEXEC)
     }

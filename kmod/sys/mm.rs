@@ -116,6 +116,12 @@ pub(crate) fn file_range(vma: &VmaNew) -> Option<Extent> {
     Extent::between(vma.start(), vma.end())?.moved_to(vma.file_offset(vma.start()))
 }
 
+/// Makes a new mapping start `offset` bytes further into its file, which is whole pages.
+pub(crate) fn skip(vma: &VmaNew, offset: u64) {
+    // SAFETY: The VMA is being set up, so it is in no tree that is sorted by this.
+    unsafe { shim::shim_vma_skip_pages(vma.as_ptr(), offset >> PAGE_SHIFT) };
+}
+
 impl Vma<'_> {
     pub(crate) fn start(self) -> UserAddr {
         UserAddr::new(self.0.start() as u64)
@@ -126,7 +132,7 @@ impl Vma<'_> {
     }
 
     /// The position in its file of `address`, which lies in the mapping.
-    pub(super) fn file_offset(self, address: UserAddr) -> u64 {
+    pub(crate) fn file_offset(self, address: UserAddr) -> u64 {
         // SAFETY: The VMA is valid.
         unsafe { shim::shim_vma_page_index(self.0.as_ptr(), address.get()) }
             .saturating_mul(PAGE_SIZE)

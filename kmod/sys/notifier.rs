@@ -89,12 +89,12 @@ impl<T: Watcher> Notifier<T> {
     }
 
     /// Reports all later changes to `watcher`, unless there was one since `since`.
-    pub(crate) fn arm(&self, since: Sequence, watcher: &Arc<T>) -> bool {
+    pub(crate) fn arm(&self, since: Sequence, watcher: Option<&Arc<T>>) -> bool {
         let mut slot = self.watcher.lock();
         // SAFETY: By the invariant; the lock is the one that `invalidate` sets the number under.
         let changed = unsafe { shim::shim_interval_read_retry(self.raw.get(), since.0) };
-        if !changed {
-            slot.get_or_insert_with(|| watcher.clone());
+        if !changed && slot.is_none() {
+            *slot = watcher.cloned();
         }
         !changed
     }

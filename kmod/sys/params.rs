@@ -17,6 +17,7 @@ parameters! {
     adopt_bars: bool = shim_adopt_bars;
     adopt_ram: bool = shim_adopt_ram;
     claimed_bars: bool = shim_claimed_bars;
+    iommu_revoke: bool = shim_iommu_revoke;
     trust_p2p: bool = shim_trust_p2p;
     trust_rereg: bool = shim_trust_rereg;
     cma_quota_mib: u32 = shim_cma_quota_mib;

@@ -8,7 +8,7 @@ use super::{
     shim,
 };
 use crate::{
-    address::PhysAddr,
+    address::{DmaAddr, PhysAddr},
     extent::{Extent, Position},
     range::ExtentList,
     refusal::{self, Outcome},
@@ -181,6 +181,13 @@ impl Device {
         }
     }
 
+    /// Where BAR `bar` starts for other devices. A host bridge may show it elsewhere to the CPU.
+    pub(super) fn bus_address(&self, bar: u8) -> Option<DmaAddr> {
+        // SAFETY: By the invariant, and the index is in range.
+        let address = || unsafe { shim::shim_pci_bus_address(self.as_raw(), bar.into()) };
+        (bar < BAR_COUNT).then(|| DmaAddr::new(address()))
+    }
+
     pub(crate) fn bars_are_mappable(&self) -> bool {
         // SAFETY: By the invariant.
         !unsafe { shim::shim_pci_bars_unmappable(self.as_raw()) }
@@ -247,7 +254,7 @@ impl Device {
     }
 
     /// Whether the kernel trusts the PCIe path from `client` to this device.
-    pub(crate) fn is_reachable_from(&self, client: &dma::Device) -> bool {
+    pub(crate) fn is_reachable_from(&self, client: &Self) -> bool {
         // SAFETY: Both devices are held.
         unsafe { shim::shim_p2p_distance(self.as_raw(), client.as_raw()) >= 0 }
     }

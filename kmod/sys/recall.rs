@@ -6,9 +6,10 @@ use super::{shim, task};
 use crate::allocation::charged;
 use core::ptr;
 use kernel::{
-    bindings, new_condvar, new_spinlock,
+    bindings, container_of, new_condvar, new_spinlock,
     prelude::*,
     sync::{Arc, CondVar, SpinLock},
+    types::Opaque,
 };
 
 /// What the exporter expects of an importer that it has admitted.
@@ -18,6 +19,8 @@ pub(crate) enum Tenure {
     Revocable,
     /// It keeps its mappings for as long as it likes, and is told nothing.
     Pinning,
+    /// It is told nothing either, but the IOMMU takes its mappings away.
+    Cut,
 }
 
 /// The private data of an attachment. The dma-buf's reservation lock guards it.
@@ -46,13 +49,25 @@ impl Attachment {
 }
 
 /// Takes one dma-buf away from its importers, at any point in its life.
+///
+/// # Invariants
+///
+/// `work` runs [`Self::run`]. It is queued only while there is a buffer, which holds this recall
+/// and the module until [`Self::retire`] has returned.
 #[pin_data]
 pub(crate) struct Recall {
     #[pin]
     state: SpinLock<RecallState>,
     #[pin]
     unmapped: CondVar,
+    #[pin]
+    work: Opaque<bindings::work_struct>,
 }
+
+// SAFETY: The workqueue does its own locking, and any thread may use the other fields.
+unsafe impl Send for Recall {}
+// SAFETY: As above.
+unsafe impl Sync for Recall {}
 
 /// # Invariants
 ///
@@ -61,6 +76,7 @@ pub(crate) struct Recall {
 struct RecallState {
     buffer: *mut bindings::dma_buf,
     recalled: bool,
+    was_queued: bool,
     revocable_mappings: usize,
     pinning_mappings: usize,
 }
@@ -70,6 +86,7 @@ impl RecallState {
         let count = match tenure {
             Tenure::Revocable => &mut self.revocable_mappings,
             Tenure::Pinning => &mut self.pinning_mappings,
+            Tenure::Cut => return,
         };
         *count = count.saturating_add_signed(change);
     }
@@ -83,12 +100,15 @@ impl Recall {
         let state = RecallState {
             buffer: ptr::null_mut(),
             recalled: false,
+            was_queued: false,
             revocable_mappings: 0,
             pinning_mappings: 0,
         };
         let recall = pin_init!(Self {
             state <- new_spinlock!(state, "peermem recall"),
             unmapped <- new_condvar!("peermem recall unmapped"),
+            // SAFETY: `work` is pinned and writable.
+            work <- Opaque::ffi_init(|work| unsafe { shim::shim_init_work(work, Some(Self::run)) }),
         });
         Arc::pin_init(recall, charged())
     }
@@ -132,6 +152,27 @@ impl Recall {
         }));
     }
 
+    /// Refuses new mappings, and leaves the rest to a worker. It neither sleeps nor allocates.
+    pub(crate) fn invalidate_later(&self) {
+        let mut state = self.state.lock();
+        state.recalled = true;
+        if state.revocable_mappings != 0 && !state.buffer.is_null() && !state.was_queued {
+            state.was_queued = true;
+            // SAFETY: The work is initialised, and there is a buffer.
+            unsafe { shim::shim_queue_long_work(self.work.get()) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `work` is the field of a recall, and was queued as its invariants say.
+    unsafe extern "C" fn run(work: *mut bindings::work_struct) {
+        // SAFETY: By the caller's promise the recall outlives this call.
+        let this = unsafe { &*container_of!(Opaque::cast_from(work), Self, work) };
+        this.invalidate();
+        this.drain();
+    }
+
     /// The mappings that no recall can take away.
     pub(crate) fn pinning_mappings(&self) -> usize {
         self.state.lock().pinning_mappings
@@ -158,9 +199,21 @@ impl Recall {
 
     /// # Safety
     ///
-    /// `buffer` keeps the invariant of `RecallState`.
+    /// `buffer` keeps the invariant of `RecallState`, holds `self`, and calls [`Self::retire`] when
+    /// it is released.
     pub(super) unsafe fn set_buffer(&self, buffer: *mut bindings::dma_buf) {
         self.state.lock().buffer = buffer;
+    }
+
+    /// Forgets the buffer, and waits for the worker.
+    pub(super) fn retire(&self) {
+        let mut state = self.state.lock();
+        state.buffer = ptr::null_mut();
+        if state.was_queued {
+            drop(state);
+            // SAFETY: The work is initialised.
+            unsafe { shim::shim_cancel_work(self.work.get()) };
+        }
     }
 
     fn unless_recalled(&self, change: impl FnOnce(&mut RecallState)) -> Result {

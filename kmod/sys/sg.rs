@@ -4,8 +4,7 @@
 //! keep them valid. The `kernel` crate's tables are made of pages.
 
 use super::{
-    dma::{DirectMapping, IovaMapping},
-    shim, task,
+    bus::BusAddresses, cut::Cuttable, dma::DirectMapping, iova::IovaMapping, shim, task,
     view::KernelView,
 };
 use crate::{
@@ -23,6 +22,8 @@ const LONGEST_ENTRY: u64 = 1 << 31;
 pub(crate) enum Piece {
     Direct(DirectMapping),
     Iova(IovaMapping),
+    Cuttable(Cuttable),
+    Bus(BusAddresses),
     /// These offsets of a view, for a software NIC, which copies with the CPU.
     Kernel(KernelView, Extent),
 }
@@ -31,7 +32,9 @@ impl Piece {
     fn is_writable(&self) -> bool {
         match self {
             Self::Direct(mapping) => mapping.frames.is_writable(),
-            Self::Iova(mapping) => mapping.frames.is_writable(),
+            Self::Iova(mapping) => mapping.is_writable(),
+            Self::Cuttable(mapping) => mapping.writable,
+            Self::Bus(addresses) => addresses.frames.is_writable(),
             Self::Kernel(view, _) => view.frames.is_writable(),
         }
     }
@@ -48,6 +51,10 @@ impl Piece {
                 .iter()
                 .for_each(|run| visit(untyped(*run))),
             Self::Iova(mapping) => visit(mapping.addresses().and_then(untyped)),
+            Self::Cuttable(mapping) => visit(mapping.addresses.and_then(untyped)),
+            Self::Bus(addresses) => addresses
+                .runs()
+                .for_each(|run| visit(run.and_then(untyped))),
             Self::Kernel(view, offsets) => view.for_each(*offsets, |run| visit(untyped(run))),
         }
     }

@@ -31,7 +31,7 @@
  * - ENODEV: there is no such PCI device.
  * - ENXIO: there is no such BAR.
  * - EMEDIUMTYPE: this is the wrong kind of memory.
- * - ERANGE: a range reaches past the end of its BAR.
+ * - ERANGE: a range reaches past the end of its BAR or region.
  * - EHOSTDOWN: the device does not answer at that address now.
  * - EHOSTUNREACH: the NIC cannot reach the memory.
  * - EBUSY: someone else holds it.
@@ -126,9 +126,9 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_REVOKED = 34,
 	/* EBUSY: the number of pinned dma-bufs that are still open. */
 	PEERMEM_REFUSAL_PINNED = 35,
-	/* EOPNOTSUPP: importers map a dma-buf writable, whatever its mode. */
+	/* EOPNOTSUPP: enum peermem_missing. Importers ignore a dma-buf's mode. */
 	PEERMEM_REFUSAL_EXPORT_READ_ONLY = 36,
-	/* EOPNOTSUPP: an adopted range cannot be exported or published. */
+	/* EOPNOTSUPP: enum peermem_missing, for an export. It is an adopted range. */
 	PEERMEM_REFUSAL_ADOPTED = 37,
 	/* EOPNOTSUPP: a BAR can vanish, so it cannot be pinned. */
 	PEERMEM_REFUSAL_PINNED_BAR = 38,
@@ -148,7 +148,7 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_SPECIAL_MAPPING = 45,
 	/* EFAULT: address. Its driver could not supply a page. */
 	PEERMEM_REFUSAL_NO_PAGE = 46,
-	/* EMEDIUMTYPE: address. One adoption spans several kinds or BARs. */
+	/* EMEDIUMTYPE: address. One adoption or export spans different memory. */
 	PEERMEM_REFUSAL_MIXED_MEMORY = 47,
 	/* EPERM: address. adopt_bars is off; adopt it by ioctl. */
 	PEERMEM_REFUSAL_ADOPT_BARS_OFF = 48,
@@ -168,7 +168,7 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_NO_IOVA = 55,
 	/* EHOSTUNREACH: length. The DMA API failed, or would have bounced. */
 	PEERMEM_REFUSAL_DMA_MAP = 56,
-	/* EOPNOTSUPP: the dma-buf importer cannot be revoked. */
+	/* EOPNOTSUPP: enum peermem_missing. The importer cannot be revoked. */
 	PEERMEM_REFUSAL_IMPORTER_NOT_REVOCABLE = 57,
 	/* EOPNOTSUPP: the dma-buf importer cannot do peer-to-peer DMA. */
 	PEERMEM_REFUSAL_IMPORTER_NO_P2P = 58,
@@ -188,6 +188,25 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_DEVICE_BUSY = 65,
 	/* EACCES: address. Nothing would keep it read-only; see trust_rereg. */
 	PEERMEM_REFUSAL_READ_ONLY_UNGUARDED = 66,
+	/* ERANGE: end of the range, length of the region. */
+	PEERMEM_REFUSAL_PAST_REGION = 67,
+	/* EACCES: address, size of the dma-buf. Not all of it is mapped writable. */
+	PEERMEM_REFUSAL_PARTIAL_DMABUF = 68,
+};
+
+/*
+ * Some exports are safe only because an IOMMU enforces what their importer
+ * cannot. These bits tell why it will not. Later versions add values.
+ */
+enum peermem_missing {
+	/* The module parameter iommu_revoke is off. */
+	PEERMEM_MISSING_PARAMETER = 1 << 0,
+	/* No IOMMU translates for the importer. */
+	PEERMEM_MISSING_IOMMU = 1 << 1,
+	/* The kernel has PEERMEM_LACKS_IOVA_RUN. */
+	PEERMEM_MISSING_KERNEL = 1 << 2,
+	/* The importer reaches the BAR within a switch, past the IOMMU. */
+	PEERMEM_MISSING_PATH = 1 << 3,
 };
 
 /**
@@ -353,6 +372,8 @@ enum peermem_command {
 	PEERMEM_CMD_LEND = 0xC2,
 	PEERMEM_CMD_EXPORT = 0xC3,
 	PEERMEM_CMD_PUBLISH = 0xC4,
+	/* Both. */
+	PEERMEM_CMD_EXPORT_ADDRESS = 0xE0,
 };
 
 enum peermem_features {
@@ -367,6 +388,7 @@ enum peermem_features {
 	PEERMEM_FEATURE_CLAIMED_BARS = 1 << 5,
 	PEERMEM_FEATURE_TRUST_P2P = 1 << 6,
 	PEERMEM_FEATURE_TRUST_REREG = 1 << 7,
+	PEERMEM_FEATURE_IOMMU_REVOKE = 1 << 8,
 };
 
 /* What the running kernel has no means for. Later versions add values. */
@@ -379,7 +401,10 @@ enum peermem_lacks {
 	 * unless trust_p2p is on.
 	 */
 	PEERMEM_LACKS_P2P_CHECK = 1 << 1,
-	/* Behind an IOMMU, scattered memory gets no single run of addresses. */
+	/*
+	 * Behind an IOMMU, scattered memory gets no single run of addresses, and
+	 * iommu_revoke can do no more than keep an export read-only.
+	 */
 	PEERMEM_LACKS_IOVA_RUN = 1 << 2,
 	/* An importer that pins a dma-buf cannot be revoked, whatever it says. */
 	PEERMEM_LACKS_PINNED_REVOKE = 1 << 3,
@@ -730,16 +755,63 @@ enum peermem_export_flags {
 /**
  * struct peermem_export - ioctl(PEERMEM_EXPORT)
  * @header: Takes enum peermem_export_flags.
- * @out_fd: A dma-buf of the whole region. Needs the read and write rights.
+ * @out_fd: The dma-buf.
  * @reserved: Zero.
+ * @offset: Where it starts in the region; page-aligned.
+ * @length: Whole pages, or zero for the rest of the region. An importer maps
+ *          all of a dma-buf, so export no more than an MR needs.
+ *
+ * Needs the read right. Without the write right the dma-buf is read-only, which
+ * needs iommu_revoke. So does the export of an adopted range, unless that is a
+ * sysfs or uio mapping of a BAR. The dma-buf of an adopted range cannot be
+ * mapped.
  */
 struct peermem_export {
 	struct peermem_header header;
 	__s32 out_fd;
 	__u32 reserved;
+	__aligned_u64 offset;
+	__aligned_u64 length;
 };
 
 #define PEERMEM_EXPORT _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_EXPORT)
+
+/**
+ * struct peermem_export_address - ioctl(PEERMEM_EXPORT_ADDRESS)
+ * @header: No flags.
+ * @address: Any address in the caller's address space.
+ * @length: Not zero.
+ * @out_offset: Where the byte at @address is in the dma-buf.
+ * @out_id: The region or adopted range behind it, or zero for someone else's
+ *          dma-buf.
+ * @out_fd: A dma-buf that has the range.
+ * @out_rights: Read, and write if the mappings can write. The exporter never
+ *              learns an MR's access, so the caller must check this.
+ *
+ * Works on the control device and on any handle. The authority is the mapping,
+ * not the file. The range must lie in one of these:
+ *
+ * - One region, or one range that PEERMEM_ADOPT adopted. The pages that the
+ *   range touches are exported as by PEERMEM_EXPORT.
+ * - A shared, writable mapping of the whole of someone else's dma-buf. That
+ *   dma-buf is returned, and peermem cannot revoke it.
+ * - A sysfs or uio mapping of a BAR. The export outlives the mapping, and is
+ *   revoked when a borrowed region of that BAR would be.
+ * - Any other mapping that can be adopted, if iommu_revoke is on.
+ *
+ * The last three obey adopt_bars and adopt_ram.
+ */
+struct peermem_export_address {
+	struct peermem_header header;
+	__aligned_u64 address;
+	__aligned_u64 length;
+	__aligned_u64 out_offset;
+	__aligned_u64 out_id;
+	__s32 out_fd;
+	__u32 out_rights;
+};
+
+#define PEERMEM_EXPORT_ADDRESS _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_EXPORT_ADDRESS)
 
 /**
  * struct peermem_publish - ioctl(PEERMEM_PUBLISH)

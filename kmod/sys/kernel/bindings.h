@@ -16,6 +16,7 @@ enum dma_data_direction;
 #include <linux/fs_context.h>
 #include <linux/io.h>
 #include <linux/iommu.h>
+#include <linux/magic.h>
 #include <linux/miscdevice.h>
 #include <linux/mm.h>
 #include <linux/mmu_notifier.h>

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Files and nodes. */
 #include <linux/anon_inodes.h>
+#include <linux/cdev.h>
 #include <linux/fs.h>
 #include <linux/mount.h>
 #include <linux/platform_device.h>
@@ -46,6 +47,23 @@ struct device *shim_add_platform_device(const char *name, const void *data, size
 void shim_file_allow_positions(struct file *file)
 {
 	file->f_mode |= FMODE_PREAD | FMODE_PWRITE;
+}
+
+u64 shim_file_magic(const struct file *file)
+{
+	return file_inode(file)->i_sb->s_magic;
+}
+
+u64 shim_file_size(const struct file *file)
+{
+	return i_size_read(file_inode(file));
+}
+
+const char *shim_file_cdev_name(const struct file *file)
+{
+	struct inode *inode = file_inode(file);
+
+	return S_ISCHR(inode->i_mode) && inode->i_cdev ? kobject_name(&inode->i_cdev->kobj) : NULL;
 }
 
 struct file *shim_anon_file(const struct file_operations *ops, void *data, int flags)

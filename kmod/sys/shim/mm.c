@@ -32,6 +32,11 @@ u64 shim_vma_page_index(struct vm_area_struct *vma, u64 address)
 	return linear_page_index(vma, address);
 }
 
+void shim_vma_skip_pages(struct vm_area_struct *vma, u64 pages)
+{
+	vma->vm_pgoff += pages;
+}
+
 void shim_vma_set_uncached(struct vm_area_struct *vma)
 {
 	vma->vm_page_prot = pgprot_decrypted(pgprot_noncached(vma->vm_page_prot));

@@ -16,6 +16,10 @@ static bool claimed_bars;
 module_param(claimed_bars, bool, 0644);
 MODULE_PARM_DESC(claimed_bars, "Allow regions in a BAR that a driver has claimed (default: off)");
 
+static bool iommu_revoke;
+module_param(iommu_revoke, bool, 0644);
+MODULE_PARM_DESC(iommu_revoke, "Let the IOMMU enforce what a dma-buf importer cannot (default: off)");
+
 static bool trust_p2p;
 module_param(trust_p2p, bool, 0644);
 MODULE_PARM_DESC(trust_p2p, "Let a NIC reach a BAR over a path that nobody vouches for (default: off)");
@@ -59,6 +63,11 @@ u32 shim_cma_quota_mib(void)
 u32 shim_host_quota_mib(void)
 {
 	return READ_ONCE(host_quota_mib);
+}
+
+bool shim_iommu_revoke(void)
+{
+	return READ_ONCE(iommu_revoke);
 }
 
 u32 shim_max_regions(void)

@@ -66,9 +66,14 @@ void shim_pci_allow_sleep(struct pci_dev *dev)
 	pm_runtime_put(&dev->dev);
 }
 
-int shim_p2p_distance(struct pci_dev *provider, struct device *client)
+u64 shim_pci_bus_address(struct pci_dev *dev, u32 index)
 {
-	return pci_p2pdma_distance(provider, client, false);
+	return pci_bus_address(dev, index);
+}
+
+int shim_p2p_distance(struct pci_dev *provider, struct pci_dev *client)
+{
+	return pci_p2pdma_distance(provider, &client->dev, false);
 }
 
 struct pci_dev *shim_pci_upstream_bridge(struct pci_dev *dev)

@@ -5,6 +5,7 @@
 #include <linux/pid_namespace.h>
 #include <linux/sched/signal.h>
 #include <linux/security.h>
+#include <linux/workqueue.h>
 
 #include "shim.h"
 
@@ -51,4 +52,19 @@ bool shim_pci_locked_down(void)
 u64 shim_real_time_ns(void)
 {
 	return ktime_get_real_ns();
+}
+
+void shim_init_work(struct work_struct *work, void (*run)(struct work_struct *work))
+{
+	INIT_WORK(work, run);
+}
+
+void shim_queue_long_work(struct work_struct *work)
+{
+	queue_work(system_long_wq, work);
+}
+
+void shim_cancel_work(struct work_struct *work)
+{
+	cancel_work_sync(work);
 }
