@@ -9,7 +9,7 @@ pub mod host;
 pub mod protocol;
 
 pub use crate::protocol::test::Description;
-pub use crate::protocol::{Kernel, LOAD_MODULE, Means, Profile, Series, device};
+pub use crate::protocol::{Kernel, LOAD_MODULE, Means, Profile, Route, Series, device};
 #[doc(hidden)]
 pub use inventory::submit;
 pub use peermem_harness_macros::{after_boot, after_each, guest_test};
@@ -105,6 +105,11 @@ pub fn series() -> Series {
 /// Whether that series has `means`. For a test that expects another result without it.
 pub fn has(means: Means) -> bool {
     series().has(means)
+}
+
+/// The route that soft-RoCE has in this guest.
+pub fn route() -> Route {
+    from_environment("PEERMEM_ROUTE")
 }
 
 /// The machine that this test runs on.

@@ -32,6 +32,16 @@ pub enum Kernel {
     Debug,
 }
 
+/// The route by which a guest's soft-RoCE takes peermem's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Route {
+    /// `ibv_reg_mr`, as with OFED. The stock kernel has no route at all.
+    Peer,
+    /// `ibv_reg_dmabuf_mr` alone, as with a hardware NIC on an unpatched kernel.
+    DmaBuf,
+}
+
 /// A named machine. Each has every device of [`device::ALL`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -72,7 +82,7 @@ macro_rules! named_by_serde {
         }
     )*};
 }
-named_by_serde!(Kernel, Profile, Series);
+named_by_serde!(Kernel, Profile, Route, Series);
 
 /// How a process in a guest ended, and what it printed.
 #[derive(Clone, Debug, Serialize, Deserialize)]

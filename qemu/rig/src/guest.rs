@@ -136,13 +136,14 @@ fn use_kvm(image: &Image, machine: &Machine) -> Result<bool> {
 
 impl Guest {
     fn launch(image: &Image, machine: &Machine, link: Option<Link>, kvm: bool) -> Result<Self> {
+        let route = ("PEERMEM_ROUTE".into(), image.route.to_string());
         let setup = Setup {
             layers: image.layers.clone(),
             share: machine.share.is_some(),
             linked: link.is_some(),
             address: format!("10.0.0.{}", link.as_ref().map_or(1, |link| link.number)),
             load_peermem: machine.load_peermem,
-            environment: image.environment.clone(),
+            environment: [&image.environment[..], &[route]].concat(),
         };
         let directory = scratch_directory()?;
         let qemu = qemu::start(image, machine, directory.path(), link, kvm)?;

@@ -2,14 +2,16 @@
 
 //! Everything that a boot needs, built from the checkout.
 
+use crate::cache::{self, Key};
 use crate::kernel::{Base, default_series};
-use crate::{Kernel, Series, command, device, initramfs, modules, step};
-use anyhow::{Context, Result};
+use crate::{Kernel, Means, Route, Series, command, device, initramfs, modules, step};
+use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 const SCRATCH: &str = "/src/build/run";
+const LIBDIR: &str = "/usr/lib/x86_64-linux-gnu";
 
 /// The Cargo profile of the programs in the guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,10 +63,26 @@ pub(crate) fn scratch_directory() -> Result<TempDir> {
     )?)
 }
 
+/// A tree with libibverbs' patched soft-RoCE provider in the place of Debian's.
+fn rxe_provider() -> Result<PathBuf> {
+    let script = "packaging/build-rxe-provider";
+    let libibverbs = step::capture(command!("dpkg-query", "--show", "libibverbs1"))?;
+    let key = Key::default().value(libibverbs).contents(script)?;
+    cache::entry("rxe-provider", key.contents("patches/rdma-core")?, |out| {
+        let providers = format!("{}{LIBDIR}/libibverbs", out.display());
+        step::run(
+            "Building the soft-RoCE provider",
+            command!(script, providers),
+        )
+    })
+}
+
 /// A kernel with its modules, and the files of the guest.
 pub struct Image {
     pub(crate) base: Base,
     pub(crate) initramfs: PathBuf,
+    pub(crate) route: Route,
+    kernel: Kernel,
     /// The trees that make up the guest's root, topmost first, each below `/src` or `/cache`.
     pub layers: Vec<PathBuf>,
     /// The environment of the guest's processes.
@@ -91,7 +109,7 @@ impl Image {
         step::capture(
             command!("packaging/install", &programs, "userspace")
                 .env("DESTDIR", &stage)
-                .envs([("PREFIX", "/usr"), ("LIBDIR", "/usr/lib/x86_64-linux-gnu")]),
+                .envs([("PREFIX", "/usr"), ("LIBDIR", LIBDIR)]),
         )?;
 
         let initramfs = scratch.path().join("initramfs");
@@ -108,9 +126,33 @@ impl Image {
         Ok(Self {
             base,
             initramfs,
+            route: Route::Peer,
+            kernel,
             layers: vec![stage, sysroot.into()],
             environment: environment.map(|(name, value)| (name.into(), value)).into(),
             _scratch: scratch,
         })
+    }
+
+    /// Gives soft-RoCE this route, and not the other.
+    pub fn with_route(mut self, route: Route) -> Result<Self> {
+        if route == Route::DmaBuf {
+            let (series, means) = (self.base.series, Means::DmabufRxe);
+            ensure!(
+                series.has(means) && self.kernel != Kernel::Stock,
+                "the dma-buf route needs {means}, which the {} kernel of Linux {series} lacks; \
+                 use the distro or debug kernel of 7.3",
+                self.kernel
+            );
+            self.layers.insert(0, rxe_provider()?);
+            // Soft-RoCE maps a BAR for itself there, and KASAN shadows that mapping too.
+            self.base.memory_mib += if self.kernel == Kernel::Debug {
+                1280
+            } else {
+                0
+            };
+        }
+        self.route = route;
+        Ok(self)
     }
 }

@@ -23,5 +23,5 @@ pub use guest::Guest;
 pub use image::{Build, Image};
 pub use kernel::{Base, default_series};
 pub use machine::{Cpu, Iommu, Machine};
-pub use peermem_harness::protocol::{Kernel, Means, Output, Profile, Series, device};
+pub use peermem_harness::protocol::{Kernel, Means, Output, Profile, Route, Series, device};
 pub use process::Process;

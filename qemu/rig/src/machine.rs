@@ -2,7 +2,7 @@
 
 //! Describes a machine.
 
-use crate::{Means, Profile, Series};
+use crate::{Means, Profile, Route, Series};
 use std::path::PathBuf;
 
 /// How devices reach memory.
@@ -86,7 +86,7 @@ impl From<Profile> for Machine {
 }
 
 impl Machine {
-    pub(crate) fn kernel_command_line(&self, series: Series) -> String {
+    pub(crate) fn kernel_command_line(&self, series: Series, route: Route) -> String {
         let mut words = vec![
             // Warnings and worse reach the host, and a panic ends QEMU.
             "console=ttyS0 loglevel=5 printk.time=1 printk.devkmsg=on panic=-1",
@@ -110,6 +110,9 @@ impl Machine {
         // The module cannot tell a good host bridge by itself there. modprobe passes this on.
         if !series.has(Means::P2pCheck) && self.cpu == Cpu::Epyc {
             words.push("peermem.trust_p2p=1");
+        }
+        if route == Route::DmaBuf {
+            words.push("rdma_rxe.peer_memory=0");
         }
         words.extend(self.kernel_args.iter().map(String::as_str));
         format!("cma={}M {}", self.cma_mib, words.join(" "))

@@ -202,7 +202,10 @@ pub fn start(
     }
     qemu.add("-kernel", image.base.image.display());
     qemu.add("-initrd", image.initramfs.display());
-    qemu.add("-append", machine.kernel_command_line(image.base.series));
+    qemu.add(
+        "-append",
+        machine.kernel_command_line(image.base.series, image.route),
+    );
 
     let (console, agent, qmp) = (
         qemu.socket("console")?,

@@ -27,6 +27,8 @@ pub enum Means {
     Cma,
     /// Soft-RoCE with our patches. A test needs it unless it says `without_peer_rxe`.
     PeerRxe,
+    /// Soft-RoCE that imports dma-bufs.
+    DmabufRxe,
     /// A peer-memory core that keeps a rereg from adding write access.
     ReregGuard,
     /// dma-buf importers that pin and can still be revoked.
@@ -58,7 +60,9 @@ impl Series {
         use Means::*;
         self >= match means {
             PeerRxe | ReregGuard => Self::Linux6_12,
-            Cma | PinnedRevocable | IovaRun | P2pCheck | Odp | RxeDisassociate => Self::Linux7_3,
+            Cma | DmabufRxe | PinnedRevocable | IovaRun | P2pCheck | Odp | RxeDisassociate => {
+                Self::Linux7_3
+            }
         }
     }
 }
@@ -68,6 +72,7 @@ impl fmt::Display for Means {
         formatter.write_str(match self {
             Self::Cma => "CMA",
             Self::PeerRxe => "soft-RoCE with peer memory",
+            Self::DmabufRxe => "soft-RoCE that imports dma-bufs",
             Self::ReregGuard => "a peer-memory core that guards reregs",
             Self::PinnedRevocable => "pinned-revocable dma-buf importers",
             Self::IovaRun => "one run of IOVAs",

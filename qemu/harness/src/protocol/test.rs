@@ -2,7 +2,7 @@
 
 //! What the test runner on the host knows of the program that holds the guest's tests.
 
-use super::{Kernel, Means, Profile, Series};
+use super::{Kernel, Means, Profile, Route, Series};
 use serde::{Deserialize, Serialize};
 
 /// The exit status of a test or hook that ran to its end. It is not 0, so that a stray `exit(0)`
@@ -18,6 +18,10 @@ pub struct Description {
     pub machines: Vec<Profile>,
     /// It runs once on each of these.
     pub kernels: Vec<Kernel>,
+    /// It runs on the dma-buf route instead of the peer route.
+    pub dmabuf_route: bool,
+    /// It calls plain `ibv_reg_mr`, and runs on the dma-buf route too, under `peermem run`.
+    pub both_routes: bool,
     /// A series that lacks one of these lists the test instead of running it.
     pub needs: Vec<Means>,
     /// It does not need [`Means::PeerRxe`], as most tests do.
@@ -39,6 +43,8 @@ impl Description {
             name: name.into(),
             machines: vec![Profile::Standard],
             kernels: vec![Kernel::Distro, Kernel::Debug],
+            dmabuf_route: false,
+            both_routes: false,
             needs: Vec::new(),
             without_peer_rxe: false,
             seconds: 120,
@@ -48,11 +54,23 @@ impl Description {
         }
     }
 
-    /// What keeps the test from running on this kernel of this series.
-    pub fn lacks(&self, series: Series, kernel: Kernel) -> Option<Means> {
+    /// Whether it is meant for this kernel and route.
+    pub fn is_for(&self, kernel: Kernel, route: Route) -> bool {
+        self.kernels.contains(&kernel)
+            && match route {
+                Route::Peer => !self.dmabuf_route,
+                Route::DmaBuf => kernel != Kernel::Stock && (self.dmabuf_route || self.both_routes),
+            }
+    }
+
+    /// What keeps the test from running on this kernel and route of this series.
+    pub fn lacks(&self, series: Series, kernel: Kernel, route: Route) -> Option<Means> {
         let uses_peer_rxe = kernel != Kernel::Stock && !self.without_peer_rxe;
-        let implied = uses_peer_rxe.then_some(Means::PeerRxe);
-        let mut needs = self.needs.iter().copied().chain(implied);
+        let implied = match route {
+            Route::Peer => uses_peer_rxe.then_some(Means::PeerRxe),
+            Route::DmaBuf => Some(Means::DmabufRxe),
+        };
+        let mut needs = implied.into_iter().chain(self.needs.iter().copied());
         needs.find(|&means| !series.has(means))
     }
 }

@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, Series, default_series};
+use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, Route, Series, default_series};
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -35,6 +35,9 @@ struct Options {
     /// standard, iommu-off, iommu-passthrough, iommu-lazy, bounce, no-p2p or no-cma
     #[arg(long, default_value = "standard", value_parser = single_machine)]
     machine: Profile,
+    /// peer or dma-buf: the one route that soft-RoCE has
+    #[arg(long, default_value = "peer")]
+    route: Route,
     /// Use one CPU whose clock counts instructions
     #[arg(long)]
     icount: bool,
@@ -84,7 +87,7 @@ fn run(options: Options) -> Result<i32> {
         Build::Dev
     };
     let series = options.series.map_or_else(default_series, Ok)?;
-    let mut image = Image::of_series(series, options.kernel, build)?;
+    let mut image = Image::of_series(series, options.kernel, build)?.with_route(options.route)?;
     if let Some(root) = options.root {
         image.layers = vec![
             root.canonicalize()

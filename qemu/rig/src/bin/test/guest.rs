@@ -6,7 +6,8 @@ use crate::Options;
 use crate::report::Report;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use peermem_harness::protocol::test::{Description, PASSED};
-use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, Series, command, step};
+use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, Route, Series, command, step};
+use serde_json::json;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Write};
@@ -23,6 +24,8 @@ const DEBUG_TOPICS: &[&str] = &[
     "allocation_failures",
     "devices",
     "dmabuf",
+    "exports",
+    "iommu_revoke",
     "mapping_changes",
     "mixed",
     "published",
@@ -39,16 +42,21 @@ const DEBUG_TOPICS: &[&str] = &[
 const LEAK_SCAN: &str = "cd /sys/kernel/debug && sleep 5 && \
     echo scan >kmemleak && echo scan >kmemleak && cat kmemleak";
 
-/// One kernel of one series.
+/// One kernel of one series, with one route.
 #[derive(Clone, Copy)]
 pub struct Target {
     pub series: Series,
     pub kernel: Kernel,
+    pub route: Route,
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.series, self.kernel)
+        write!(formatter, "{} {}", self.series, self.kernel)?;
+        match self.route {
+            Route::Peer => Ok(()),
+            route => write!(formatter, " {route}"),
+        }
     }
 }
 
@@ -113,7 +121,7 @@ impl<'a> Boot<'a> {
             broken: false,
         };
         let mut output = String::new();
-        boot.execute(&["after-boot"], HOOK_PATIENCE, &mut output)
+        boot.execute(&[PROGRAM, "after-boot"], HOOK_PATIENCE, &mut output)
             .map_err(|error| anyhow!("after the boot: {error}\n{output}"))?;
         println!(
             "booted {:6.1} s  {target} kernel, {profile} machine",
@@ -130,10 +138,7 @@ impl<'a> Boot<'a> {
         output: &mut String,
     ) -> Result<()> {
         let machine = format!("PEERMEM_MACHINE={}", self.profile);
-        let line = format!(
-            "{machine} exec {PROGRAM} {} </dev/null 2>&1",
-            arguments.join(" ")
-        );
+        let line = format!("{machine} exec {} </dev/null 2>&1", arguments.join(" "));
         let mut printed = Transcript {
             bytes: Vec::new(),
             live: self.options.live,
@@ -150,6 +155,18 @@ impl<'a> Boot<'a> {
             status @ 129.. => bail!("killed by signal {}", status - 128),
             status => bail!("status {status}"),
         }
+    }
+
+    /// Tells a hang in the kernel from an emulated CPU that gets no more interrupts.
+    fn interrupt_controllers(&self) -> String {
+        let state = |cpu| {
+            let command = json!({"command-line": format!("info lapic {cpu}")});
+            let answer = self.guest.qmp("human-monitor-command", command).ok()?;
+            answer.as_str().map(String::from)
+        };
+        (0..Machine::from(self.profile).cpus)
+            .filter_map(state)
+            .collect()
     }
 
     fn check_logs(&mut self) -> Result<()> {
@@ -170,16 +187,22 @@ impl<'a> Boot<'a> {
         let logged_before = self.guest.log().len();
         self.guest.forget_events();
 
-        let mut verdict = self.execute(&["run", &test.name], patience, output);
+        let wrapper: &[&str] = match self.target.route {
+            Route::DmaBuf if test.both_routes => &["peermem", "run", "--"],
+            _ => &[],
+        };
+        let command = [wrapper, &[PROGRAM, "run", &test.name]].concat();
+        let mut verdict = self.execute(&command, patience, output);
         self.damaged = test.spoils_machine;
         if self.broken && test.fails_with.is_none() {
+            output.push_str(&self.interrupt_controllers());
             // Shows where the blocked tasks are, if the guest can still say.
             let _ = self.guest.run(
                 &["sh", "-c", "echo w >/proc/sysrq-trigger"],
                 Duration::from_secs(20),
             );
         } else if !self.damaged && self.check_logs().is_ok() {
-            let tidy = self.execute(&["after-each"], HOOK_PATIENCE, output);
+            let tidy = self.execute(&[PROGRAM, "after-each"], HOOK_PATIENCE, output);
             self.damaged = tidy.is_err();
             verdict = verdict.and(tidy.context("the check after the test"));
         }
@@ -292,12 +315,16 @@ pub fn run(
     options: &Options,
     report: &mut Report,
 ) -> Result<()> {
-    let Target { series, kernel } = target;
+    let Target {
+        series,
+        kernel,
+        route,
+    } = target;
     let on_demand_too = options.all || !options.names.is_empty();
     let mut by_machine: BTreeMap<Profile, Vec<&Description>> = BTreeMap::new();
-    for test in tests.iter().filter(|test| test.kernels.contains(&kernel)) {
+    for test in tests.iter().filter(|test| test.is_for(kernel, route)) {
         for &profile in &test.machines {
-            if let Some(means) = test.lacks(series, kernel) {
+            if let Some(means) = test.lacks(series, kernel, route) {
                 report.cannot_run(&label(test, target, profile), means);
             } else if is_on_demand(test, kernel) && !on_demand_too {
                 report.leave_out(&label(test, target, profile));
@@ -307,7 +334,7 @@ pub fn run(
         }
     }
     if !by_machine.is_empty() {
-        let mut image = Image::of_series(series, kernel, Build::Dev)?;
+        let mut image = Image::of_series(series, kernel, Build::Dev)?.with_route(route)?;
         image.environment.extend(options.env.iter().cloned());
         for (profile, tests) in by_machine {
             run_on_machine(&image, target, profile, &tests, options, report);

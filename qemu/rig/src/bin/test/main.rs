@@ -9,7 +9,7 @@ mod report;
 use anyhow::{Context, Result, bail};
 use clap::Parser;
 use guest::Target;
-use peermem_rig::{Kernel, Series, default_series};
+use peermem_rig::{Kernel, Route, Series, default_series};
 use report::Report;
 use std::process::ExitCode;
 
@@ -22,6 +22,9 @@ struct Options {
     /// 7.3, 6.12 or 6.1 [default: 7.3, or 6.12 once Debian has dropped that]
     #[arg(long)]
     series: Option<Series>,
+    /// Run only the guest tests of this route: peer or dma-buf
+    #[arg(long)]
+    route: Option<Route>,
     /// Run the guest tests of every kernel of every series
     #[arg(long, conflicts_with_all = ["kernels", "series"])]
     every_kernel: bool,
@@ -57,11 +60,18 @@ fn assignment(text: &str) -> Result<(String, String)> {
 
 impl Options {
     fn targets(&self) -> Result<Vec<Target>> {
+        let routes = self
+            .route
+            .map_or(vec![Route::Peer, Route::DmaBuf], |only| vec![only]);
         let of = |series, kernels: &[Kernel]| -> Vec<Target> {
-            kernels
-                .iter()
-                .map(|&kernel| Target { series, kernel })
-                .collect()
+            let on = |&kernel| {
+                routes.iter().map(move |&route| Target {
+                    series,
+                    kernel,
+                    route,
+                })
+            };
+            kernels.iter().flat_map(on).collect()
         };
         let newest = self.series.map_or_else(default_series, Ok)?;
         if !self.every_kernel {
@@ -91,7 +101,7 @@ fn run(options: &Options) -> Result<bool> {
         options.picks(&test.name)
             && targets
                 .iter()
-                .any(|target| test.kernels.contains(&target.kernel))
+                .any(|target| test.is_for(target.kernel, target.route))
     });
     let mut picked: Vec<&str> = guest_tests.iter().map(|test| test.name.as_str()).collect();
 
