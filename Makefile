@@ -9,7 +9,7 @@ export DESTDIR PREFIX LIBDIR
 CARGO_TARGET_DIR ?= build/native
 programs := $(CARGO_TARGET_DIR)/release
 series_option = $(SERIES:%=--series=%)
-test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(T) \
+test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(ROUTE:%=--route=%) $(T) \
 	$(if $(REVOKES),--env=REVOKES=$(REVOKES) --seconds=$$((300 + 10 * $(REVOKES))))
 
 .PHONY: module programs install deb dist demo test test-debug test-all stress bench test-install test-rdma-core lint clean help
@@ -17,11 +17,11 @@ test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(T)
 module: ## Build build/module/peermem.ko for the kernel in KDIR (the default task)
 	+@packaging/build-module "$(KDIR)" build/module
 
-programs: $(programs)/peermem ## Build the command and the C library with this machine's Cargo
+programs: $(programs)/peermem ## Build the command and the libraries with this machine's Cargo
 
 # A rule with prerequisites, so that `sudo make install` needs no Cargo after `make programs`.
 $(programs)/peermem: Cargo.toml Cargo.lock $(shell find uapi userlib -type f)
-	$(CARGO) build --locked --release --target-dir $(CARGO_TARGET_DIR) -p peermem-cli -p peermem-c
+	$(CARGO) build --locked --release --target-dir $(CARGO_TARGET_DIR) -p peermem-cli -p peermem-c -p peermem-preload
 	@touch $@
 
 install: programs ## Install them, and the module's source for DKMS; takes DESTDIR, PREFIX, LIBDIR
@@ -64,7 +64,7 @@ test-rdma-core: ## Check that the kernel patches break none of rdma-core's own t
 bench: ## Count instructions in QEMU, beside the baselines; T='a b' picks rows, PROFILE=1 profiles
 	@bench/run $(if $(PROFILE),--profile) $(T)
 
-lint: ## Run rustfmt, clippy, shellcheck, checkpatch and mandoc
+lint: ## Run rustfmt, clippy, shellcheck, flake8, checkpatch and mandoc
 	@qemu/lint
 
 clean: ## Remove what was built in the checkout; the cache stays

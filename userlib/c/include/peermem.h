@@ -170,6 +170,9 @@ int peermem_revoke_handle(const struct peermem_handle *handle);
 int peermem_wait(const struct peermem_handle *handle, int timeout_ms);
 /* A dma-buf descriptor, yours to close. @flags is an enum peermem_export_flags. */
 int peermem_export_dmabuf(const struct peermem_handle *handle, uint32_t flags);
+/* The same for whole pages. An importer maps all of a dma-buf. */
+int peermem_export_dmabuf_range(const struct peermem_handle *handle,
+				uint64_t offset, size_t length, uint32_t flags);
 int peermem_publish_name(const struct peermem_handle *handle, const char *name,
 			 uint32_t uid, uint32_t gid, uint32_t mode);
 
@@ -257,9 +260,19 @@ struct peermem_mr *peermem_register(const struct peermem_mapping *mapping,
 				    struct ibv_pd *pd, size_t offset,
 				    size_t length, unsigned int access,
 				    uint32_t flags);
-/* ibv_reg_mr() on any range, with the cause of a failure. */
+/*
+ * ibv_reg_mr() on any range, and if that fails the dma-buf of
+ * peermem_export_pointer(), with the cause of a failure.
+ */
 struct peermem_mr *peermem_register_pointer(struct ibv_pd *pd, void *address,
 					    size_t length, unsigned int access);
+/*
+ * A dma-buf descriptor of what is mapped at @address, yours to close; see
+ * PEERMEM_EXPORT_ADDRESS. @offset gets the place of @address in it, and @rights
+ * the enum peermem_rights that an MR may have. Either may be NULL.
+ */
+int peermem_export_pointer(const void *address, size_t length, uint64_t *offset,
+			   uint32_t *rights);
 /* ibv_reg_dmabuf_mr() on anyone's dma-buf, likewise. @fd stays yours. */
 struct peermem_mr *peermem_register_dmabuf(struct ibv_pd *pd, int fd,
 					   uint64_t offset, size_t length,
@@ -271,7 +284,7 @@ struct peermem_mr *peermem_register_dmabuf(struct ibv_pd *pd, int fd,
  */
 int peermem_deregister(struct peermem_mr *mr);
 
-/* Borrowed, for its keys and length. */
+/* Borrowed, for its keys, address and length. */
 struct ibv_mr *peermem_mr_verbs(const struct peermem_mr *mr);
 /* The address by which work requests name the first byte, on either route. */
 uint64_t peermem_mr_address(const struct peermem_mr *mr);
@@ -288,6 +301,12 @@ struct peermem_mr_cache_stats {
 
 /* Keeps at most @capacity MRs. End it with peermem_mr_cache_destroy(). */
 struct peermem_mr_cache *peermem_mr_cache_create(struct ibv_pd *pd, size_t capacity);
+/*
+ * The same, but it registers with PEERMEM_REGISTER_PINNED. A cached MR holds up
+ * the revocation of its region until peermem_mr_cache_remove().
+ */
+struct peermem_mr_cache *peermem_mr_cache_create_pinned(struct ibv_pd *pd,
+							size_t capacity);
 void peermem_mr_cache_destroy(struct peermem_mr_cache *cache);
 /* The cache serves only mappings that were added, and holds them until removed. */
 int peermem_mr_cache_add(const struct peermem_mr_cache *cache,

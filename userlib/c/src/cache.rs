@@ -32,6 +32,11 @@ export! {
         give(MrCache::new(unsafe { domain(pd) }?, capacity))
     }
 
+    fn peermem_mr_cache_create_pinned(pd: *mut ibv_pd, capacity: usize) -> *mut MrCache {
+        // SAFETY: The header asks that the domain outlive the cache and its MRs.
+        give(MrCache::new(unsafe { domain(pd) }?, capacity).pinned())
+    }
+
     fn peermem_mr_cache_add(cache: &MrCache, mapping: &Memory) -> c_int {
         cache.add(mapping)?;
         Ok(0)

@@ -13,6 +13,7 @@ use crate::boundary::{
 };
 use crate::control::{give_region, is_read_only};
 use crate::failure::Failure;
+use crate::mapping::resolve_length;
 
 pub(crate) fn region(handle: &Handle) -> Result<Region> {
     Ok(handle.clone().try_into()?)
@@ -25,6 +26,16 @@ fn check_buffer(buffer: *mut c_void, length: usize) -> Result<*mut u8> {
         return Err(Failure::new(libc::EINVAL, text));
     }
     non_null(buffer.cast(), "buffer")
+}
+
+fn export_range(handle: &Handle, offset: u64, length: usize, flags: u32) -> Result<c_int> {
+    check_flags(flags, sys::PEERMEM_EXPORT_PINNED)?;
+    let export = match flags {
+        0 => Handle::export_range,
+        _ => Handle::export_range_pinned,
+    };
+    let length = resolve_length(length, offset, handle.length());
+    Ok(export(handle, offset, length)?.into_raw_fd())
 }
 
 export_destructor!(peermem_close(Handle));
@@ -88,9 +99,11 @@ export! {
     }
 
     fn peermem_export_dmabuf(handle: &Handle, flags: u32) -> c_int {
-        check_flags(flags, sys::PEERMEM_EXPORT_PINNED)?;
-        let export = if flags == 0 { Region::export } else { Region::export_pinned };
-        Ok(export(&region(handle)?)?.into_raw_fd())
+        export_range(handle, 0, handle.length() as usize, flags)
+    }
+
+    fn peermem_export_dmabuf_range(handle: &Handle, offset: u64, length: usize, flags: u32) -> c_int {
+        export_range(handle, offset, length, flags)
     }
 
     fn peermem_publish_name(handle: &Handle, name: &str, uid: u32, gid: u32, mode: u32) -> c_int {

@@ -3,6 +3,7 @@
 //! Registration.
 
 use std::ffi::{c_int, c_uint, c_void};
+use std::os::fd::IntoRawFd;
 use std::{mem::MaybeUninit, sync::Arc};
 
 use peermem::{Access, Memory, Mr, Pd, Request, Route};
@@ -75,6 +76,22 @@ export! {
         // SAFETY: The header asks that the domain outlive the MR, and the memory is C's.
         let mr = unsafe { peermem::register_pointer(domain(pd)?, address.cast(), length, access) };
         give(Arc::new(mr?))
+    }
+
+    fn peermem_export_pointer(
+        address: *const c_void, length: usize, offset: *mut u64, rights: *mut u32
+    ) -> c_int {
+        // SAFETY: The memory is C's.
+        let export = unsafe { peermem::export_address(address.cast(), length) }?;
+        // SAFETY: The header asks for NULL or valid pointers.
+        let (offset, rights) = unsafe { (offset.as_mut(), rights.as_mut()) };
+        if let Some(offset) = offset {
+            *offset = export.offset;
+        }
+        if let Some(rights) = rights {
+            *rights = export.rights.bits();
+        }
+        Ok(export.dmabuf.into_raw_fd())
     }
 
     fn peermem_register_dmabuf(

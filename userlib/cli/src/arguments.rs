@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use peermem::PciAddress;
 
-use crate::{doctor, output::Format, selftest, spec::Spec, values, watch};
+use crate::{doctor, output::Format, run, selftest, spec::Spec, values, watch};
 
 /// Give RDMA NICs revocable access to PCIe BARs, CMA and driver buffers
 #[derive(Parser)]
@@ -58,6 +58,8 @@ pub enum Command {
         /// The device's PCI address
         device: PciAddress,
     },
+    /// Run a program whose ibv_reg_mr falls back on a dma-buf, for a NIC without the peer route
+    Run(run::Options),
     /// Show the regions and adopted ranges, and the module's counters
     List,
     /// Show the memory BARs, and whether each can be used

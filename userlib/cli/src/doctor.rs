@@ -10,6 +10,7 @@ mod nics;
 mod path;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use peermem::{Control, Lacks, Module, PciAddress, State};
@@ -33,14 +34,14 @@ pub struct Options {
     sysfs: PathBuf,
 }
 
-pub fn run(options: &Options, format: Format) -> Result<bool> {
+pub fn run(options: &Options, format: Format) -> Result<ExitCode> {
     let opened = Control::open();
     let control = opened.as_ref().ok();
     let mut findings = module::state(&opened)?;
     let module = control.map(Control::module).transpose()?;
     let lacks = module.map_or(Lacks::empty(), |module| module.lacks);
     findings.extend(module.iter().flat_map(kernel::lacks));
-    findings.extend(nics::routes(control, lacks));
+    findings.extend(nics::routes(control));
     findings.extend([
         nics::cpu_copies(&options.sysfs),
         machine::cma(lacks),
@@ -67,7 +68,11 @@ pub fn run(options: &Options, format: Format) -> Result<bool> {
     format.print(&report, || {
         findings.iter().flat_map(Finding::lines).collect()
     })?;
-    Ok(healthy)
+    Ok(if healthy {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn paths(

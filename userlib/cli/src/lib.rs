@@ -14,6 +14,7 @@ mod list;
 mod output;
 mod publish;
 mod region_file;
+mod run;
 pub mod selftest;
 mod spec;
 mod system;
@@ -40,23 +41,22 @@ pub fn main() -> ExitCode {
 }
 
 fn parse_and_run() -> Result<ExitCode> {
-    let good = match Arguments::try_parse() {
-        Ok(arguments) => run(arguments)?,
+    match Arguments::try_parse() {
+        Ok(arguments) => run(arguments),
         Err(mistake) if mistake.use_stderr() => mistake.exit(),
         // The parser's own exit would report success although the help was not written.
-        Err(help) => output::check_written(help.print()).map(|()| true)?,
-    };
-    Ok(if good {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+        Err(help) => output::check_written(help.print()).map(|()| ExitCode::SUCCESS),
+    }
 }
 
-/// The parser's messages would repeat them to the terminal.
+/// The parser's messages would repeat them to the terminal. It does not read a program's arguments.
 fn refuse_control_characters() -> Result<()> {
+    let is_run = std::env::args_os()
+        .nth(1)
+        .is_some_and(|command| command == "run");
     match std::env::args_os()
         .skip(1)
+        .take(if is_run { 2 } else { usize::MAX })
         .find(|word| word.to_string_lossy().contains(char::is_control))
     {
         Some(word) => bail!("the argument {word:?} has a control character"),
@@ -64,11 +64,11 @@ fn refuse_control_characters() -> Result<()> {
     }
 }
 
-/// Returns whether the verdict is good, for the commands that give one.
-fn run(Arguments { command, format }: Arguments) -> Result<bool> {
+fn run(Arguments { command, format }: Arguments) -> Result<ExitCode> {
     match command {
         Command::Doctor(options) => return doctor::run(&options, format),
         Command::Selftest(options) => return selftest::run(&options, format),
+        Command::Run(options) => return run::run(&options),
         Command::Create(spec) => publish::create(&spec, format)?,
         Command::Apply { file, check: true } => region_file::check(&file, format)?,
         Command::Apply { file, check: false } => {
@@ -88,5 +88,5 @@ fn run(Arguments { command, format }: Arguments) -> Result<bool> {
             output::write(&script)?;
         }
     }
-    Ok(true)
+    Ok(ExitCode::SUCCESS)
 }

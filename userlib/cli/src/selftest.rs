@@ -4,18 +4,23 @@
 
 mod transfers;
 
-use anyhow::{Context, Result};
-use peermem::{Access, BarRange, Control, Features, Mapping, Region, Request, Route};
-use peermem_verbs::{Device, ProtectionDomain};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use nix::libc::{EINVAL, EOPNOTSUPP};
+use peermem::{Access, BarRange, Cause, Control, Features, Mapping, Mr, Region, Request, Route};
+use peermem_verbs::{Device, Port, ProtectionDomain, QueuePair};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::output::{self, Format, table};
 use crate::values::{self, BarPart};
-pub use transfers::Transfers;
+pub use transfers::{Revocation, Transfers, Untestable};
 
 /// The most that is tested, and so overwritten, of any memory.
 const LENGTH: u64 = 64 << 10;
+/// The exit status if nothing failed, but not all could be tested.
+const INCOMPLETE: u8 = 3;
 
 #[derive(clap::Args)]
 #[group(id = "selftest")]
@@ -32,6 +37,9 @@ pub(crate) struct Options {
     /// Use only this route
     #[arg(long, value_parser = ["peer", "dma-buf"])]
     route: Option<String>,
+    /// Export as pinned, for a NIC whose driver cannot give a dma-buf back
+    #[arg(long, conflicts_with_all = ["bar", "route"])]
+    pinned: bool,
     /// Test the first 64 KiB of this BAR or range instead of scratch memory
     #[arg(long, requires = "overwrite", value_name = "BDF:BAR[:OFFSET:LENGTH]", value_parser = values::bar_part)]
     bar: Option<BarPart>,
@@ -45,27 +53,36 @@ struct Verdict {
     memory: String,
     check: &'static str,
     passed: bool,
+    /// False if the check could not be made, in which case it has not passed either.
+    tested: bool,
     detail: String,
 }
 
 struct Tester {
     domain: ProtectionDomain,
-    port: peermem_verbs::Port,
+    /// `Err` if the NIC cannot be connected to itself.
+    port: Result<Port, Untestable>,
     request: Request,
+    pinned: bool,
+    may_be_cut: bool,
     verdicts: Vec<Verdict>,
 }
 
-pub(crate) fn run(options: &Options, format: Format) -> Result<bool> {
+pub(crate) fn run(options: &Options, format: Format) -> Result<ExitCode> {
     let control = Control::open()?;
     let device = options
         .nic
         .as_deref()
         .map_or_else(Device::open_first, Device::open)?;
     let request = Request::new(Access::READ_WRITE);
+    let (domain, features) = (ProtectionDomain::new(&device)?, control.module()?.features);
     let mut tester = Tester {
-        domain: ProtectionDomain::new(&device)?,
-        port: device.port(options.port, options.gid_index)?,
+        port: loopback_port(&domain, options)?,
+        domain,
+        pinned: options.pinned,
+        may_be_cut: features.contains(Features::IOMMU_REVOKE),
         request: match options.route.as_deref() {
+            None if options.pinned => request.route(Route::DmaBuf).pinned(),
             None => request,
             Some("peer") => request.route(Route::Peer),
             Some(_) => request.route(Route::DmaBuf),
@@ -80,7 +97,7 @@ pub(crate) fn run(options: &Options, format: Format) -> Result<bool> {
             &control.create_host(LENGTH, Default::default())?,
             None,
         )?;
-        if control.module()?.features.contains(Features::CMA) {
+        if features.contains(Features::CMA) {
             tester.test(
                 "cma",
                 &control.create_cma(LENGTH, Default::default())?,
@@ -93,11 +110,18 @@ pub(crate) fn run(options: &Options, format: Format) -> Result<bool> {
 
     let verdicts = tester.verdicts;
     let passed = verdicts.iter().all(|verdict| verdict.passed);
+    let failed = verdicts
+        .iter()
+        .any(|verdict| verdict.tested && !verdict.passed);
     format.print(
-        &json!({ "nic": device.name(), "passed": passed, "verdicts": verdicts }),
+        &json!({ "nic": device.name(), "passed": passed, "failed": failed, "verdicts": verdicts }),
         || {
             let row = |verdict: &Verdict| {
-                let word = if verdict.passed { "pass" } else { "FAIL" };
+                let word = match (verdict.passed, verdict.tested) {
+                    (true, _) => "pass",
+                    (false, true) => "FAIL",
+                    (false, false) => "cannot test",
+                };
                 [
                     device.name(),
                     &verdict.memory,
@@ -113,7 +137,28 @@ pub(crate) fn run(options: &Options, format: Format) -> Result<bool> {
             )
         },
     )?;
-    Ok(passed)
+    Ok(match (passed, failed) {
+        (true, _) => ExitCode::SUCCESS,
+        (false, true) => ExitCode::FAILURE,
+        (false, false) => INCOMPLETE.into(),
+    })
+}
+
+/// The port for reliable connections that are made by hand, if the NIC has those.
+fn loopback_port(domain: &ProtectionDomain, options: &Options) -> Result<Result<Port, Untestable>> {
+    let device = domain.device();
+    if device.needs_connection_manager() {
+        return Ok(Err(Untestable(
+            "this NIC connects only through the connection manager (iWARP)",
+        )));
+    }
+    let port = device.port(options.port, options.gid_index)?;
+    Ok(match QueuePair::new(domain, &port, 1) {
+        Err(error) if matches!(error.errno(), Some(EOPNOTSUPP | EINVAL)) => {
+            Err(Untestable("this NIC has no reliable connected queue pairs"))
+        }
+        _ => Ok(port),
+    })
 }
 
 impl Tester {
@@ -135,28 +180,58 @@ impl Tester {
     fn test(&mut self, memory: &str, region: &Region, witness: Option<&Mapping>) -> Result<()> {
         let mut record = |check, outcome: Result<String>| {
             let passed = outcome.is_ok();
+            let tested = !outcome
+                .as_ref()
+                .is_err_and(|error| error.is::<Untestable>());
             let detail = outcome.unwrap_or_else(|error| format!("{error:#}"));
             self.verdicts.push(Verdict {
                 memory: memory.into(),
                 check,
                 passed,
+                tested,
                 detail,
             });
         };
         let mapping = region.map()?;
-        let mr = match mapping.register(&self.domain, self.request) {
-            Ok(mr) => mr,
-            Err(error) => {
-                record("register", Err(error.into()));
-                return Ok(());
-            }
+        let mr = mapping.register(&self.domain, self.request);
+        let mr = mr
+            .map_err(|error| record("register", Err(error.into())))
+            .ok();
+        if let Some(mr) = &mr {
+            record("register", Ok(format!("{} route", mr.route())));
+        }
+        let port = self
+            .port
+            .inspect_err(|&why| record("transfers", Err(why.into())));
+        let (Some(mr), Ok(port)) = (mr, port) else {
+            return Ok(());
         };
-        record("register", Ok(format!("{} route", mr.route())));
-        let transfers = Transfers::new(&self.domain, self.port, &mapping, &mr)?;
+        let transfers = Transfers::new(&self.domain, port, &mapping, &mr)?;
         for (check, outcome) in transfers.each_direction() {
             record(check, outcome);
         }
-        record("revoke", transfers.revoke(witness));
+        let outcome = if self.pinned {
+            drop(transfers);
+            revoke_pinned(region, mr)
+        } else {
+            let may_be_cut = self.may_be_cut && mr.route() == Route::DmaBuf;
+            transfers.revoke(Revocation {
+                witness,
+                may_be_cut,
+            })
+        };
+        record("revoke", outcome);
         Ok(())
     }
+}
+
+fn revoke_pinned(region: &Region, mr: Mr) -> Result<String> {
+    let early = region.revoke().err().and_then(|error| error.cause());
+    ensure!(
+        early == Some(Cause::Pinned),
+        "a revoke did not wait for the pinned MR"
+    );
+    mr.deregister()?;
+    region.revoke()?;
+    Ok("it was refused until the MR had been deregistered".into())
 }

@@ -23,6 +23,7 @@ use clock::Clock;
 pub struct MrCache {
     pd: Pd,
     capacity: usize,
+    pinned: bool,
     /// MRs are registered and dropped with this unlocked, so a hit never waits for the kernel.
     table: RwLock<Table>,
 }
@@ -77,7 +78,18 @@ impl MrCache {
         Self {
             pd: pd.into(),
             capacity,
+            pinned: false,
             table: RwLock::default(),
+        }
+    }
+
+    /// Registers as [`Request::pinned`] does. A cached MR then holds up the revocation of its region
+    /// until [`Self::remove`] has dropped it.
+    #[must_use]
+    pub fn pinned(self) -> Self {
+        Self {
+            pinned: true,
+            ..self
         }
     }
 
@@ -165,10 +177,14 @@ impl MrCache {
             return Err(revoked.during(operation()));
         }
         let offset = (key.address - memory.address()) as usize;
-        let mr = memory.register(
-            &self.pd,
-            Request::new(Access::from_bits_retain(key.access)).range(offset, key.length as usize),
-        )?;
+        let request =
+            Request::new(Access::from_bits_retain(key.access)).range(offset, key.length as usize);
+        let request = if self.pinned {
+            request.pinned()
+        } else {
+            request
+        };
+        let mr = memory.register(&self.pd, request)?;
         let fresh = CachedMr(Arc::new(Entry {
             mr,
             memory,

@@ -4,16 +4,13 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::{io, path::Path};
 
 use crate::error::{During, Failure};
-use crate::node::{explain_open, is_loaded, not_loaded};
+use crate::node::{CONTROL, open_control};
 use crate::{
     Adopted, Bar, BarRange, Bytes, CacheMode, Event, Handle, Info, Log, Module, Query, Region,
     Result, Revocation, Source, abi, ioctl, name,
 };
-
-const PATH: &str = "/dev/peermem";
 
 /// How to make a region or adopt a range. The default is writable, and uncached for a BAR.
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,18 +57,9 @@ pub struct Control(File);
 impl Control {
     /// Opens `/dev/peermem`.
     pub fn open() -> Result<Self> {
-        let explain = |error: io::Error| match error.kind() {
-            io::ErrorKind::NotFound if is_loaded() => Failure::new(
-                libc::ENOENT,
-                "the module is loaded but its node is missing; in a container, pass the device in",
-            ),
-            io::ErrorKind::NotFound => not_loaded(),
-            _ => explain_open(Path::new(PATH), error),
-        };
-        let file = File::options().read(true).write(true).open(PATH);
-        file.map(Self)
-            .map_err(explain)
-            .during(|| format!("open {PATH}"))
+        open_control()
+            .map(Self)
+            .during(|| format!("open {CONTROL}"))
     }
 
     /// The module's features, limits and counters.

@@ -10,10 +10,11 @@ use nix::time::{ClockId, clock_gettime};
 
 use crate::bounds::check_within;
 use crate::error::Failure;
+use crate::export::NO_WINDOWS;
 use crate::mmap::page_size;
 use crate::node::{is_loaded, not_loaded};
 use crate::{
-    Cause, Control, Error, Features, Log, Memlock, Mr, Pd, Refusal, Rights, Route, What,
+    Access, Cause, Control, Error, Features, Log, Memlock, Mr, Pd, Refusal, Rights, Route, What,
     peer_route_remedy,
 };
 
@@ -24,9 +25,7 @@ const RECENT_REFUSALS: u64 = 256;
 pub(crate) enum Subject<'a> {
     /// Memory of the handle with this id.
     Handle(u64),
-    Pointer {
-        write: bool,
-    },
+    Pointer,
     DmaBuf {
         dmabuf: BorrowedFd<'a>,
         offset: u64,
@@ -52,12 +51,19 @@ pub(crate) struct Attempts<'a> {
     subject: Subject<'a>,
     address: u64,
     length: u64,
+    access: Access,
     began: Duration,
     failed: Vec<(Route, Outcome)>,
 }
 
 impl<'a> Attempts<'a> {
-    pub fn begin(pd: &'a Pd, subject: Subject<'a>, address: u64, length: usize) -> Self {
+    pub fn begin(
+        pd: &'a Pd,
+        subject: Subject<'a>,
+        address: u64,
+        length: usize,
+        access: Access,
+    ) -> Self {
         // Unlike the exact clock, this one needs no system call on any clock source.
         let began =
             clock_gettime(ClockId::CLOCK_REALTIME_COARSE).map_or(Duration::ZERO, Into::into);
@@ -66,6 +72,7 @@ impl<'a> Attempts<'a> {
             subject,
             address,
             length: length as u64,
+            access,
             began,
             failed: Vec::new(),
         }
@@ -78,7 +85,13 @@ impl<'a> Attempts<'a> {
     }
 
     pub fn export_failed(&mut self, failure: Failure) {
-        self.failed.push((Route::DmaBuf, Outcome::Export(failure)));
+        // Ordinary memory has no dma-buf route that could have failed.
+        if failure
+            .refusal
+            .is_none_or(|refusal| refusal.cause != Cause::HostMemory)
+        {
+            self.failed.push((Route::DmaBuf, Outcome::Export(failure)));
+        }
     }
 
     /// One error for all routes. The first specific finding gives it its errno and refusal.
@@ -101,6 +114,7 @@ impl<'a> Attempts<'a> {
             texts.push((route, text));
             errnos.push((route, errno));
         }
+        texts.dedup_by(|second, first| second.1 == first.1);
         let mut failure = first.unwrap_or_else(|| Errno::EOPNOTSUPP.into());
         let clauses: Vec<_> = texts
             .iter()
@@ -116,7 +130,7 @@ impl<'a> Attempts<'a> {
         }
         match route {
             Route::Peer => self.find_on_peer_route(errno, control),
-            Route::DmaBuf => self.find_on_dmabuf_route(errno, control),
+            _ => self.find_on_dmabuf_route(errno, control),
         }
     }
 
@@ -126,7 +140,7 @@ impl<'a> Attempts<'a> {
             return Finding::Specific(blamed.unwrap_or_else(|| errno.into()));
         }
         let Some(control) = control else {
-            let unloaded = matches!(self.subject, Subject::Pointer { .. }) && !is_loaded();
+            let unloaded = matches!(self.subject, Subject::Pointer) && !is_loaded();
             return Finding::Specific(match errno {
                 Errno::EFAULT if unloaded => Failure {
                     errno: libc::EFAULT,
@@ -171,6 +185,9 @@ impl<'a> Attempts<'a> {
                     ", or not one that can be revoked"
                 },
             )),
+            Errno::EINVAL if self.access.contains(Access::MW_BIND) => {
+                Finding::Specific(Failure::new(libc::EINVAL, NO_WINDOWS))
+            }
             _ if control.is_none() => Finding::Specific(unexplained(errno)),
             _ => Finding::Specific(errno.into()),
         }
@@ -231,9 +248,9 @@ impl<'a> Attempts<'a> {
 
     /// What is wrong with a bare pointer's memory, which the module may never have been asked about.
     fn queried_refusal(&self, control: &Control) -> Option<Refusal> {
-        let Subject::Pointer { write } = self.subject else {
+        if !matches!(self.subject, Subject::Pointer) {
             return None;
-        };
+        }
         let (mut address, end) = (self.address, self.address + self.length);
         while address < end {
             let start = std::ptr::without_provenance(address as usize);
@@ -241,7 +258,7 @@ impl<'a> Attempts<'a> {
             if query.refusal.is_some() {
                 return query.refusal;
             }
-            if write && !query.rights.contains(Rights::WRITE) {
+            if self.access.writes() && !query.rights.contains(Rights::WRITE) {
                 return Some(Refusal::new(Cause::ReadOnly, address, 0));
             }
             address += query.length.max(1);

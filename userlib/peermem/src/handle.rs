@@ -240,6 +240,46 @@ impl Handle {
         }
     }
 
+    /// Exports whole pages as a dma-buf, for importers that can be revoked. An importer maps all of
+    /// a dma-buf, so export no more than an MR needs.
+    pub fn export_range(&self, offset: u64, length: usize) -> Result<OwnedFd> {
+        self.export_part(offset, length, false)
+    }
+
+    /// As [`Self::export_range`], but pinned, as by [`Region::export_pinned`](crate::Region::export_pinned).
+    pub fn export_range_pinned(&self, offset: u64, length: usize) -> Result<OwnedFd> {
+        self.export_part(offset, length, true)
+    }
+
+    fn export_part(&self, offset: u64, length: usize, pinned: bool) -> Result<OwnedFd> {
+        match length {
+            0 => Err(Failure::refused(Cause::ZeroLength, 0, 0)),
+            _ => self.export_with(offset, length as u64, pinned),
+        }
+        .during(|| self.describe("export", offset, length))
+    }
+
+    /// A `length` of zero means the rest.
+    pub(crate) fn export_with(
+        &self,
+        offset: u64,
+        length: u64,
+        pinned: bool,
+    ) -> Result<OwnedFd, Failure> {
+        let flags = if pinned {
+            abi::PEERMEM_EXPORT_PINNED
+        } else {
+            0
+        };
+        let argument = abi::peermem_export {
+            header: ioctl::flags(flags),
+            offset,
+            length,
+            ..Default::default()
+        };
+        ioctl::open(self, argument)
+    }
+
     /// Makes a handle with only some of this one's rights, to pass to someone else.
     pub fn lend(&self, rights: Rights) -> Result<Handle> {
         ioctl::open(

@@ -18,31 +18,23 @@
 //! }
 //! ```
 
-mod abi;
 mod access;
 mod address_space;
 mod arch;
 mod bounds;
-mod bytes;
 mod cache;
-mod cause;
-mod codes;
 mod control;
 mod copy;
 mod diagnose;
-mod error;
 mod handle;
 pub mod io;
-mod ioctl;
 mod memlock;
 mod memory;
 mod mmap;
 mod name;
-mod node;
 mod ofed;
 mod owned;
 mod pci;
-mod refusal;
 mod region;
 mod register;
 mod report;
@@ -50,15 +42,13 @@ pub mod sys;
 mod verbs;
 mod window;
 
+use peermem_core::{abi, error, export, ioctl, node};
+
 pub use access::Access;
-pub use bytes::Bytes;
 pub use cache::{CacheStats, CachedMr, MrCache};
-pub use cause::Cause;
-pub use codes::{
-    CacheMode, DeviceMode, Features, Lacks, MemoryKind, Reason, Rights, Route, Source, State,
-};
 pub use control::{Control, Options};
 pub use error::{Error, Result};
+pub use export::{AddressExport, export_address};
 pub use handle::{Handle, Status};
 pub use memlock::Memlock;
 pub use memory::{Adopted, Mapping, Memory};
@@ -67,7 +57,10 @@ pub use node::is_loaded;
 pub use ofed::peer_route_remedy;
 pub use owned::{TakenDevice, give_back};
 pub use pci::{Bar, BarRange, PciAddress, Resource};
-pub use refusal::Refusal;
+pub use peermem_core::{
+    Bytes, CacheMode, Cause, DeviceMode, Features, Lacks, MemoryKind, Reason, Refusal, Rights,
+    Route, Source, State,
+};
 pub use region::{Permissions, Region};
 pub use register::{Request, register_dmabuf, register_pointer};
 pub use report::{Event, Info, Log, Module, Process, Query, Revocation, What};

@@ -72,13 +72,15 @@ impl Region {
 
     /// Exports the region as a dma-buf, for importers that can be revoked.
     pub fn export(&self) -> Result<OwnedFd> {
-        export(self, false).during(|| format!("export region {}", self.id()))
+        self.export_with(0, 0, false)
+            .during(|| format!("export region {}", self.id()))
     }
 
     /// Exports a CMA or host region for any importer. While that is open,
     /// [`Handle::revoke`] fails and [`Handle::force_revoke`] cannot complete.
     pub fn export_pinned(&self) -> Result<OwnedFd> {
-        export(self, true).during(|| format!("export region {} as pinned", self.id()))
+        self.export_with(0, 0, true)
+            .during(|| format!("export region {} as pinned", self.id()))
     }
 
     /// Publishes the region as `/dev/peermem-NAME`, where it stays until
@@ -97,21 +99,6 @@ impl Region {
             .map(drop)
             .during(|| format!("publish the region as {name:?}"))
     }
-}
-
-pub(crate) fn export(handle: &Handle, pinned: bool) -> Result<OwnedFd, Failure> {
-    let header = ioctl::flags(if pinned {
-        abi::PEERMEM_EXPORT_PINNED
-    } else {
-        0
-    });
-    ioctl::open(
-        handle,
-        abi::peermem_export {
-            header,
-            ..Default::default()
-        },
-    )
 }
 
 impl TryFrom<Handle> for Region {

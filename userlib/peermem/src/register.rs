@@ -7,7 +7,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use crate::address_space::has_device_memory;
 use crate::diagnose::{Attempts, Subject};
 use crate::error::{During, Failure};
-use crate::{Access, Adopted, Bytes, Cause, Memory, Mr, Pd, Result, Route, region};
+use crate::mmap::page_size;
+use crate::{Access, AddressExport, Adopted, Bytes, Cause, Memory, Mr, Pd, Result, Route};
 
 /// What to register, and how. An [`Access`] alone asks for all of the memory by any route.
 #[derive(Clone, Copy, Debug)]
@@ -81,7 +82,8 @@ impl Memory {
 }
 
 impl Adopted {
-    /// Registers the range, or the part that a [`Request`] names. Only the peer route can.
+    /// Registers the range, or the part that a [`Request`] names. The dma-buf route needs the module
+    /// parameter `iommu_revoke`, unless this is a sysfs or uio mapping of a BAR.
     pub fn register(&self, pd: impl Into<Pd>, request: impl Into<Request>) -> Result<Mr> {
         self.memory().register(pd, request)
     }
@@ -120,7 +122,7 @@ fn register(memory: &Memory, pd: Pd, request: Request) -> Result<Mr> {
     check(address, length, access).during(operation)?;
     access.check_revocable().during(operation)?;
 
-    let mut attempts = Attempts::begin(&pd, Subject::Handle(handle.id()), address, length);
+    let mut attempts = Attempts::begin(&pd, Subject::Handle(handle.id()), address, length, access);
     let mut mr = None;
     if request.allows(Route::Peer) {
         // SAFETY: The range was a region's or a driver's just now, so Rust has no reference into
@@ -128,10 +130,12 @@ fn register(memory: &Memory, pd: Pd, request: Request) -> Result<Mr> {
         mr = attempts.note(Route::Peer, unsafe { Mr::peer(&pd, start, length, access) });
     }
     if mr.is_none() && request.allows(Route::DmaBuf) {
-        match region::export(handle, request.pinned) {
+        let in_page = address % page_size();
+        let first_page = memory.offset() + offset as u64 - in_page;
+        let pages = (in_page + length as u64).next_multiple_of(page_size());
+        match handle.export_with(first_page, pages, request.pinned) {
             Ok(dmabuf) => {
-                let offset = memory.offset() + offset as u64;
-                let result = Mr::dmabuf(&pd, dmabuf.as_fd(), offset, length, address, access);
+                let result = Mr::dmabuf(&pd, dmabuf.as_fd(), in_page, length, address, access);
                 mr = attempts.note(Route::DmaBuf, result);
             }
             Err(failure) => attempts.export_failed(failure),
@@ -144,9 +148,10 @@ fn register(memory: &Memory, pd: Pd, request: Request) -> Result<Mr> {
     Ok(mr.keeping(memory.mmap()))
 }
 
-/// Registers any range of this process on the peer route, as `ibv_reg_mr` does, but says why it
-/// failed. The range may mix regions, driver mappings and ordinary memory. Only a range of
-/// ordinary memory alone may use `IBV_ACCESS_ON_DEMAND`.
+/// Registers any range of this process, as `ibv_reg_mr` does, but says why it failed. It tries the
+/// peer route, where the range may mix regions, driver mappings and ordinary memory, and then the
+/// dma-buf of [`export_address`](crate::export_address). Only a range of ordinary memory alone may use
+/// `IBV_ACCESS_ON_DEMAND`.
 ///
 /// # Safety
 ///
@@ -169,16 +174,18 @@ pub unsafe fn register_pointer(
     };
     check(address, length, access).during(operation)?;
     check_pointer_access(address, length, access).during(operation)?;
-    let mut attempts = Attempts::begin(
-        &pd,
-        Subject::Pointer {
-            write: access.writes(),
-        },
-        address,
-        length,
-    );
+    let mut attempts = Attempts::begin(&pd, Subject::Pointer, address, length, access);
     // SAFETY: The caller makes the same promise.
-    let mr = attempts.note(Route::Peer, unsafe { Mr::peer(&pd, start, length, access) });
+    let mut mr = attempts.note(Route::Peer, unsafe { Mr::peer(&pd, start, length, access) });
+    if mr.is_none() {
+        match AddressExport::new(address, length, access.writes()) {
+            Ok(AddressExport { dmabuf, offset, .. }) => {
+                let result = Mr::dmabuf(&pd, dmabuf.as_fd(), offset, length, address, access);
+                mr = attempts.note(Route::DmaBuf, result);
+            }
+            Err(failure) => attempts.export_failed(failure),
+        }
+    }
     mr.ok_or_else(|| attempts.explain(operation()))
 }
 
@@ -220,7 +227,13 @@ pub fn register_dmabuf(
     if access.writes() {
         check_writable(dmabuf).during(operation)?;
     }
-    let mut attempts = Attempts::begin(&pd, Subject::DmaBuf { dmabuf, offset }, address, length);
+    let mut attempts = Attempts::begin(
+        &pd,
+        Subject::DmaBuf { dmabuf, offset },
+        address,
+        length,
+        access,
+    );
     let mr = attempts.note(
         Route::DmaBuf,
         Mr::dmabuf(&pd, dmabuf, offset, length, address, access),

@@ -143,6 +143,11 @@ impl Mr {
         let (fd, bits) = (fd.as_raw_fd(), access.bits() as i32);
         // SAFETY: The domain is valid, and a dma-buf is a file, not memory that Rust owns.
         let raw = unsafe { rdma_sys::ibv_reg_dmabuf_mr(pd.raw, offset, length, address, fd, bits) };
+        // libibverbs leaves the offset there, but programs build work requests from the field.
+        // SAFETY: The MR, if there is one, is new and has no other user.
+        if let Some(mr) = unsafe { raw.as_mut() } {
+            mr.addr = std::ptr::with_exposed_provenance_mut(address as usize);
+        }
         Self::new(raw, pd, address, access, Route::DmaBuf)
     }
 

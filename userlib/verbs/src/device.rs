@@ -87,6 +87,13 @@ impl Device {
         &self.name
     }
 
+    /// Whether its queue pairs connect only through the connection manager, as iWARP's do.
+    pub fn needs_connection_manager(&self) -> bool {
+        // SAFETY: the context is live, and holds its device.
+        let transport = unsafe { (*(*self.as_raw()).device).transport_type };
+        transport == rdma_sys::ibv_transport_type::IBV_TRANSPORT_IWARP
+    }
+
     /// The verbs context, valid while `self` lives.
     pub fn as_raw(&self) -> *mut ibv_context {
         self.context.as_ptr()

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Memory regions made by plain `ibv_reg_mr`.
+//! Memory regions made by plain `ibv_reg_mr` or `ibv_reg_dmabuf_mr`.
 
 use crate::{Local, ProtectionDomain, Remote, Result, error::check, owned::Owned};
 use rdma_sys::{ibv_access_flags as Flags, ibv_mr};
 use std::ops::BitOr;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 /// What may be done to a memory region. Local reads are always allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +82,32 @@ impl MemoryRegion {
                 rdma_sys::ibv_reg_mr(domain.as_raw(), address.cast(), length, access.0 as _);
             Owned::new("ibv_reg_mr", region, rdma_sys::ibv_dereg_mr)
         }?;
+        Ok(Self {
+            region,
+            _domain: domain.clone(),
+        })
+    }
+
+    /// Registers `length` bytes from an offset of a dma-buf, which requests name as `address`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::register`], for every mapping of the dma-buf.
+    pub unsafe fn register_dmabuf(
+        domain: &ProtectionDomain,
+        (dmabuf, offset): (BorrowedFd<'_>, u64),
+        address: *mut u8,
+        length: usize,
+        access: Access,
+    ) -> Result<Self> {
+        let (pd, iova, fd) = (domain.as_raw(), address.addr() as u64, dmabuf.as_raw_fd());
+        // SAFETY: the domain is live, the caller answers for the memory, and the new MR is ours.
+        let region = unsafe {
+            let region = rdma_sys::ibv_reg_dmabuf_mr(pd, offset, length, iova, fd, access.0 as _);
+            let region = Owned::new("ibv_reg_dmabuf_mr", region, rdma_sys::ibv_dereg_mr)?;
+            (*region.as_ptr()).addr = address.cast();
+            region
+        };
         Ok(Self {
             region,
             _domain: domain.clone(),

@@ -111,6 +111,10 @@ pub fn iommu_mode(group: &Path) -> &'static str {
     }
 }
 
+pub fn is_translating(group: &Path) -> bool {
+    iommu_mode(group).starts_with("translating")
+}
+
 pub fn iommu() -> Finding {
     let groups = Path::new("/sys/kernel/iommu_groups");
     let modes: BTreeSet<_> = system::entries(groups)

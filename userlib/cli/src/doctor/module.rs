@@ -32,11 +32,12 @@ pub fn state(opened: &peermem::Result<Control>) -> Result<Vec<Finding>> {
     };
     let (bars, ram) = (switch(Features::ADOPT_BARS), switch(Features::ADOPT_RAM));
     let (p2p, rereg) = (switch(Features::TRUST_P2P), switch(Features::TRUST_REREG));
+    let iommu = switch(Features::IOMMU_REVOKE);
     let mut findings = vec![
         Finding::ok(
             "module",
             format!(
-                "loaded, with adopt_bars {bars}, adopt_ram {ram}, trust_p2p {p2p} and trust_rereg {rereg}"
+                "loaded, with adopt_bars {bars}, adopt_ram {ram}, iommu_revoke {iommu}, trust_p2p {p2p} and trust_rereg {rereg}"
             ),
         ),
         Finding::ok("module", list::counters(&module)),

@@ -6,9 +6,8 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use anyhow::Result;
 use nix::libc::{EOPNOTSUPP, EPROTONOSUPPORT};
-use peermem::{Access, Control, Lacks, Options, PciAddress, Request, Route};
+use peermem::{Access, Cause, Control, Options, PciAddress, Request, Route};
 use peermem_verbs::{Device, ProtectionDomain};
 
 use super::{finding::Finding, module};
@@ -16,11 +15,9 @@ use crate::system;
 
 /// Whole pages at any page size.
 const SCRATCH: u64 = 64 << 10;
-/// The drivers that pin an imported dma-buf, and give it back where the kernel can ask for that.
-const PINNING_REVOCABLE_IMPORTERS: [&str; 2] = ["irdma", "ice"];
 
 enum Verdict {
-    Works,
+    Works(Option<&'static str>),
     /// It could not be tried in full.
     Unproven(String),
     Fails(String),
@@ -64,7 +61,7 @@ pub fn cpu_copies(sysfs: &Path) -> Finding {
     Finding::warning("copies", summary, ADVICE)
 }
 
-pub fn routes(control: Option<&Control>, lacks: Lacks) -> Vec<Finding> {
+pub fn routes(control: Option<&Control>) -> Vec<Finding> {
     let names = system::entries("/sys/class/infiniband");
     if names.is_empty() {
         let advice = "load the NIC's RDMA driver, or add soft-RoCE with `rdma link add rxe0 type rxe netdev INTERFACE`";
@@ -88,7 +85,7 @@ pub fn routes(control: Option<&Control>, lacks: Lacks) -> Vec<Finding> {
             .map_or_else(|| peer_route(&domain, control), Verdict::Fails);
         let verdicts = [
             (Route::Peer, peer),
-            (Route::DmaBuf, dmabuf_route(&domain, lacks)),
+            (Route::DmaBuf, dmabuf_route(&domain, control)),
         ];
         let has_route = verdicts
             .iter()
@@ -97,7 +94,8 @@ pub fn routes(control: Option<&Control>, lacks: Lacks) -> Vec<Finding> {
         findings.extend(verdicts.map(|(route, verdict)| {
             let summary = |state| format!("{name}: the {route} route {state}");
             match verdict {
-                Verdict::Works => Finding::ok("nic", summary("works")),
+                Verdict::Works(None) => Finding::ok("nic", summary("works")),
+                Verdict::Works(Some(advice)) => Finding::ok("nic", summary("works")).advise(advice),
                 Verdict::Unproven(advice) => {
                     Finding::ok("nic", summary("is present")).advise(advice)
                 }
@@ -125,19 +123,53 @@ fn peer_route(domain: &ProtectionDomain, control: Option<&Control>) -> Verdict {
             "whether this driver uses it can be tried only with /dev/peermem".into(),
         );
     };
-    let register = || -> Result<()> {
-        let scratch = control.create_host(SCRATCH, Options::default())?.map()?;
-        scratch.register(domain, Request::new(Access::REMOTE_READ).route(Route::Peer))?;
-        Ok(())
-    };
-    register().map_or_else(
+    try_scratch(domain, control, request(Route::Peer)).map_or_else(
         |error| Verdict::Fails(error.to_string()),
-        |()| Verdict::Works,
+        |()| Verdict::Works(None),
     )
 }
 
+fn request(route: Route) -> Request {
+    Request::new(Access::REMOTE_READ).route(route)
+}
+
+fn try_scratch(
+    domain: &ProtectionDomain,
+    control: &Control,
+    request: Request,
+) -> peermem::Result<()> {
+    let scratch = control.create_host(SCRATCH, Options::default())?.map()?;
+    scratch.register(domain, request).map(drop)
+}
+
+fn dmabuf_route(domain: &ProtectionDomain, control: Option<&Control>) -> Verdict {
+    if !imports_dmabufs(domain) {
+        return Verdict::Fails("its driver cannot import a dma-buf; that route needs one that can, such as mlx5 or irdma".into());
+    }
+    let Some(control) = control else {
+        return Verdict::Unproven("it can be tried only with /dev/peermem".into());
+    };
+    let attempt = |request| try_scratch(domain, control, request);
+    match attempt(request(Route::DmaBuf)) {
+        Ok(()) => Verdict::Works(Some(
+            "a program that calls ibv_reg_mr takes it under `peermem run`",
+        )),
+        Err(error)
+            if error.cause() == Some(Cause::ImporterNotRevocable)
+                && attempt(request(Route::DmaBuf).pinned()).is_ok() =>
+        {
+            Verdict::Works(Some(
+                "but its driver pins, so it takes only CMA and host regions exported as pinned, which \
+                 `peermem selftest --pinned` tests; for anything else it needs the module parameter \
+                 iommu_revoke and a translating IOMMU",
+            ))
+        }
+        Err(error) => Verdict::Fails(error.to_string()),
+    }
+}
+
 /// A driver that imports dma-bufs objects to the file; any other objects to the call.
-fn dmabuf_route(domain: &ProtectionDomain, lacks: Lacks) -> Verdict {
+fn imports_dmabufs(domain: &ProtectionDomain) -> bool {
     let errno = File::open("/dev/null").ok().and_then(|file| {
         let attempt = peermem::register_dmabuf(
             domain,
@@ -149,17 +181,5 @@ fn dmabuf_route(domain: &ProtectionDomain, lacks: Lacks) -> Verdict {
         );
         attempt.err()?.route_errno(Route::DmaBuf)
     });
-    if matches!(errno, Some(EOPNOTSUPP | EPROTONOSUPPORT)) {
-        return Verdict::Fails("its driver cannot import a dma-buf; that route needs one that can, such as mlx5 or irdma".into());
-    }
-    let driver = driver(Path::new("/sys"), domain.device().name());
-    let pins_revocably = !lacks.contains(Lacks::PINNED_REVOKE)
-        && PINNING_REVOCABLE_IMPORTERS
-            .iter()
-            .any(|known| driver.starts_with(known));
-    Verdict::Unproven(if driver.starts_with("mlx5") || pins_revocably {
-        "`peermem selftest --route dma-buf` tries it".into()
-    } else {
-        "its driver may take only CMA and host regions exported as pinned; `peermem selftest --route dma-buf` tells".into()
-    })
+    !matches!(errno, Some(EOPNOTSUPP | EPROTONOSUPPORT))
 }

@@ -6,7 +6,10 @@ use std::{fs, path::Path};
 
 use peermem::{Features, Lacks, Module, PciAddress};
 
-use super::{finding::Finding, machine::iommu_mode};
+use super::{
+    finding::Finding,
+    machine::{iommu_mode, is_translating},
+};
 use crate::config_space::ConfigSpace;
 
 /// The device and the bridges above it, nearest first.
@@ -39,6 +42,25 @@ fn root_complex_policy(module: Option<&Module>) -> &'static str {
         _ => {
             "this path needs a root complex that the kernel vouches for, or the module parameter trust_p2p"
         }
+    }
+}
+
+/// A switch routes only bus addresses by itself, and sends an IOMMU's addresses upstream.
+fn translated_below_a_switch(module: Option<&Module>) -> String {
+    const DETOUR: &str = "gets the IOMMU's addresses, so its traffic crosses the root complex";
+    const DIRECT: &str = "gets the BAR's bus addresses, so its traffic stays in the switch, \
+                          where the IOMMU cannot keep memory read-only or serve iommu_revoke";
+    let advice = "for the shortest path, put the NIC's IOMMU in passthrough mode (iommu=pt)";
+    match module {
+        Some(module) if module.features.contains(Features::TRUST_P2P) => {
+            format!("with trust_p2p the NIC {DETOUR}; {advice}")
+        }
+        Some(module) if module.lacks.contains(Lacks::P2P_CHECK) => {
+            format!("this kernel vouches for no root complex, so the NIC {DIRECT}")
+        }
+        _ => format!(
+            "if the kernel vouches for the root complex, the NIC {DETOUR}; otherwise it {DIRECT}"
+        ),
     }
 }
 
@@ -89,7 +111,11 @@ pub fn between(
         .map(|hop| hop.0)
         .collect();
     if redirecting.is_empty() {
-        return Finding::ok("path", format!("{path}; no ACS redirect; {iommu}"));
+        let finding = Finding::ok("path", format!("{path}; no ACS redirect; {iommu}"));
+        return match is_translating(&directory(nic).join("iommu_group")) {
+            true => finding.advise(translated_below_a_switch(module)),
+            false => finding,
+        };
     }
     Finding::warning(
         "path",
@@ -100,7 +126,8 @@ pub fn between(
         format!(
             "redirection lets the IOMMU isolate these devices from each other, but is slower and fails on some \
              CPUs, and {}; if `peermem selftest --bar` fails and you trust both devices, boot with \
-             'pci=disable_acs_redir={}', which gives that isolation up",
+             'pci=disable_acs_redir={}', which gives that isolation up; behind a translating IOMMU the \
+             traffic then stays in the switch only if nobody vouches for the root complex",
             root_complex_policy(module),
             join(&redirecting, ";")
         ),

@@ -6,9 +6,23 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use peermem::{Bytes, Mapping, Mr};
-use peermem_verbs::{Buffer, Local, Loopback, Port, ProtectionDomain, Remote, Request, Status};
+use peermem_verbs::{Buffer, Local, Loopback, Port, ProtectionDomain, Remote, Request};
 
 const LIMIT: Duration = Duration::from_secs(30);
+
+/// Why a check could not be made.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Untestable(pub(super) &'static str);
+
+/// How to judge a write after a revoke.
+#[derive(Clone, Copy, Default)]
+pub struct Revocation<'a> {
+    /// Another view of the same bytes.
+    pub witness: Option<&'a Mapping>,
+    /// Whether the IOMMU may end the access, in which case the NIC can take the write for a success.
+    pub may_be_cut: bool,
+}
 
 /// Transfers between a registered mapping and ordinary memory. Each has a connection of its own,
 /// so that one failure does not decide the next verdict.
@@ -65,9 +79,14 @@ impl<'a> Transfers<'a> {
         ]
     }
 
-    /// Revokes the mapping's region under an open connection, and tries to write to it. `witness`
-    /// is another view of the same bytes.
-    pub fn revoke(&self, witness: Option<&Mapping>) -> Result<String> {
+    /// Revokes the mapping's region under an open connection, and tries to write to it.
+    pub fn revoke(
+        &self,
+        Revocation {
+            witness,
+            may_be_cut,
+        }: Revocation<'_>,
+    ) -> Result<String> {
         let snapshot = || {
             witness
                 .map(|view| view.to_vec(0, view.length()))
@@ -83,14 +102,14 @@ impl<'a> Transfers<'a> {
         let late = pair.initiator.run(self.write(), LIMIT);
         ensure!(snapshot()? == before, "the bytes changed after the revoke");
         match late {
-            Ok(_) => bail!("a write succeeded after the revoke"),
-            Err(error)
-                if matches!(
-                    error.status(),
-                    Some(Status::REMOTE_ACCESS | Status::REMOTE_OPERATION)
-                ) =>
-            {
-                Ok("the next write was refused".into())
+            Ok(_) if !may_be_cut => bail!("a write succeeded after the revoke"),
+            Ok(_) if witness.is_some() => Ok("the IOMMU dropped the next write".into()),
+            Ok(_) => bail!(Untestable(
+                "the NIC was not told, and only with --bar can the test see that the IOMMU dropped its write"
+            )),
+            // NICs differ in the status that they give.
+            Err(peermem_verbs::Error::Failed(status)) => {
+                Ok(format!("the next write was refused: {status}"))
             }
             Err(error) => {
                 Err(error).context("the write after the revoke was not refused by the NIC")

@@ -9,27 +9,40 @@ use nix::errno::Errno;
 use crate::error::Failure;
 use crate::{Refusal, abi};
 
-/// An ioctl argument. It cannot be named, and so not implemented, outside this crate.
-pub trait Argument {
+/// An ioctl argument.
+///
+/// # Safety
+///
+/// It is the struct of each of its commands.
+pub unsafe trait Argument {
     /// The commands that take this struct.
     const COMMANDS: &[u32];
+    /// Its first field.
     fn header(&mut self) -> &mut abi::peermem_header;
 }
 
 /// An argument in which the module returns a new descriptor.
-pub(crate) trait Opens: Argument {
+///
+/// # Safety
+///
+/// The first of its commands returns one in `out_fd`.
+pub unsafe trait Opens: Argument {
+    /// The descriptor, after a success.
     fn out_fd(&self) -> i32;
 }
 
 macro_rules! arguments {
     ($($type:ident: $($command:ident),+ $(=> $fd:ident)?;)*) => {$(
-        impl Argument for abi::$type {
+        // SAFETY: The table pairs each struct with its commands, as the header does.
+        unsafe impl Argument for abi::$type {
             const COMMANDS: &[u32] = &[$(abi::$command),+];
             fn header(&mut self) -> &mut abi::peermem_header {
                 &mut self.header
             }
         }
-        $(impl Opens for abi::$type {
+        $(
+        // SAFETY: The table names that field.
+        unsafe impl Opens for abi::$type {
             fn out_fd(&self) -> i32 {
                 self.$fd
             }
@@ -49,12 +62,13 @@ arguments! {
     peermem_revoke: PEERMEM_REVOKE, PEERMEM_REVOKE_ID;
     peermem_lend: PEERMEM_LEND => out_fd;
     peermem_export: PEERMEM_EXPORT => out_fd;
+    peermem_export_address: PEERMEM_EXPORT_ADDRESS => out_fd;
     peermem_publish: PEERMEM_PUBLISH;
     peermem_unpublish: PEERMEM_UNPUBLISH;
 }
 
 /// A header with these flags; [`call`] fills in the size.
-pub(crate) fn flags(flags: u32) -> abi::peermem_header {
+pub fn flags(flags: u32) -> abi::peermem_header {
     abi::peermem_header {
         flags,
         ..Default::default()
@@ -62,11 +76,7 @@ pub(crate) fn flags(flags: u32) -> abi::peermem_header {
 }
 
 /// Runs `command` and returns the argument as the module left it.
-pub(crate) fn call<A: Argument>(
-    file: impl AsFd,
-    command: u32,
-    mut argument: A,
-) -> Result<A, Failure> {
+pub fn call<A: Argument>(file: impl AsFd, command: u32, mut argument: A) -> Result<A, Failure> {
     assert!(A::COMMANDS.contains(&command));
     argument.header().size = size_of::<A>() as u32;
     // SAFETY: `A` is the struct of `command`, and the module writes at most the size in its header.
@@ -89,8 +99,15 @@ pub(crate) fn call<A: Argument>(
 }
 
 /// Runs the command of `A` and takes the descriptor that it made.
-pub(crate) fn open<A: Opens>(file: impl AsFd, argument: A) -> Result<OwnedFd, Failure> {
-    let fd = call(file, A::COMMANDS[0], argument)?.out_fd();
-    // SAFETY: The call succeeded, so `fd` is new and has no other owner.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+pub fn open<A: Opens>(file: impl AsFd, argument: A) -> Result<OwnedFd, Failure> {
+    open_with_answer(file, argument).map(|(fd, _)| fd)
+}
+
+pub(crate) fn open_with_answer<A: Opens>(
+    file: impl AsFd,
+    argument: A,
+) -> Result<(OwnedFd, A), Failure> {
+    let answer = call(file, A::COMMANDS[0], argument)?;
+    // SAFETY: The call succeeded, so the descriptor is new and has no other owner.
+    Ok((unsafe { OwnedFd::from_raw_fd(answer.out_fd()) }, answer))
 }

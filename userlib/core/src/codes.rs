@@ -163,9 +163,9 @@ bitflags::bitflags! {
     /// What a handle may do.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct Rights: u32 {
-        /// Map, register and copy for reading.
+        /// Map, register, export and copy for reading.
         const READ = abi::PEERMEM_RIGHT_READ;
-        /// Copy for writing. With `READ`, also map and register for writing, and export.
+        /// Copy for writing. With `READ`, also map, register and export for writing.
         const WRITE = abi::PEERMEM_RIGHT_WRITE;
         /// Revoke, publish, and export as pinned.
         const REVOKE = abi::PEERMEM_RIGHT_REVOKE;
@@ -190,6 +190,8 @@ bitflags::bitflags! {
         const TRUST_P2P = abi::PEERMEM_FEATURE_TRUST_P2P as u64;
         /// The module parameter `trust_rereg` is on.
         const TRUST_REREG = abi::PEERMEM_FEATURE_TRUST_REREG as u64;
+        /// The module parameter `iommu_revoke` is on.
+        const IOMMU_REVOKE = abi::PEERMEM_FEATURE_IOMMU_REVOKE as u64;
     }
 
     /// What the running kernel has no means for.

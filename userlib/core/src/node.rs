@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Why a device node of the module cannot be opened.
+//! Opening the module's device nodes, and why that can fail.
 
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io, path::Path};
 
@@ -9,12 +10,29 @@ use nix::unistd::{Gid, Group};
 
 use crate::error::Failure;
 
+/// The control device.
+pub const CONTROL: &str = "/dev/peermem";
+
 /// Whether the module is loaded. This needs no access to `/dev/peermem`.
 pub fn is_loaded() -> bool {
     Path::new("/sys/module/peermem").exists()
 }
 
-pub(crate) fn not_loaded() -> Failure {
+/// Opens the control device.
+pub fn open_control() -> Result<File, Failure> {
+    let file = File::options().read(true).write(true).open(CONTROL);
+    file.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound if is_loaded() => Failure::new(
+            libc::ENOENT,
+            "the module is loaded but its node is missing; in a container, pass the device in",
+        ),
+        io::ErrorKind::NotFound => not_loaded(),
+        _ => explain_open(Path::new(CONTROL), error),
+    })
+}
+
+/// What to say if [`is_loaded`] is false.
+pub fn not_loaded() -> Failure {
     Failure::new(
         libc::ENOENT,
         "the peermem module is not loaded; run `modprobe peermem`",
@@ -22,7 +40,7 @@ pub(crate) fn not_loaded() -> Failure {
 }
 
 /// Says whom a node admits, if it has just refused us.
-pub(crate) fn explain_open(path: &Path, error: io::Error) -> Failure {
+pub fn explain_open(path: &Path, error: io::Error) -> Failure {
     let (Some(libc::EACCES), Ok(node)) = (error.raw_os_error(), fs::metadata(path)) else {
         return error.into();
     };

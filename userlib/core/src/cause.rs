@@ -3,6 +3,7 @@
 //! The table of refusals: the code, name, errno, sentence and remedy of each.
 
 use crate::codes::open_enum;
+use crate::missing;
 use crate::{Bytes, Lacks, Reason, Rights};
 
 /// Makes [`Cause`] from the table. Its first line names the values that a sentence can use; a
@@ -153,14 +154,14 @@ causes! {
         "deregister their MRs and close them first, or stop all other access now with --force \
          (PEERMEM_REVOKE_FORCE)";
     ExportReadOnly = PEERMEM_REFUSAL_EXPORT_READ_ONLY, "export-read-only", EOPNOTSUPP,
-        ("a read-only region cannot be a dma-buf: NICs map those writable"),
-        "use the peer route";
+        ("NICs map every dma-buf writable, so only the IOMMU can keep one read-only{}", missing::clause(asked)),
+        missing::remedy!(asked, "use the peer route, or map the memory writable");
     Adopted = PEERMEM_REFUSAL_ADOPTED, "adopted", EOPNOTSUPP,
-        ("an adopted range cannot be mapped again, exported or published, nor copied through its handle"),
-        "make a region of the memory instead";
+        ("{}", adopted(asked)),
+        missing::remedy!(asked, "make a region of the memory instead");
     PinnedBar = PEERMEM_REFUSAL_PINNED_BAR, "pinned-bar", EOPNOTSUPP,
         ("a BAR can vanish, so it cannot be pinned"),
-        "use the peer route";
+        "use the peer route, or an export that is not pinned with the module parameter iommu_revoke";
     Unmapped = PEERMEM_REFUSAL_UNMAPPED, "unmapped", EFAULT,
         ("nothing is mapped at {asked:#x}");
     HostMemory = PEERMEM_REFUSAL_HOST_MEMORY, "host-memory", EMEDIUMTYPE,
@@ -184,7 +185,7 @@ causes! {
         ("the driver could not supply a page at {asked:#x}");
     MixedMemory = PEERMEM_REFUSAL_MIXED_MEMORY, "mixed-memory", EMEDIUMTYPE,
         ("another BAR or kind of memory starts at {asked:#x}"),
-        "adopt each part by itself";
+        "adopt or register each part by itself";
     AdoptBarsOff = PEERMEM_REFUSAL_ADOPT_BARS_OFF, "adopt-bars-off", EPERM,
         ("{asked:#x} maps a BAR, and adopt_bars is off"),
         "adopt the range first, or turn that module parameter on";
@@ -213,8 +214,8 @@ causes! {
         ("{size} could not be mapped for the NIC, or not without a bounce buffer"),
         "turn the IOMMU on, in a translating mode; if it is, register smaller parts";
     ImporterNotRevocable = PEERMEM_REFUSAL_IMPORTER_NOT_REVOCABLE, "importer-not-revocable", EOPNOTSUPP,
-        ("the NIC's driver cannot give a dma-buf back"),
-        "export a CMA or host region as pinned, or use the peer route";
+        ("the NIC's driver cannot give a dma-buf back, so only the IOMMU can take it away{}", missing::clause(asked)),
+        missing::remedy!(asked, "export a CMA or host region as pinned, or use the peer route");
     ImporterNoP2p = PEERMEM_REFUSAL_IMPORTER_NO_P2P, "importer-no-p2p", EOPNOTSUPP,
         ("the NIC's driver cannot import a dma-buf of device memory"),
         "use the peer route";
@@ -242,6 +243,21 @@ causes! {
         ("{asked:#x} is read-only, but this peer-memory core may let ibv_rereg_mr add write \
           access, and no IOMMU translates for the NIC"),
         "turn the IOMMU on, in a translating mode, or set the module parameter trust_rereg";
+    PastRegion = PEERMEM_REFUSAL_PAST_REGION, "past-region", ERANGE,
+        ("the range ends at {size} and the region holds {room}");
+    PartialDmaBuf = PEERMEM_REFUSAL_PARTIAL_DMABUF, "partial-dmabuf", EACCES,
+        ("{asked:#x} maps a dma-buf of {room}, but not all of it, shared and writable"),
+        "map all of it that way, or register its descriptor as a dma-buf";
+}
+
+fn adopted(missing: u64) -> String {
+    match missing {
+        0 => "an adopted range cannot be mapped again, pinned or published, nor copied through its handle".into(),
+        _ => format!(
+            "its driver can take this memory back at any moment, so only the IOMMU can end a dma-buf of it in time{}",
+            missing::clause(missing)
+        ),
+    }
 }
 
 fn lacks(mask: u64, means: Lacks) -> bool {

@@ -27,11 +27,13 @@ impl Refusal {
         }
     }
 
-    pub(crate) fn from_raw(code: u32, asked: u64, limit: u64) -> Option<Self> {
+    #[doc(hidden)]
+    pub fn from_raw(code: u32, asked: u64, limit: u64) -> Option<Self> {
         (code != abi::PEERMEM_REFUSAL_NONE).then(|| Self::new(Cause::from_raw(code), asked, limit))
     }
 
-    pub(crate) fn from_header(header: &abi::peermem_header) -> Option<Self> {
+    #[doc(hidden)]
+    pub fn from_header(header: &abi::peermem_header) -> Option<Self> {
         Self::from_raw(header.out_refusal, header.out_asked, header.out_limit)
     }
 

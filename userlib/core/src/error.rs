@@ -42,7 +42,8 @@ impl Error {
         tried.map(|tried| tried.1)
     }
 
-    pub(crate) fn with_route_errnos(mut self, errnos: Vec<(Route, i32)>) -> Self {
+    #[doc(hidden)]
+    pub fn with_route_errnos(mut self, errnos: Vec<(Route, i32)>) -> Self {
         self.0.route_errnos = errnos;
         self
     }
@@ -70,13 +71,17 @@ impl From<Error> for io::Error {
 
 /// What went wrong, before it is known in which operation.
 #[derive(Clone)]
-pub(crate) struct Failure {
+pub struct Failure {
+    /// As [`Error::errno`].
     pub errno: i32,
+    /// As [`Error::refusal`].
     pub refusal: Option<Refusal>,
+    /// The cause and the remedy.
     pub text: String,
 }
 
 impl Failure {
+    /// A failure that has no code.
     pub fn new(errno: i32, text: impl Into<String>) -> Self {
         Self {
             errno,
@@ -85,6 +90,7 @@ impl Failure {
         }
     }
 
+    /// A failure that the module would report in the same way.
     pub fn refused(cause: Cause, asked: u64, limit: u64) -> Self {
         Refusal::new(cause, asked, limit).into()
     }
@@ -125,7 +131,8 @@ impl From<io::Error> for Failure {
 }
 
 /// Names the operation that failed, at no cost to one that did not.
-pub(crate) trait During<T> {
+pub trait During<T> {
+    /// Completes "cannot ...".
     fn during<S: Into<String>>(self, operation: impl FnOnce() -> S) -> Result<T>;
 }
 

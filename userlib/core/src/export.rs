@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A dma-buf of whatever is mapped at an address.
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use crate::error::{During, Failure, Result};
+use crate::node::open_control;
+use crate::{Bytes, Cause, Refusal, Rights, abi, ioctl};
+
+/// Why `ibv_reg_dmabuf_mr` answers `IBV_ACCESS_MW_BIND` with `EINVAL`.
+pub const NO_WINDOWS: &str = "the RDMA core allows no memory windows on a dma-buf; \
+                              leave out IBV_ACCESS_MW_BIND, or use the peer route";
+
+/// What [`export_address`] returns.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct AddressExport {
+    /// It can be closed once it is registered.
+    pub dmabuf: OwnedFd,
+    /// Where the first byte of the range is in the dma-buf.
+    pub offset: u64,
+    /// The region or adopted range behind it. `None` for someone else's dma-buf, which peermem
+    /// cannot revoke.
+    pub id: Option<u64>,
+    /// Those of the mapping. Give no MR more.
+    pub rights: Rights,
+}
+
+/// Exports `length` bytes at `start` as a dma-buf. They must lie in one region, or in one mapping of
+/// a BAR, a dma-buf or a driver's buffer. `linux/peermem.h` has the rules for each.
+///
+/// The caller needs `/dev/peermem`, or else any published region or open handle.
+///
+/// # Safety
+///
+/// The result can be registered in safe code. While such an MR exists the NIC may read and write
+/// the memory, so no reference may point into it.
+pub unsafe fn export_address(start: *const u8, length: usize) -> Result<AddressExport> {
+    AddressExport::new(start.addr() as u64, length, false)
+        .during(|| format!("export {} at {start:p}", Bytes(length as u64)))
+}
+
+impl AddressExport {
+    /// Fails for a read-only mapping if the MR `writes`, which the module never learns.
+    #[doc(hidden)]
+    pub fn new(address: u64, length: usize, writes: bool) -> Result<Self, Failure> {
+        let file = open_control()
+            .map(OwnedFd::from)
+            .or_else(|failure| published_node().or_else(open_handle).ok_or(failure))?;
+        let argument = abi::peermem_export_address {
+            address,
+            length: length as u64,
+            ..Default::default()
+        };
+        let read_only = || Failure::refused(Cause::ReadOnly, address, 0);
+        let (dmabuf, answer) = ioctl::open_with_answer(file, argument).map_err(|failure| {
+            match failure.refusal.map(|refusal| refusal.cause) {
+                Some(Cause::ExportReadOnly) if writes => read_only(),
+                _ => failure,
+            }
+        })?;
+        let rights = Rights::from_bits_retain(answer.out_rights);
+        if writes && !rights.contains(Rights::WRITE) {
+            return Err(read_only());
+        }
+        Ok(Self {
+            dmabuf,
+            offset: answer.out_offset,
+            id: (answer.out_id != 0).then_some(answer.out_id),
+            rights,
+        })
+    }
+
+    /// Why the module refused an importer of this dma-buf, if that is the last thing that it refused
+    /// and the caller may read its log.
+    #[doc(hidden)]
+    pub fn latest_refusal(&self) -> Option<Refusal> {
+        let control = open_control().ok()?;
+        let module = abi::peermem_get_module::default();
+        let module = ioctl::call(&control, abi::PEERMEM_GET_MODULE, module).ok()?;
+        let wanted = abi::peermem_event {
+            after_sequence: module.out_total_refusals.checked_sub(1)?,
+            log: abi::PEERMEM_LOG_REFUSALS,
+            ..Default::default()
+        };
+        let event = ioctl::call(&control, abi::PEERMEM_NEXT_EVENT, wanted).ok()?;
+        Refusal::from_raw(event.out_cause, event.out_asked, event.out_limit)
+            .filter(|_| Some(event.out_id) == self.id)
+    }
+}
+
+fn published_node() -> Option<OwnedFd> {
+    let entries = fs::read_dir("/dev").ok()?.flatten();
+    let mut nodes = entries.filter(|entry| {
+        entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(b"peermem-")
+    });
+    nodes.find_map(|node| File::open(node.path()).ok().map(OwnedFd::from))
+}
+
+/// A copy of a handle that someone passed to this process.
+fn open_handle() -> Option<OwnedFd> {
+    let is_handle = |fd: BorrowedFd<'_>| {
+        fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).is_ok_and(|target| {
+            target == Path::new("anon_inode:[peermem]")
+                || target
+                    .as_os_str()
+                    .as_encoded_bytes()
+                    .starts_with(b"/dev/peermem")
+        })
+    };
+    fs::read_dir("/proc/self/fd")
+        .ok()?
+        .flatten()
+        .find_map(|entry| {
+            // SAFETY: Another thread may close the descriptor meanwhile. It is only looked up and
+            // duplicated, and the copy is checked again.
+            let fd = unsafe { BorrowedFd::borrow_raw(entry.file_name().to_str()?.parse().ok()?) };
+            let copy = is_handle(fd).then(|| fd.try_clone_to_owned())?.ok()?;
+            is_handle(copy.as_fd()).then_some(copy)
+        })
+}

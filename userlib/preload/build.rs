@@ -1,0 +1,11 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Puts the trampolines of `src/arch.rs` in the place of two exported functions. rustc exports only
+//! what is written in Rust, and has no naked functions before 1.88.
+
+fn main() {
+    for name in ["dlsym", "dlvsym"] {
+        println!("cargo::rustc-cdylib-link-arg=-Wl,--defsym={name}=peermem_{name}");
+    }
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libpeermem-preload.so");
+}

@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The functions of libibverbs that register memory by its address.
+//!
+//! Each has a hook, since a libibverbs that was linked with `-Bsymbolic-functions` does not send one
+//! through another. The safety of each is that of the function that it stands for.
+
+use std::ffi::{CStr, c_uint, c_void};
+use std::ptr;
+
+use nix::errno::Errno;
+
+use crate::fallback::{Request, register};
+use crate::verbs::{self, Attributes, Functions, Mr, Pd, RegisterAt};
+
+pub fn named(name: &CStr) -> Option<*mut c_void> {
+    Some(match name.to_bytes() {
+        b"ibv_reg_mr" => ibv_reg_mr as *mut c_void,
+        b"ibv_reg_mr_iova" => ibv_reg_mr_iova as *mut c_void,
+        b"ibv_reg_mr_iova2" => ibv_reg_mr_iova2 as *mut c_void,
+        b"ibv_reg_mr_ex" => ibv_reg_mr_ex as *mut c_void,
+        _ => return None,
+    })
+}
+
+fn missing() -> *mut Mr {
+    Errno::EOPNOTSUPP.set();
+    ptr::null_mut()
+}
+
+/// Runs `plain`, and falls back on `ibv_reg_dmabuf_mr`.
+///
+/// # Safety
+///
+/// `pd` is valid.
+unsafe fn plain_or_dmabuf(
+    pd: *mut Pd,
+    request: Request,
+    iova: u64,
+    plain: impl FnOnce(Functions) -> Option<*mut Mr>,
+) -> *mut Mr {
+    // SAFETY: By the caller's promise.
+    let real = unsafe { Functions::of(pd) };
+    let import = |fd, offset| {
+        // SAFETY: The domain is valid, and the program has asked for this access to this memory.
+        let call = |call: unsafe extern "C" fn(_, _, _, _, _, _) -> _| unsafe {
+            call(pd, offset, request.length, iova, fd, request.access)
+        };
+        real.reg_dmabuf_mr.map_or_else(missing, call)
+    };
+    register(request, || plain(real).unwrap_or_else(missing), import)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_reg_mr(
+    pd: *mut Pd,
+    address: *mut c_void,
+    length: usize,
+    access: c_uint,
+) -> *mut Mr {
+    let request = Request {
+        address,
+        length,
+        access,
+    };
+    // SAFETY: The arguments are the program's own.
+    unsafe {
+        plain_or_dmabuf(pd, request, address.addr() as u64, |real| {
+            Some(real.reg_mr?(pd, address, length, access))
+        })
+    }
+}
+
+macro_rules! hook_with_iova {
+    ($name:ident, $real:ident) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            pd: *mut Pd,
+            address: *mut c_void,
+            length: usize,
+            iova: u64,
+            access: c_uint,
+        ) -> *mut Mr {
+            let request = Request {
+                address,
+                length,
+                access,
+            };
+            // SAFETY: The arguments are the program's own.
+            unsafe {
+                plain_or_dmabuf(pd, request, iova, |real| {
+                    Some(real.$real?(pd, address, length, iova, access))
+                })
+            }
+        }
+
+        const _: RegisterAt = $name;
+    };
+}
+
+hook_with_iova!(ibv_reg_mr_iova, reg_mr_iova);
+hook_with_iova!(ibv_reg_mr_iova2, reg_mr_iova2);
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_reg_mr_ex(pd: *mut Pd, attributes: *mut Attributes) -> *mut Mr {
+    // SAFETY: The program passes a valid domain and valid attributes.
+    let (Some(real), given) = (unsafe { (Functions::of(pd).reg_mr_ex, *attributes) }) else {
+        return missing();
+    };
+    // SAFETY: The arguments are the program's own.
+    let plain = || unsafe { real(pd, attributes) };
+    if given.mask & !(verbs::MASK_IOVA | verbs::MASK_DMA_HANDLE) != verbs::MASK_ADDRESS {
+        return plain();
+    }
+    let Attributes {
+        address, length, ..
+    } = given;
+    let import = |fd, fd_offset| {
+        let mut attributes = Attributes {
+            mask: given.mask & !verbs::MASK_ADDRESS | verbs::MASK_IOVA | verbs::MASK_FD_AND_OFFSET,
+            iova: match given.mask & verbs::MASK_IOVA {
+                0 => address.addr() as u64,
+                _ => given.iova,
+            },
+            fd,
+            fd_offset,
+            ..given
+        };
+        // SAFETY: The domain is valid, and the mask names no field that a later version has added.
+        unsafe { real(pd, &mut attributes) }
+    };
+    let access = given.access as c_uint;
+    register(
+        Request {
+            address,
+            length,
+            access,
+        },
+        plain,
+        import,
+    )
+}
