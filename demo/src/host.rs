@@ -3,6 +3,7 @@
 //! `make demo`: guest B reads and writes a BAR and RAM of guest A, until A revokes them.
 
 mod screen;
+mod unmodified;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -10,7 +11,7 @@ use nix::errno::Errno;
 use peermem::Bytes;
 use peermem_demo::{LENGTH, Memory, Order, RANGE_OFFSET, matching, pattern};
 use peermem_rig::{
-    Build, Guest, Image, Kernel, Machine, Means, Process, Series, default_series, device,
+    Build, Guest, Image, Kernel, Machine, Means, Process, Route, Series, default_series, device,
 };
 use serde::de::DeserializeOwned;
 use std::fs::File;
@@ -210,5 +211,31 @@ fn main() -> Result<()> {
     );
 
     a.shutdown()?;
-    b.shutdown()
+    b.shutdown()?;
+    show_the_dmabuf_route(series, image)
+}
+
+fn show_the_dmabuf_route(series: Series, image: Image) -> Result<()> {
+    if !series.has(Means::DmabufRxe) {
+        println!(
+            "Linux {series} lacks {}, so that route is not shown.",
+            Means::DmabufRxe
+        );
+        return Ok(());
+    }
+    let outcome = unmodified::run(&image.with_route(Route::DmaBuf)?)?;
+    let word = |works| if works { "works" } else { "fails" };
+    step!(
+        !outcome.by_itself,
+        "A third guest's NIC has only the dma-buf route, as a ConnectX without OFED has. There `{}` {}.",
+        unmodified::PROGRAM,
+        word(outcome.by_itself)
+    );
+    step!(
+        outcome.under_run && outcome.matching == LENGTH,
+        "Under `peermem run` it {}: the host finds {} of {LENGTH} bytes in the BAR as they were sent.",
+        word(outcome.under_run),
+        outcome.matching
+    );
+    Ok(())
 }

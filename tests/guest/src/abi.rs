@@ -74,8 +74,11 @@ layouts! {
     peermem_lend = 40 {
         header: 0, rights: 32, out_fd: 36
     }
-    peermem_export = 40 {
-        header: 0, out_fd: 32, reserved: 36
+    peermem_export = 56 {
+        header: 0, out_fd: 32, reserved: 36, offset: 40, length: 48
+    }
+    peermem_export_address = 72 {
+        header: 0, address: 32, length: 40, out_offset: 48, out_id: 56, out_fd: 64, out_rights: 68
     }
     peermem_publish = 112 {
         header: 0, name: 32, uid: 96, gid: 100, mode: 104, reserved: 108
@@ -100,7 +103,10 @@ numbers! {
         MAPPING_CHANGED: 51, PIN_FAILED: 52, TOPOLOGY: 53, DMA_MASK: 54, NO_IOVA: 55, DMA_MAP: 56,
         IMPORTER_NOT_REVOCABLE: 57, IMPORTER_NO_P2P: 58, BAD_NAME: 59, NAME_TAKEN: 60,
         ALREADY_PUBLISHED: 61, NOT_FOUND: 62, ORPHAN_MAPPING: 63, IMPORTER_IS_GPU: 64,
-        DEVICE_BUSY: 65, READ_ONLY_UNGUARDED: 66
+        DEVICE_BUSY: 65, READ_ONLY_UNGUARDED: 66, PAST_REGION: 67, PARTIAL_DMABUF: 68
+    }
+    MISSING {
+        PARAMETER: 1, IOMMU: 2, KERNEL: 4, PATH: 8
     }
     RIGHT {
         READ: 1, WRITE: 2, REVOKE: 4
@@ -125,11 +131,12 @@ numbers! {
     CMD {
         GET_MODULE: 0xA0, CREATE_BAR: 0xA1, CREATE_PHYSICAL: 0xA2, CREATE_RAM: 0xA3, ADOPT: 0xA4,
         QUERY: 0xA5, NEXT_REGION: 0xA6, NEXT_EVENT: 0xA7, REVOKE_ID: 0xA8, UNPUBLISH: 0xA9,
-        GET_INFO: 0xC0, REVOKE: 0xC1, LEND: 0xC2, EXPORT: 0xC3, PUBLISH: 0xC4
+        GET_INFO: 0xC0, REVOKE: 0xC1, LEND: 0xC2, EXPORT: 0xC3, PUBLISH: 0xC4,
+        EXPORT_ADDRESS: 0xE0
     }
     FEATURE {
         PEER_ROUTE: 1, DMABUF_ROUTE: 2, CMA: 4, ADOPT_BARS: 8, ADOPT_RAM: 16, CLAIMED_BARS: 32,
-        TRUST_P2P: 64, TRUST_REREG: 128
+        TRUST_P2P: 64, TRUST_REREG: 128, IOMMU_REVOKE: 256
     }
     LACKS {
         CMA: 1, P2P_CHECK: 2, IOVA_RUN: 4, PINNED_REVOKE: 8, REREG_GUARD: 16

@@ -169,7 +169,7 @@ fn registration(kind: Kind) -> Result<()> {
         Ok(Mmap::shared(&memory.file, memory.file_offset, 2 * PAGE)?)
     })
 }
-for_kinds!(registration: Bar, Cma, Sysfs, CmaHeap; kernels = [Debug]);
+for_kinds!(registration: Bar, Cma, Sysfs, CmaHeap; both_routes, kernels = [Debug]);
 
 #[guest_test(kernels = [Debug])]
 fn mixed_registration() -> Result<()> {

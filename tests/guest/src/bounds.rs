@@ -31,7 +31,7 @@ fn unaligned_ranges(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(unaligned_ranges: Bar, Cma, Host, Sysfs);
+for_kinds!(unaligned_ranges: Bar, Cma, Host, Sysfs; both_routes);
 
 fn one_byte_too_far(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, 3 * PAGE)?);
@@ -49,9 +49,9 @@ fn one_byte_too_far(kind: Kind) -> Result<()> {
     assert_bytes(&memory.contents()?, &before);
     Ok(())
 }
-for_kinds!(one_byte_too_far: Bar, Cma, Host, Sysfs);
+for_kinds!(one_byte_too_far: Bar, Cma, Host, Sysfs; both_routes);
 
-#[guest_test]
+#[guest_test(both_routes)]
 fn one_page_in_the_middle_of_a_bar() -> Result<()> {
     let start = BAR.size() / 2 + PAGE as u64;
     let mut expected = pattern(0, 3 * PAGE);
@@ -76,16 +76,14 @@ fn last_byte_of_a_bar(kind: Kind) -> Result<()> {
     nic.write(mr.remote(0), &expected[PAGE - 1..])?;
     assert_bytes(&memory.contents()?, &expected);
 
-    let past = nic.register_range(&memory.map, PAGE - 1, 2, Access::READ_WRITE);
-    assert!(past.is_err());
-    let refusal = latest_refusal()?;
+    let refusal = nic.refusal_of_range(&memory.map, PAGE - 1, 2, Access::READ_WRITE)?;
     assert_eq!(
         (refusal.cause, refusal.asked),
         (Cause::Unmapped, memory.map.address(PAGE))
     );
     Ok(())
 }
-for_kinds!(last_byte_of_a_bar: Bar, Sysfs);
+for_kinds!(last_byte_of_a_bar: Bar, Sysfs; both_routes);
 
 fn empty_and_wrapping_ranges(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, PAGE)?);
@@ -97,7 +95,7 @@ fn empty_and_wrapping_ranges(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(empty_and_wrapping_ranges: Cma, Host, Sysfs);
+for_kinds!(empty_and_wrapping_ranges: Cma, Host, Sysfs; both_routes);
 
 /// Scatterlists count in 32 bits, signed in places.
 fn gibibyte_seams(kind: Kind) -> Result<()> {
@@ -124,4 +122,4 @@ fn gibibyte_seams(kind: Kind) -> Result<()> {
     assert_bytes(&memory.read(0, canary.len())?, &canary);
     Ok(())
 }
-for_kinds!(gibibyte_seams: Bar, Sysfs; seconds = 300);
+for_kinds!(gibibyte_seams: Bar, Sysfs; both_routes, seconds = 300);

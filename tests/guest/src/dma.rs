@@ -310,8 +310,22 @@ fn unapproved_host_bridge_is_refused() -> Result<()> {
         let mr = driver.edu().register(route, &ram)?;
         mr.assert_reaches(Kind::Host, &ram, 100)?;
 
-        let near = Memory::on(Kind::Bar, device::SWITCH_BAR, 0, 2 * PAGE)?;
+        // QEMU sends even these to its IOMMU, so only the address can be checked.
+        let near = Memory::on(Kind::Bar, device::SWITCH_BAR, PAGE as u64, 2 * PAGE)?;
         let mr = driver.on(device::SWITCH_EDU).register(route, &near)?;
+        assert_eq!(mr.layout()?.first_address, physical_address(&near)?);
+        Ok(())
+    })
+}
+
+#[guest_test(machines = [Standard, IommuOff], kernels = [Distro], without_peer_rxe)]
+fn below_one_switch_the_iommu_is_kept_if_the_host_bridge_is_approved() -> Result<()> {
+    on_both_routes(|route| {
+        let driver = Driver::load()?;
+        let near = Memory::on(Kind::Bar, device::SWITCH_BAR, PAGE as u64, 2 * PAGE)?;
+        let mr = driver.on(device::SWITCH_EDU).register(route, &near)?;
+        let translated = mr.layout()?.first_address != physical_address(&near)?;
+        assert_eq!(translated, is_translated());
         mr.assert_reaches(Kind::Bar, &near, 100)
     })
 }

@@ -193,7 +193,7 @@ fn unsafe_exports_are_refused() -> Result<()> {
     let lent = host.lend(Rights::READ | Rights::WRITE)?;
     refused(lent.export_pinned(), Errno::EACCES, Cause::NoRight);
 
-    let (nic, foreign) = (Nic::open()?, Memory::new(Kind::Sysfs, PAGE)?);
+    let (nic, foreign) = (Nic::open()?, Memory::new(Kind::VendorBar, PAGE)?);
     let request = Request::new(Access::READ_WRITE).route(Route::DmaBuf);
     let result = foreign.adopt()?.register(&nic.domain, request);
     refused(result, Errno::EOPNOTSUPP, Cause::Adopted);

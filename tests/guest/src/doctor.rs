@@ -357,3 +357,43 @@ fn selftest_judges_each_direction_by_itself() -> Result<()> {
     );
     Ok(())
 }
+
+#[guest_test(dmabuf_route, kernels = [Distro])]
+fn selftest_and_doctor_know_the_dmabuf_route() -> Result<()> {
+    assert_says(
+        cli::text("doctor")?,
+        &["the dma-buf route works", "`peermem run`"],
+    );
+    let report = cli::json("selftest")?;
+    assert_eq!(verdicts(&report).0, CHECKS.repeat(2));
+    assert_eq!(report["verdicts"][0]["detail"], "dma-buf route");
+
+    let _pins = rxe_pins()?;
+    assert_says(
+        cli::text("doctor")?,
+        &["its driver pins", "selftest --pinned"],
+    );
+    assert_eq!(verdicts(&cli::json("selftest")?).1, ["register"; 2]);
+    assert_eq!(
+        verdicts(&cli::json("selftest --pinned")?).0,
+        CHECKS.repeat(2)
+    );
+    Ok(())
+}
+
+/// Soft-iWARP has neither route, which is a failure. That it cannot be connected by hand is not.
+#[guest_test(kernels = [Distro])]
+fn selftest_cannot_test_a_nic_that_needs_the_connection_manager() -> Result<()> {
+    let _siw = KernelModule::load("siw", &[])?;
+    run(&["rdma", "link", "add", "siw0", "type", "siw", "netdev", "lo"])?;
+    let report = cli::json("selftest --nic siw0");
+    run(&["rdma", "link", "delete", "siw0"])?;
+    let [register, transfers] =
+        [0, 1].map(|index| report.as_ref().unwrap()["verdicts"][index].clone());
+    assert_eq!(
+        (&register["tested"], &transfers["tested"]),
+        (&true.into(), &false.into())
+    );
+    assert_says(&transfers["detail"], &["connection manager"]);
+    Ok(())
+}

@@ -31,6 +31,7 @@ impl SlowCopy {
 
 fn revocation_waits_for_a_copy(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, PAGE)?);
+    let adopted = (kind == Kind::Sysfs && on_dmabuf_route()).then(|| memory.adopt());
     let mr = nic.register(&memory.map, Access::READ_WRITE)?;
     let (peer, target, bytes) = (nic.sibling(), mr.remote(0), pattern(1, 64));
     memory.fill(0)?;
@@ -40,8 +41,9 @@ fn revocation_waits_for_a_copy(kind: Kind) -> Result<()> {
         let write = scope.spawn(move || peer.write(target, sent));
         wait_until("the copy has begun", || slow.is_holding())?;
         slow.release_in_a_second()?;
-        match kind {
-            Kind::Sysfs => memory.map.unmap(0, PAGE)?,
+        match (kind, adopted) {
+            (_, Some(adopted)) => adopted?.revoke()?,
+            (Kind::Sysfs, _) => memory.map.unmap(0, PAGE)?,
             _ => memory.region().revoke()?,
         }
         assert!(!slow.is_holding()?, "it returned in the middle of the copy");
@@ -52,4 +54,4 @@ fn revocation_waits_for_a_copy(kind: Kind) -> Result<()> {
     Ok(())
 }
 // The debug kernel has no kprobes.
-for_kinds!(revocation_waits_for_a_copy: Bar, Sysfs; kernels = [Distro]);
+for_kinds!(revocation_waits_for_a_copy: Bar, Sysfs; both_routes, kernels = [Distro]);

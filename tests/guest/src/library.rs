@@ -106,9 +106,9 @@ fn forced_route_is_the_only_one_tried() -> Result<()> {
         &memory,
     )?;
 
-    let sysfs = Memory::new(Kind::Sysfs, PAGE)?;
+    let vendor = Memory::new(Kind::VendorBar, PAGE)?;
     refused(
-        sysfs.adopt()?.register(&nic.domain, by(Route::DmaBuf)),
+        vendor.adopt()?.register(&nic.domain, by(Route::DmaBuf)),
         Errno::EOPNOTSUPP,
         Cause::Adopted,
     );

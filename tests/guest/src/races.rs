@@ -4,7 +4,7 @@
 
 pub mod holders;
 mod page_tables;
-mod sweep;
+pub mod sweep;
 
 use crate::support::*;
 use anyhow::Result;
@@ -26,7 +26,7 @@ enum Outcome {
     Live,
 }
 
-#[guest_test]
+#[guest_test(both_routes)]
 fn revoke_while_registering() -> Result<()> {
     let (nic, log) = (Nic::open()?, KernelLog::follow()?);
     let sweep = Sweep::across_a_registration(&nic, Kind::Host, LENGTH)?;
@@ -76,11 +76,41 @@ fn map_fixed_while_registering() -> Result<()> {
     log.assert_silent()
 }
 
+/// An MR that is made before the unbind is dead, and one that is made after it works.
+#[guest_test(both_routes)]
+fn unbind_while_registering_a_mapped_bar() -> Result<()> {
+    let nic = Nic::open()?;
+    let sweep = Sweep::across_a_registration(&nic, Kind::Sysfs, LENGTH)?;
+    let memory = Memory::on(Kind::Sysfs, SPARE, 0, LENGTH)?;
+    sweep.expect([Outcome::Revoked, Outcome::Live], |delays| {
+        let _binding = pci::Binding::new(SPARE, "pci-stub")?;
+        let register = || nic.register(&memory.map, Access::READ_WRITE);
+        let (mr, unbound) = delays.race(register, || pci::unbind(SPARE));
+        unbound?;
+        let bytes = pattern(fastrand::u64(..), PAGE);
+        Ok(match mr.map(|mr| nic.write(mr.remote(0), &bytes)) {
+            Ok(Ok(())) => {
+                assert_bytes(&memory.map.read(0, PAGE), &bytes);
+                Outcome::Live
+            }
+            Ok(dead) => {
+                assert_status(dead, Status::REMOTE_ACCESS);
+                Outcome::Revoked
+            }
+            Err(_) => Outcome::Refused,
+        })
+    })
+}
+
 /// Both calls must succeed in either order, and between them release the MR exactly once.
 fn invalidation_while_deregistering(kind: Kind) -> Result<()> {
     let (nic, log) = (Nic::open()?, KernelLog::follow()?);
     for delays in Sweep::across_a_registration(&nic, kind, LENGTH)?.steps() {
         let memory = Memory::new(kind, LENGTH)?;
+        // An export of a BAR outlives its mapping, unless that has been adopted.
+        let _adopted = (kind == Kind::Sysfs && on_dmabuf_route())
+            .then(|| memory.adopt())
+            .transpose()?;
         let mr = nic.register(&memory.map, Access::READ_WRITE)?;
         let deregister = || mr.deregister().unwrap();
         let invalidate = || match kind {
@@ -93,7 +123,7 @@ fn invalidation_while_deregistering(kind: Kind) -> Result<()> {
     }
     log.assert_silent()
 }
-for_kinds!(invalidation_while_deregistering: Cma, Host, Sysfs);
+for_kinds!(invalidation_while_deregistering: Cma, Host, Sysfs; both_routes);
 
 #[guest_test]
 fn revoke_while_faulting() -> Result<()> {

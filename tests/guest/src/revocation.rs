@@ -47,11 +47,11 @@ fn under_traffic(kind: Kind) -> Result<()> {
     region.revoke()?;
     Ok(mr.deregister()?)
 }
-for_kinds!(under_traffic: Bar, Cma, Host);
+for_kinds!(under_traffic: Bar, Cma, Host; both_routes);
 
 /// Several threads revoke at once. The moment that any of them returns it wipes its own part of
 /// the BAR, through another mapping, so that one late packet shows.
-#[guest_test]
+#[guest_test(both_routes)]
 fn no_byte_lands_after_any_caller_returns() -> Result<()> {
     const CALLERS: usize = 2;
     const PART: usize = PAGE / CALLERS;
@@ -78,7 +78,7 @@ fn no_byte_lands_after_any_caller_returns() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(needs = [Cma])]
+#[guest_test(both_routes, needs = [Cma])]
 fn next_owner_of_the_cma_is_never_touched() -> Result<()> {
     let (nic, before) = (Nic::open()?, free_cma()?);
     let old = Memory::new(Kind::Cma, LENGTH)?;
@@ -136,7 +136,7 @@ fn status_page_comes_back_after_madv_dontneed() -> Result<()> {
     assert_shows(sys::PEERMEM_STATE_REVOKED)
 }
 
-#[guest_test]
+#[guest_test(both_routes)]
 fn only_the_revoked_region_dies() -> Result<()> {
     let nic = Nic::open()?;
     // Two regions on the very same bytes.
@@ -175,7 +175,7 @@ fn wakes_a_holder_in_another_process() -> Result<()> {
     child.join()
 }
 
-#[guest_test]
+#[guest_test(both_routes)]
 fn stopped_holder_cannot_delay_it() -> Result<()> {
     let memory = Memory::new(Kind::Host, LENGTH)?;
     let child = Child::spawn(|parent| {

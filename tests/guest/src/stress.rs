@@ -89,6 +89,8 @@ fn disrupt(event: Event, crew: &mut Crew, slot: &mut Slot) -> Result<()> {
 fn stress(mut random: Rng, limits: Limits) -> Result<()> {
     let (board, start) = (Scoreboard::get(), Instant::now());
     let driver = edu::Driver::load()?;
+    let _both_routes = Parameter::of_module("rdma_rxe", "peer_memory", "Y")?;
+    let _cut = Parameter::set("iommu_revoke", "Y")?;
     // The heap's driver takes a while to load, and workers would race for that.
     cma_heap(PAGE)?;
     let pressure = Pressure::start()?;
@@ -130,7 +132,7 @@ fn stress(mut random: Rng, limits: Limits) -> Result<()> {
     Ok(())
 }
 
-#[guest_test(needs = [Cma, PinnedRevocable], seconds = 300)]
+#[guest_test(dmabuf_route, needs = [Cma, PinnedRevocable], seconds = 300)]
 fn random_operations() -> Result<()> {
     let seed = setting("SEED", 1)?;
     let limits = Limits {

@@ -91,7 +91,7 @@ fn every_order(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(every_order: Bar, Cma, Host);
+for_kinds!(every_order: Bar, Cma, Host; both_routes);
 
 fn every_order_with_a_revoke(kind: Kind) -> Result<()> {
     let nic = Nic::open()?;
@@ -115,7 +115,7 @@ fn every_order_with_a_revoke(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(every_order_with_a_revoke: Host);
+for_kinds!(every_order_with_a_revoke: Host; both_routes);
 
 fn sigkill_after_any_steps(kind: Kind) -> Result<()> {
     for steps in RELEASES.into_iter().powerset() {
@@ -135,9 +135,9 @@ fn sigkill_after_any_steps(kind: Kind) -> Result<()> {
     let mr = nic.register(&memory.map, Access::READ_WRITE)?;
     nic.assert_reaches(mr.remote(0), &memory)
 }
-for_kinds!(sigkill_after_any_steps: Bar, Cma, Host);
+for_kinds!(sigkill_after_any_steps: Bar, Cma, Host; both_routes);
 
-#[guest_test]
+#[guest_test(both_routes)]
 fn every_order_for_an_adopted_range() -> Result<()> {
     let nic = Nic::open()?;
     for order in [Deregister, Unmap, Close].into_iter().permutations(3) {
@@ -156,6 +156,12 @@ fn every_order_for_an_adopted_range() -> Result<()> {
             if step == Close {
                 traffic.iter_mut().try_for_each(Traffic::assert_flowing)?;
             } else if let Some(ended) = traffic.take() {
+                if on_dmabuf_route() {
+                    // Without an IOMMU's help, the importer hears of an unmap a moment later.
+                    wait_until("the NIC has let go", || {
+                        Ok(Control::open()?.module()?.mappings == 0)
+                    })?;
+                }
                 let canary = memory.fill(fastrand::u64(..))?;
                 ended.assert_cut_off()?;
                 assert_bytes(&memory.contents()?, &canary);
@@ -166,7 +172,7 @@ fn every_order_for_an_adopted_range() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(both_routes)]
 fn sigkill_with_adopted_ranges_under_traffic() -> Result<()> {
     let memory = Memory::new(Kind::Sysfs, LENGTH)?;
     for by_ioctl in [false, true] {
@@ -196,7 +202,7 @@ fn child_never_kills_the_parents_mr(kind: Kind) -> Result<()> {
     traffic.stop()?;
     nic.assert_reaches(mr.remote(0), &memory)
 }
-for_kinds!(child_never_kills_the_parents_mr: Cma, Host, Sysfs, CmaHeap, VendorBuffer);
+for_kinds!(child_never_kills_the_parents_mr: Cma, Host, Sysfs, CmaHeap, VendorBuffer; both_routes);
 
 fn last_holder_frees_what_a_killed_creator_passed_on(kind: Kind) -> Result<()> {
     let before = free_cma()?;
@@ -229,7 +235,7 @@ fn last_holder_frees_what_a_killed_creator_passed_on(kind: Kind) -> Result<()> {
         Ok((ram_bytes()?, free_cma()?) == (0, before))
     })
 }
-for_kinds!(last_holder_frees_what_a_killed_creator_passed_on: Cma, Host);
+for_kinds!(last_holder_frees_what_a_killed_creator_passed_on: Cma, Host; both_routes);
 
 #[guest_test(without_peer_rxe)]
 fn descriptor_in_flight_is_freed_with_its_socket() -> Result<()> {

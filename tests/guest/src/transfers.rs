@@ -13,7 +13,13 @@ const LENGTH: usize = 128 * KIB;
 fn every_verb(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, LENGTH)?);
     let mr = nic.register(&memory.map, Access::ALL)?;
-    assert_eq!(Control::open()?.module()?.mrs, 1, "peermem served it");
+    let module = Control::open()?.module()?;
+    let served = match on_dmabuf_route() {
+        // A heap's buffer is a dma-buf already.
+        true => (0, u64::from(kind != Kind::CmaHeap)),
+        false => (1, 0),
+    };
+    assert_eq!((module.mrs, module.dmabufs), served);
     nic.assert_reaches(mr.remote(0), &memory)?;
 
     let sent = memory.fill(1)?;
@@ -59,9 +65,9 @@ fn every_verb(kind: Kind) -> Result<()> {
     }
     Ok(mr.deregister()?)
 }
-for_kinds!(every_verb: Bar, Cma, Host, Sysfs, VendorBar, VendorBuffer, CmaHeap, Vfio, Uio);
+for_kinds!(every_verb: Bar, Cma, Host, Sysfs, VendorBar, VendorBuffer, CmaHeap, Vfio, Uio; both_routes);
 
-#[guest_test(needs = [Cma])]
+#[guest_test(both_routes, needs = [Cma])]
 fn from_cma_to_a_bar_with_no_host_memory() -> Result<()> {
     let nic = Nic::open()?;
     let (cma, bar) = (
@@ -77,7 +83,7 @@ fn from_cma_to_a_bar_with_no_host_memory() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro, Stock, Debug])]
+#[guest_test(both_routes, kernels = [Distro, Stock, Debug])]
 fn ordinary_memory_never_reaches_the_module() -> Result<()> {
     let (nic, map) = (Nic::open()?, Mmap::anonymous(LENGTH)?);
     let before = Control::open()?.module()?;

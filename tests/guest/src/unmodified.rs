@@ -1,51 +1,92 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Programs and libraries that know nothing of peermem, on a BAR's sysfs resource file.
+//! Programs and libraries that know nothing of peermem. On the dma-buf route they need `peermem run`.
 
+use crate::support::cli::{self, Names};
 use crate::support::*;
 use anyhow::{Result, ensure};
+use peermem::Control;
 use peermem_harness::device::{BAR, Device, SPARE};
 use peermem_harness::{guest_test, host};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 const MESSAGE: usize = 64 * KIB;
+/// More than [`MEMBERS_LIMITS`] lets it pin.
+const LARGE_MESSAGE: usize = 5 * MIB;
+const MEMBERS_LIMITS: &str =
+    "prlimit --memlock=8388608 setpriv --reuid=member --regid=member --init-groups";
 
 fn resource_file(device: Device) -> String {
     device.sysfs().join("resource2").display().to_string()
 }
 
-/// Runs a perftest server on one BAR and its client on another. The client uses the first half of
-/// its buffer and the server the second, so the transfer makes those equal.
-fn perftest(program: &str, port: u16) -> Result<()> {
-    host::write(BAR, 0, &pattern(fastrand::u64(..), 2 * MESSAGE))?;
-    host::write(SPARE, 0, &pattern(fastrand::u64(..), 2 * MESSAGE))?;
-    let command = |device| {
-        let mut command = Command::new(program);
-        command.args(["--ib-dev=rxe0", "--gid-index=1", "--iters=8", "--CPU-freq"]);
-        command
-            .arg(format!("--size={MESSAGE}"))
-            .arg(format!("--port={port}"));
-        command.arg(format!("--mmap={}", resource_file(device)));
-        command
-    };
-    let before = peermem::Control::open()?.module()?.total_registrations;
-    let mut server = command(BAR).spawn()?;
-    wait_until("the server listens", || {
-        ensure!(server.try_wait()?.is_none(), "the server has ended");
-        Ok(read_text("/proc/net/tcp")?.contains(&format!(":{port:04X} 00000000:0000 0A")))
-    })?;
-    ensure!(
-        command(SPARE).arg("10.0.0.1").status()?.success(),
-        "the client failed"
-    );
-    ensure!(server.wait()?.success(), "the server failed");
+/// A command line that needs no quoting, which starts as it would from a fresh shell.
+fn plain(line: &str) -> Command {
+    let words: Vec<_> = line.split_whitespace().collect();
+    let mut command = Command::new(words[0]);
+    command
+        .args(&words[1..])
+        .env_remove("LD_PRELOAD")
+        .env("PEERMEM_LOG", "1");
+    command
+}
 
-    assert_eq!(
-        peermem::Control::open()?.module()?.total_registrations,
-        before + 2
+/// What a user puts before a program on this route.
+fn wrapper() -> &'static str {
+    if on_dmabuf_route() {
+        "peermem run --"
+    } else {
+        ""
+    }
+}
+
+fn registrations() -> Result<u64> {
+    Ok(Control::open()?.module()?.total_registrations)
+}
+
+/// Runs a program that must succeed. On the dma-buf route it must first fail without the wrapper.
+fn succeed(line: &str) -> Result<()> {
+    if on_dmabuf_route() {
+        let status = plain(line).stderr(Stdio::null()).status()?;
+        ensure!(!status.success(), "it worked without peermem run");
+    }
+    ensure!(
+        plain(&format!("{} {line}", wrapper())).status()?.success(),
+        "it failed"
     );
-    let clients = host::read(SPARE, 0, MESSAGE)?;
-    assert_bytes(&host::read(BAR, MESSAGE as u64, MESSAGE)?, &clients);
+    Ok(())
+}
+
+/// Runs a perftest server on the first BAR and its client on the second, each through its file. The
+/// client uses the first half of its buffer and the server the second, so the transfer makes those
+/// equal.
+fn perftest(program: &str, launcher: &str, files: [String; 2], size: usize) -> Result<()> {
+    let port = fastrand::u16(18_000..30_000);
+    host::write(BAR, 0, &pattern(fastrand::u64(..), 2 * size))?;
+    host::write(SPARE, 0, &pattern(fastrand::u64(..), 2 * size))?;
+    let options = "--ib-dev=rxe0 --gid-index=1 --iters=5 --CPU-freq --qp-timeout=20";
+    let line = |wrapper: &str, file: &str| {
+        format!(
+            "{launcher} {wrapper} {program} {options} --size={size} --port={port} --mmap={file}"
+        )
+    };
+    let exchange = |wrapper| {
+        let mut server = plain(&line(wrapper, &files[0])).spawn()?;
+        wait_until("the server listens", || {
+            ensure!(server.try_wait()?.is_none(), "the server has ended");
+            Ok(read_text("/proc/net/tcp")?.contains(&format!(":{port:04X} 00000000:0000 0A")))
+        })?;
+        let client = plain(&line(wrapper, &files[1])).arg("10.0.0.1").status()?;
+        anyhow::Ok([server.wait()?.success(), client.success()])
+    };
+    if on_dmabuf_route() {
+        assert_eq!(exchange("")?, [false; 2], "without peermem run");
+    }
+    let before = registrations()?;
+    assert_eq!(exchange(wrapper())?, [true; 2]);
+    assert_eq!(registrations()?, before + 2);
+    let clients = host::read(SPARE, 0, size)?;
+    assert_bytes(&host::read(BAR, size as u64, size)?, &clients);
     assert!(
         clients.iter().any(|&byte| byte != clients[0]),
         "equal bytes prove nothing"
@@ -53,31 +94,70 @@ fn perftest(program: &str, port: u16) -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
-fn ib_write_bw() -> Result<()> {
-    perftest("ib_write_bw", 18601)
+fn on_a_sysfs_bar(program: &str) -> Result<()> {
+    perftest(program, "", [BAR, SPARE].map(resource_file), MESSAGE)
 }
 
-#[guest_test]
-fn ib_read_bw() -> Result<()> {
-    perftest("ib_read_bw", 18602)
+/// The peer route counts an MR against the memlock limit, and the dma-buf route does not.
+fn as_a_member_on_published_regions(program: &str) -> Result<()> {
+    let _names = Names;
+    for (name, device) in [("server", BAR), ("client", SPARE)] {
+        cli::text(&format!(
+            "create {name} --bar {}:2:0:16M --group rdma",
+            device.bdf
+        ))?;
+    }
+    let files = ["server", "client"].map(|name| format!("/dev/peermem-{name}"));
+    let size = if on_dmabuf_route() {
+        LARGE_MESSAGE
+    } else {
+        MESSAGE
+    };
+    perftest(program, MEMBERS_LIMITS, files, size)
 }
 
-#[guest_test]
-fn ib_send_bw() -> Result<()> {
-    perftest("ib_send_bw", 18603)
-}
+macro_rules! for_perftest {
+    ($($program:ident),*) => {$(
+        mod $program {
+            #[peermem_harness::guest_test(both_routes)]
+            fn sysfs() -> anyhow::Result<()> {
+                super::on_a_sysfs_bar(stringify!($program))
+            }
 
-#[guest_test]
-fn libfabric_rma_write() -> Result<()> {
-    let (source, bytes) = ("/tmp/libfabric-source", pattern(fastrand::u64(..), MESSAGE));
+            #[peermem_harness::guest_test(both_routes)]
+            fn published() -> anyhow::Result<()> {
+                super::as_a_member_on_published_regions(stringify!($program))
+            }
+        }
+    )*};
+}
+for_perftest!(ib_write_bw, ib_read_bw, ib_send_bw);
+
+/// `program` writes the bytes of its first file to the start of a mapping of its second.
+fn assert_writes_to_a_bar(program: &str) -> Result<()> {
+    let (source, bytes) = ("/tmp/source", pattern(fastrand::u64(..), MESSAGE));
     std::fs::write(source, &bytes)?;
-    run(&[
-        "peermem-fabric-write",
-        "10.0.0.1",
-        source,
-        &resource_file(BAR),
-    ])?;
+    let before = registrations()?;
+    succeed(&format!("{program} {source} {}", resource_file(BAR)))?;
+    assert!(registrations()? > before);
     assert_bytes(&host::read(BAR, 0, MESSAGE)?, &bytes);
     Ok(())
+}
+
+#[guest_test(both_routes)]
+fn libfabric_rma_write() -> Result<()> {
+    assert_writes_to_a_bar("peermem-fabric-write 10.0.0.1")
+}
+
+#[guest_test(both_routes, kernels = [Distro])]
+fn ucx_put() -> Result<()> {
+    let compile =
+        "cc -Wall -Wextra -Werror /src/userlib/examples/ucx_put.c -o /tmp/ucx_put -lucp -lucs";
+    ensure!(plain(compile).status()?.success(), "it did not compile");
+    assert_writes_to_a_bar("env UCX_TLS=rc_verbs,ud_verbs UCX_RCACHE_ENABLE=n /tmp/ucx_put")
+}
+
+#[guest_test(both_routes, kernels = [Distro])]
+fn pyverbs_write() -> Result<()> {
+    assert_writes_to_a_bar("python3 /src/userlib/examples/pyverbs_write.py rxe0 1")
 }

@@ -71,6 +71,24 @@ fn behind_an_iommu() -> Result<()> {
     sweep_both_routes()
 }
 
+#[guest_test(kernels = [Debug])]
+fn of_exports_by_address() -> Result<()> {
+    let (_on, driver) = (Parameter::set("iommu_revoke", "Y")?, Driver::load()?);
+    for (kind, importer) in [
+        (Kind::Host, Importer::Pinned),
+        (Kind::Sysfs, Importer::Dynamic),
+        (Kind::VendorBar, Importer::Revocable),
+    ] {
+        let memory = Memory::new(kind, LENGTH)?;
+        sweep(kind, &memory.map, || {
+            driver
+                .edu()
+                .import(importer, memory.map.export(0, LENGTH)?.dmabuf, 0, LENGTH)
+        })?;
+    }
+    Ok(())
+}
+
 #[guest_test(kernels = [Debug], machines = [IommuOff], debug_on_demand)]
 fn without_an_iommu() -> Result<()> {
     sweep_both_routes()

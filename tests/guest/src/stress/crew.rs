@@ -182,6 +182,7 @@ impl<'a> Crew<'a> {
         bystander.channel.wait()?;
         wait_until("the module unloads", || Ok(unload().is_ok()))?;
         run(&peermem_harness::LOAD_MODULE)?;
+        write_text("/sys/module/peermem/parameters/iommu_revoke", "Y")?;
         bystander.kill()?;
         self.fill_up()
     }

@@ -98,11 +98,20 @@ impl Part {
 
     /// Another driver's memory, for one mapping only. `None` as above.
     pub fn any_foreign(places: &Arc<Places>, random: &mut Rng) -> Result<Option<Self>> {
-        let bytes = random_bytes(random);
-        if random.u8(..3) == 0 {
-            let backing = Backing::Heap(cma_heap(bytes.len())?.0, OnceLock::new());
-            return Ok(Some(Self::new(backing, bytes, None)));
+        match random.u8(..3) {
+            0 => Self::any_heap_buffer(random).map(Some),
+            _ => Self::any_mapped_bar(places, random),
         }
+    }
+
+    pub fn any_heap_buffer(random: &mut Rng) -> Result<Self> {
+        let bytes = random_bytes(random);
+        let backing = Backing::Heap(cma_heap(bytes.len())?.0, OnceLock::new());
+        Ok(Self::new(backing, bytes, None))
+    }
+
+    pub fn any_mapped_bar(places: &Arc<Places>, random: &mut Rng) -> Result<Option<Self>> {
+        let bytes = random_bytes(random);
         // sysfs may refuse to map a BAR that a driver has claimed.
         let is_borrowed = || !Scoreboard::get().device_is_owned.load(SeqCst);
         let place = Place::take(places, || random.bool() && is_borrowed())?;

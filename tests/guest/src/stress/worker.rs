@@ -12,6 +12,7 @@ macro_rules! or_nothing {
     };
 }
 
+mod exports;
 mod handles;
 
 use super::life::{Life, judge};
@@ -37,7 +38,7 @@ const THREADS: usize = 3;
 type Operation = fn(&mut Thread) -> Result<Option<()>>;
 
 /// With their weights. A transfer of the edu device takes a quarter of a second.
-const OPERATIONS: [(Event, usize, Operation); 17] = [
+const OPERATIONS: [(Event, usize, Operation); 20] = [
     (Event::Create, 24, Thread::create),
     (Event::Mmap, 28, Thread::mmap),
     (Event::Register, 36, Thread::register),
@@ -53,6 +54,9 @@ const OPERATIONS: [(Event, usize, Operation); 17] = [
     (Event::PassFd, 3, Thread::pass_fd),
     (Event::ReceiveFd, 6, Thread::receive_fd),
     (Event::ImportDmaBuf, 5, Thread::import_dmabuf),
+    (Event::RegisterDmaBuf, 16, Thread::register_dmabuf),
+    (Event::ExportMappedBar, 6, Thread::export_mapped_bar),
+    (Event::Cut, 2, Thread::cut),
     (Event::RegisterForDma, 4, Thread::register_for_dma),
     (Event::Dma, 3, Thread::dma),
 ];

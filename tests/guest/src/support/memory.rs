@@ -3,7 +3,7 @@
 //! Every kind of memory that peermem serves, mapped and ready to register.
 
 use super::pci::{self, Binding};
-use super::{MIB, Mmap, Parameter, foreign, pattern};
+use super::{MIB, Mmap, Parameter, RxeAs, foreign, on_dmabuf_route, pattern};
 use anyhow::Result;
 use peermem::{Adopted, BarRange, Control, Options, Region};
 use peermem_harness::device::{self, Device, Model};
@@ -39,6 +39,10 @@ impl Kind {
             self,
             Self::Bar | Self::Sysfs | Self::VendorBar | Self::Vfio | Self::Uio
         )
+    }
+
+    pub fn is_region(self) -> bool {
+        matches!(self, Self::Bar | Self::Cma | Self::Host)
     }
 
     pub fn is_available(self) -> bool {
@@ -99,7 +103,7 @@ macro_rules! for_kinds {
 pub(crate) use for_kinds;
 
 /// Mapped memory with all that it needs: its driver is bound, and `adopt_ram` is on if it is
-/// another driver's RAM.
+/// another driver's RAM. On the dma-buf route, soft-RoCE gets the IOMMU that a driver's mapping needs.
 pub struct Memory {
     // In the order of teardown.
     pub map: Mmap,
@@ -109,6 +113,7 @@ pub struct Memory {
     pub(super) region: Option<Region>,
     _binding: Option<Binding>,
     _adopt_ram: Option<Parameter>,
+    _iommu: Option<(Parameter, RxeAs)>,
     /// Where the host keeps the bytes.
     pub(super) backing: Option<(Device, u64)>,
 }
@@ -138,6 +143,13 @@ impl Memory {
         };
         let foreign_ram = region.is_none() && !kind.is_bar();
         let adopt_ram = foreign_ram.then(|| Parameter::set("adopt_ram", "Y"));
+        let needs_iommu = matches!(kind, Kind::VendorBar | Kind::VendorBuffer | Kind::Vfio);
+        let iommu = || {
+            anyhow::Ok((
+                Parameter::set("iommu_revoke", "Y")?,
+                RxeAs::new(device::SWITCH_BAR)?,
+            ))
+        };
         let backed = kind.is_bar() && matches!(device.model, Model::Ivshmem(_));
         Ok(Self {
             map: Mmap::shared(&file, file_offset, length)?,
@@ -146,6 +158,7 @@ impl Memory {
             region,
             _binding: binding,
             _adopt_ram: adopt_ram.transpose()?,
+            _iommu: (needs_iommu && on_dmabuf_route()).then(iommu).transpose()?,
             backing: backed.then_some((device, offset)),
         })
     }

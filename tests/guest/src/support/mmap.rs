@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::libc::{self, c_int, c_void};
 use nix::sys::mman::{MapFlags, ProtFlags};
 use nix::sys::signal::Signal;
-use peermem::{Adopted, Control, Options};
+use peermem::{AddressExport, Adopted, Control, Options};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -119,6 +119,12 @@ impl Mmap {
     ) -> peermem::Result<Adopted> {
         // SAFETY: no reference points into another driver's mapping, and nothing else is adopted.
         unsafe { Control::open()?.adopt_mapping(self.as_ptr().wrapping_add(at), length, options) }
+    }
+
+    /// Exports the bytes at `at` by their address. They need not lie within the mapping.
+    pub fn export(&self, at: usize, length: usize) -> peermem::Result<AddressExport> {
+        // SAFETY: no reference points into an `Mmap`.
+        unsafe { peermem::export_address(self.as_ptr().wrapping_add(at), length) }
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

@@ -3,7 +3,7 @@
 //! Soft-RoCE in loopback: the test is both the application and its peer.
 
 use super::{KIB, Memory, Mmap, PATIENCE, assert_bytes, latest_refusal, pattern};
-use super::{read_text, run, wait_until};
+use super::{on_dmabuf_route, read_text, run, wait_until};
 use nix::libc::EFAULT;
 use peermem::Refusal;
 use peermem_verbs::{
@@ -88,12 +88,27 @@ impl Nic {
         unsafe { MemoryRegion::register(&self.domain, start, length, access) }
     }
 
-    /// Checks that registration fails with EFAULT, and returns the cause that the module logged.
+    /// Checks that registration fails with EFAULT, and returns the cause that the module gives.
     #[track_caller]
     pub fn refusal(&self, map: &Mmap, access: Access) -> anyhow::Result<Refusal> {
+        self.refusal_of_range(map, 0, map.length(), access)
+    }
+
+    #[track_caller]
+    pub fn refusal_of_range(
+        &self,
+        map: &Mmap,
+        offset: usize,
+        length: usize,
+        access: Access,
+    ) -> anyhow::Result<Refusal> {
         let before = peermem::Control::open()?.module()?.total_refusals;
-        let error = self.register(map, access).err();
+        let error = self.register_range(map, offset, length, access).err();
         assert_eq!(error.expect("it was registered").errno(), Some(EFAULT));
+        if on_dmabuf_route() {
+            let error = map.export(offset, length).expect_err("it was exported");
+            return error.refusal().ok_or_else(|| error.into());
+        }
         let after = peermem::Control::open()?.module()?.total_refusals;
         assert_eq!(after, before + 1, "the log gains one refusal");
         latest_refusal()

@@ -129,7 +129,7 @@ impl Stage {
         })
     }
 
-    pub fn calls(&self) -> Vec<Call<'_>> {
+    pub fn calls<'a>(&'a self) -> Vec<Call<'a>> {
         macro_rules! call {
             ($file:expr, $command:ident, $type:ident { $($field:ident: $value:expr),* }
              $(, $out_fd:ident)? $(; $reserved:ident)?) => {{
@@ -164,6 +164,18 @@ impl Stage {
                 peermem_create_ram {
                     length: 4 * page,
                     source: source
+                },
+                out_fd
+            )
+        };
+        let export_address = |file: BorrowedFd<'a>| Call {
+            file,
+            ..call!(
+                control,
+                PEERMEM_EXPORT_ADDRESS,
+                peermem_export_address {
+                    address: address,
+                    length: page
                 },
                 out_fd
             )
@@ -225,6 +237,8 @@ impl Stage {
                 out_fd
             ),
             call!(self.region, PEERMEM_EXPORT, peermem_export {}, out_fd; reserved),
+            export_address(control.as_fd()),
+            export_address(self.region.as_fd()),
             call!(self.unnamed, PEERMEM_PUBLISH,
                 peermem_publish { name: name_field(NEW_NAME) }; reserved),
         ];

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `peermem run` and its library. The tests marked `both_routes` run under it too, and reach it through
+//! bindings that load libibverbs with `dlopen`.
+
+use crate::support::cli::{self, assert_says};
+use anyhow::Result;
+use nix::sys::signal::Signal;
+use peermem_harness::device::BAR;
+use peermem_harness::guest_test;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Output};
+
+fn under_run(command: &[&str]) -> Result<Output> {
+    Ok(Command::new("peermem")
+        .args(["run", "--"])
+        .args(command)
+        .env("PEERMEM_LOG", "1")
+        .output()?)
+}
+
+/// Runs a program that must succeed, and returns its standard error.
+fn log_of(command: &[&str]) -> Result<String> {
+    let output = under_run(command)?;
+    let log = String::from_utf8(output.stderr)?;
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{log}",
+        output.status
+    );
+    Ok(log)
+}
+
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn exit_status_signals_and_arguments_are_the_programs() -> Result<()> {
+    let output = under_run(&["sh", "-c", "printf %s \"$1\"\nexit 7", "--json", "--help\t"])?;
+    assert_eq!(
+        (output.status.code(), &output.stdout[..]),
+        (Some(7), &b"--help\t"[..])
+    );
+    let killed = under_run(&["sh", "-c", "kill -TERM $$"])?;
+    assert_eq!(killed.status.signal(), Some(Signal::SIGTERM as i32));
+    assert_eq!(under_run(&["/nowhere"])?.status.code(), Some(127));
+    assert_eq!(under_run(&["/etc/passwd"])?.status.code(), Some(126));
+    cli::fails("run", &["PROGRAM"])
+}
+
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn unrelated_programs_run_unchanged() -> Result<()> {
+    let shell = "grep -q libpeermem-preload /proc/$$/maps && ! grep -q libibverbs /proc/$$/maps";
+    assert_eq!(log_of(&["bash", "-c", shell])?, "");
+    assert_eq!(
+        log_of(&["python3", "/src/tests/guest/python/lookups.py"])?,
+        ""
+    );
+
+    // glibc's own tracer replaces malloc, and finds the next one with dlsym(RTLD_NEXT).
+    let traced = Command::new("peermem")
+        .args(["run", "--", "ls", "/"])
+        .env("LD_PRELOAD", "libmemusage.so")
+        .env("MEMUSAGE_PROG_NAME", "ls")
+        .output()?;
+    assert!(traced.status.success(), "{traced:?}");
+    assert_says(String::from_utf8(traced.stderr)?, &["Memory usage summary"]);
+    Ok(())
+}
+
+#[guest_test(dmabuf_route, kernels = [Distro])]
+fn each_call_and_each_way_to_it_is_served_and_explained() -> Result<()> {
+    let _names = cli::Names;
+    cli::text(&format!("create cam --bar {}:2:0:1M", BAR.bdf))?;
+    let log = log_of(&[
+        "python3",
+        "/src/tests/guest/python/registrations.py",
+        "/dev/peermem-cam",
+    ])?;
+    assert_eq!(
+        log.matches("so it is registered as a dma-buf of region")
+            .count(),
+        9,
+        "{log}"
+    );
+    assert_says(
+        log,
+        &[
+            "registered as it is",
+            "is read-only",
+            "no memory windows",
+            "nothing is mapped at",
+            "cannot give a dma-buf back",
+        ],
+    );
+    Ok(())
+}
