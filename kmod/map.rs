@@ -9,6 +9,7 @@ use crate::{
     allocation::charged,
     counters,
     extent::Extent,
+    memory::{Bar, Memory},
     range,
     refusal::{self, Outcome},
     region::Subscription,
@@ -32,6 +33,7 @@ pub(crate) struct Mapper<'a> {
     /// `None` for a software NIC, which copies with the CPU.
     device: Option<&'a dma::Device>,
     writable: bool,
+    needs_iommu: bool,
     pieces: KVVec<Piece>,
 }
 
@@ -40,7 +42,30 @@ impl<'a> Mapper<'a> {
         Self {
             device,
             writable,
+            needs_iommu: false,
             pieces: KVVec::new(),
+        }
+    }
+
+    /// For a caller that has found the IOMMU to be on the way, and relies on it. `trust_p2p` can
+    /// change the way at any time.
+    pub(crate) fn insist_on_iommu(&mut self) {
+        self.needs_iommu = true;
+    }
+
+    /// The BAR of `memory`, if `device` is to reach it by bus addresses.
+    fn bar_within_switch<'m>(
+        &self,
+        memory: &'m Memory,
+        device: &dma::Device,
+    ) -> Outcome<Option<&'m Bar>> {
+        let Some(bar) = memory.bar() else {
+            return Ok(None);
+        };
+        match path::choose(&bar.device, device)? {
+            Path::HostBridge => Ok(None),
+            Path::Switch if self.needs_iommu => Err(refusal::TOPOLOGY),
+            Path::Switch => Ok(Some(bar)),
         }
     }
 
@@ -56,14 +81,14 @@ impl<'a> Mapper<'a> {
             return self.push(Piece::Kernel(held.kernel_view()?, offsets));
         };
         let frames = held.frames()?;
-        match held.memory.bar() {
-            Some(bar) if path::choose(&bar.device, device)? == Path::Switch => {
+        match self.bar_within_switch(&held.memory, device)? {
+            Some(bar) => {
                 let bar = (&bar.device, bar.index);
                 self.push(Piece::Bus(BusAddresses::new(
                     device, bar, &frames, offsets,
                 )?))
             }
-            _ => self.add_for_device(device, &frames, offsets),
+            None => self.add_for_device(device, &frames, offsets),
         }
     }
 
@@ -78,11 +103,8 @@ impl<'a> Mapper<'a> {
         held.check_usable()?;
         let unguarded = refusal::DMA_MAP.of(offsets.length());
         let device = self.device.ok_or(unguarded)?;
-        if let Some(bar) = held.memory.bar() {
-            if path::choose(&bar.device, device)? == Path::Switch {
-                return Err(unguarded);
-            }
-        }
+        self.insist_on_iommu();
+        self.bar_within_switch(&held.memory, device)?;
         let mapping = IovaMapping::new(device, &held.frames()?, offsets, self.writable)?;
         let cuttable = Cut::arm(cut, mapping);
         held.check_live()?;

@@ -117,7 +117,9 @@ impl Export {
         let tenure = match class.filter(|class| GPU_CLASSES.contains(class)) {
             None if importer.revocable => Tenure::Revocable,
             _ if self.terms.pinned => Tenure::Pinning,
-            None => Tenure::Cut,
+            None if importer.dynamic => Tenure::Cut,
+            // Some of the others, such as the network stack, keep a mapping after its device has gone.
+            None => return Err(refusal::IMPORTER_NOT_REVOCABLE),
             Some(class) => return Err(refusal::IMPORTER_IS_GPU.of(class)),
         };
         self.ending(&importer.device, tenure)?;
@@ -154,6 +156,9 @@ impl Export {
         // Before the mapper, so that a failure ends the mapping first.
         let mut ticket = None;
         let mut mapper = Mapper::new(Some(device), self.terms.writable);
+        if !self.terms.writable {
+            mapper.insist_on_iommu();
+        }
         match self.ending(device, tenure)? {
             Ending::Importer => mapper.add_revocable(&self.subscription, offsets)?,
             Ending::Iommu => {

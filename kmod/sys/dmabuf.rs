@@ -25,6 +25,8 @@ use kernel::{
 pub(crate) struct Importer {
     pub(crate) device: dma::Device,
     pub(crate) revocable: bool,
+    /// Whether it attached with operations, as the RDMA core does also for a NIC that pins.
+    pub(crate) dynamic: bool,
     pub(crate) peer_to_peer: bool,
 }
 
@@ -134,6 +136,7 @@ impl<T: Exporter> Callbacks<T> {
                 let importer = Importer {
                     device: dma::Device::get((*attachment).dev).ok_or(ENODEV)?,
                     revocable: shim::shim_can_invalidate(attachment),
+                    dynamic: !(*attachment).importer_ops.is_null(),
                     peer_to_peer: (*attachment).peer2peer,
                 };
                 (Self::private(buffer), importer)

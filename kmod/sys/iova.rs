@@ -96,6 +96,13 @@ impl IovaMapping {
         )
     }
 
+    /// A driver must unmap before its device leaves the IOMMU. Not every importer of a pinned dma-buf
+    /// does, and the calls that end a mapping would then follow a null pointer.
+    fn has_its_domain(&self) -> bool {
+        // SAFETY: The device is held. The pointer can change at any time and is only compared.
+        !unsafe { (&raw const (*self.device.as_raw()).iommu_group).read_volatile() }.is_null()
+    }
+
     pub(super) fn is_writable(&self) -> bool {
         self.frames.as_ref().is_some_and(Frames::is_writable)
     }
@@ -105,7 +112,8 @@ impl IovaMapping {
     pub(super) fn unlink(&mut self) {
         let (raw, state) = (self.device.as_raw(), &raw mut self.state);
         let linked = core::mem::take(&mut self.linked);
-        if let Some(frames) = self.frames.take().filter(|_| linked != 0) {
+        let is_linked = linked != 0 && self.has_its_domain();
+        if let Some(frames) = self.frames.take().filter(|_| is_linked) {
             let ram = frames.is_ram();
             // SAFETY: By the invariant, as it was before this call.
             unsafe {
@@ -118,7 +126,9 @@ impl IovaMapping {
 impl Drop for IovaMapping {
     fn drop(&mut self) {
         self.unlink();
-        // SAFETY: By the invariant, and nothing is linked any more.
-        unsafe { shim::shim_iova_free(self.device.as_raw(), &mut self.state) };
+        if self.has_its_domain() {
+            // SAFETY: By the invariant, and nothing is linked any more.
+            unsafe { shim::shim_iova_free(self.device.as_raw(), &mut self.state) };
+        }
     }
 }
