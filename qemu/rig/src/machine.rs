@@ -8,7 +8,7 @@ use std::path::PathBuf;
 /// How devices reach memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Iommu {
-    /// There is none.
+    /// It only remaps interrupts, and the kernel has no IOMMU groups.
     Off,
     /// There is one, and kernel drivers bypass it.
     Passthrough,

@@ -72,6 +72,17 @@ fn cma_heap(base: &Base) -> Result<PathBuf> {
     })
 }
 
+/// It leaves soft-iWARP out too, which is a NIC that needs the connection manager.
+fn soft_iwarp(base: &Base) -> Result<PathBuf> {
+    cache::entry("siw", Key::default().value(&base.kdir), |out| {
+        let source = base.source.join("drivers/infiniband/sw/siw/.");
+        step::capture(command!("cp", "-R", source, out))?;
+        let mut make = kbuild(base, out)?;
+        step::run("Building soft-iWARP", make.arg("CONFIG_RDMA_SIW=m"))?;
+        strip_modules(out)
+    })
+}
+
 /// Builds a part of the checkout incrementally, in the directory below `build/` that `build` gets.
 fn in_checkout(
     base: &Base,
@@ -183,6 +194,9 @@ pub fn install(kernel: Kernel, base: &Base, root: &Path) -> Result<()> {
     products.extend(rdma);
     if kernel != Kernel::Debug && base.series.has(Means::Cma) {
         products.push(cma_heap(base)?);
+    }
+    if kernel == Kernel::Distro && base.series.has(Means::DmabufRxe) {
+        products.push(soft_iwarp(base)?);
     }
     let mut modules = Vec::new();
     for product in products {

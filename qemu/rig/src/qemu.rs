@@ -101,14 +101,26 @@ impl Arguments {
             Cpu::Epyc => "EPYC,vendor=AuthenticAMD,phys-bits=39",
             Cpu::Westmere => "Westmere,vendor=GenuineIntel",
         };
-        self.add("-cpu", format!("{cpu},check=off"));
+        // While one emulated CPU changes the memory map, QEMU 10.0 can send another's MMIO to the
+        // wrong device. An end-of-interrupt that is lost that way stops the CPU's timer for good. An
+        // x2APIC has no MMIO, and Linux uses it only with interrupt remapping.
+        let x2apic = if machine.icount { "off" } else { "on" };
+        self.add("-cpu", format!("{cpu},x2apic={x2apic},check=off"));
         self.add("-smp", if machine.icount { 1 } else { machine.cpus });
         if machine.icount {
             self.add("-icount", "shift=0,sleep=off");
         }
-        if machine.iommu != Iommu::Off {
-            self.add("-device", "intel-iommu,aw-bits=48,intremap=on");
-        }
+        let translation = if machine.iommu == Iommu::Off {
+            "off"
+        } else {
+            "on"
+        };
+        self.add(
+            "-device",
+            format!(
+                "intel-iommu,aw-bits=48,intremap=on,eim={x2apic},dma-translation={translation}"
+            ),
+        );
     }
 
     /// The firmware numbers the buses in this order, which gives the addresses in [`device`].
