@@ -7,5 +7,7 @@ fn main() {
     for name in ["dlsym", "dlvsym"] {
         println!("cargo::rustc-cdylib-link-arg=-Wl,--defsym={name}=peermem_{name}");
     }
+    // The address of a hook must be ours, even if the program defines a function of that name.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic-functions");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libpeermem-preload.so");
 }

@@ -5,7 +5,7 @@
 //! Nothing here allocates: a library that replaces `malloc` calls `dlsym` to find the next one.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{mem, ptr};
 
 pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
@@ -26,15 +26,23 @@ struct LinkMap {
 }
 
 pub fn dlsym() -> Dlsym {
-    static FOUND: OnceLock<usize> = OnceLock::new();
+    static FOUND: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: That is the function's type.
-    unsafe { mem::transmute::<usize, Dlsym>(*FOUND.get_or_init(|| find(c"dlsym"))) }
+    unsafe { mem::transmute::<usize, Dlsym>(remembered(&FOUND, c"dlsym")) }
 }
 
 pub fn dlvsym() -> Dlvsym {
-    static FOUND: OnceLock<usize> = OnceLock::new();
+    static FOUND: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: That is the function's type.
-    unsafe { mem::transmute::<usize, Dlvsym>(*FOUND.get_or_init(|| find(c"dlvsym"))) }
+    unsafe { mem::transmute::<usize, Dlvsym>(remembered(&FOUND, c"dlvsym")) }
+}
+
+/// It takes no lock. The search takes the loader's, and whoever holds that may call `dlsym`.
+fn remembered(found: &AtomicUsize, name: &CStr) -> usize {
+    if found.load(Relaxed) == 0 {
+        found.store(find(name), Relaxed);
+    }
+    found.load(Relaxed)
 }
 
 /// The path of the library that has `address`.
