@@ -291,12 +291,42 @@ static void device(const char *address)
 	peermem_unmap(adopted);
 }
 
+static void exports(void)
+{
+	struct peermem_mapping *mapping;
+	struct peermem_handle *region;
+	struct peermem_mr_cache *mrs;
+	uint64_t offset;
+	uint32_t rights;
+	char *start;
+	int dmabuf;
+
+	CHECK(region = peermem_host_region(control, 3 * PAGE, 0));
+	CHECK((dmabuf = peermem_export_dmabuf_range(region, PAGE, PEERMEM_TO_END, 0)) >= 0);
+	CHECK(lseek(dmabuf, 0, SEEK_END) == 2 * PAGE && !close(dmabuf));
+	CHECK(peermem_export_dmabuf_range(region, PAGE, 3 * PAGE, 0) == -1 && errno == ERANGE);
+
+	CHECK(mapping = peermem_map(region, 0, PEERMEM_TO_END));
+	start = peermem_mapping_address(mapping);
+	CHECK((dmabuf = peermem_export_pointer(start + PAGE + 5, 1, &offset, &rights)) >= 0);
+	CHECK(offset == 5 && rights == (PEERMEM_RIGHT_READ | PEERMEM_RIGHT_WRITE));
+	CHECK(lseek(dmabuf, 0, SEEK_END) == PAGE && !close(dmabuf));
+	CHECK(peermem_export_pointer(&offset, 1, NULL, NULL) == -1 && SAYS("ordinary memory"));
+
+	CHECK(mrs = peermem_mr_cache_create_pinned(peer.pd, 1));
+	CHECK(!peermem_mr_cache_add(mrs, mapping));
+	peermem_mr_cache_destroy(mrs);
+	peermem_unmap(mapping);
+	peermem_close(region);
+}
+
 int main(int argc, char **argv)
 {
 	CHECK(argc == 2 && peermem_is_loaded() == 1 && peermem_memlock_left() == UINT64_MAX);
 	CHECK(control = peermem_control_open());
 	loopback_open(&peer);
 	errors();
+	exports();
 	handles();
 	cma();
 	copies_and_force();

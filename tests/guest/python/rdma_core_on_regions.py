@@ -6,9 +6,9 @@ import mmap
 import os
 import unittest
 
+from args_parser import parser
 from pyverbs.mr import DmaBufMR
 from tests import test_mr
-from tests.args_parser import parser
 
 library = ctypes.CDLL("libpeermem.so.1")
 library.peermem_control_open.restype = ctypes.c_void_p

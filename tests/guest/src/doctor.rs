@@ -382,7 +382,7 @@ fn selftest_and_doctor_know_the_dmabuf_route() -> Result<()> {
 }
 
 /// Soft-iWARP has neither route, which is a failure. That it cannot be connected by hand is not.
-#[guest_test(kernels = [Distro])]
+#[guest_test(dmabuf_route, kernels = [Distro])]
 fn selftest_cannot_test_a_nic_that_needs_the_connection_manager() -> Result<()> {
     let _siw = KernelModule::load("siw", &[])?;
     run(&["rdma", "link", "add", "siw0", "type", "siw", "netdev", "lo"])?;

@@ -205,6 +205,9 @@ fn unknown_command_or_the_wrong_file() -> Result<()> {
                 "{request:#x}"
             );
         }
+        if call.request == sys::PEERMEM_EXPORT_ADDRESS {
+            continue;
+        }
         let for_handles = call.request & 0xff >= sys::PEERMEM_CMD_GET_INFO;
         call.file = if for_handles {
             stage.control.as_fd()

@@ -56,9 +56,9 @@ fn unrelated_programs_run_unchanged() -> Result<()> {
 
     // glibc's own tracer replaces malloc, and finds the next one with dlsym(RTLD_NEXT).
     let traced = Command::new("peermem")
-        .args(["run", "--", "ls", "/"])
+        .args(["run", "--", "bash", "-c", ":"])
         .env("LD_PRELOAD", "libmemusage.so")
-        .env("MEMUSAGE_PROG_NAME", "ls")
+        .env("MEMUSAGE_PROG_NAME", "bash")
         .output()?;
     assert!(traced.status.success(), "{traced:?}");
     assert_says(String::from_utf8(traced.stderr)?, &["Memory usage summary"]);

@@ -154,7 +154,7 @@ fn ucx_put() -> Result<()> {
     let compile =
         "cc -Wall -Wextra -Werror /src/userlib/examples/ucx_put.c -o /tmp/ucx_put -lucp -lucs";
     ensure!(plain(compile).status()?.success(), "it did not compile");
-    assert_writes_to_a_bar("env UCX_TLS=rc_verbs,ud_verbs UCX_RCACHE_ENABLE=n /tmp/ucx_put")
+    assert_writes_to_a_bar("env UCX_TLS=rc_verbs,tcp UCX_RCACHE_ENABLE=n /tmp/ucx_put")
 }
 
 #[guest_test(both_routes, kernels = [Distro])]

@@ -13,7 +13,11 @@ fn dmabuf_tests_pass_on_regions() -> Result<()> {
     let before = Control::open()?.module()?.total_registrations;
     let unpack = "cp -r /usr/share/doc/rdma-core/tests /tmp && gunzip /tmp/tests/*.gz";
     let suite = "python3 /src/tests/guest/python/rdma_core_on_regions.py --dev rxe0 --gid 1 2>&1";
-    let output = run(&["sh", "-c", &format!("{unpack} && PYTHONPATH=/tmp {suite}")])?;
+    let output = run(&[
+        "sh",
+        "-c",
+        &format!("{unpack} && PYTHONPATH=/tmp:/tmp/tests {suite}"),
+    ])?;
     println!("{output}");
     assert_says(output, &["Ran 10 tests", "\nOK\n"]);
     assert!(Control::open()?.module()?.total_registrations > before + 10);
