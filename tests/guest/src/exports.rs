@@ -44,7 +44,10 @@ fn importer_maps_only_the_part() -> Result<()> {
 
     let mr = narrow.import(Importer::Dynamic, &dmabuf, 0, PAGE)?;
     assert_bytes(&mr.read(0, PAGE)?, &around[PAGE..2 * PAGE]);
-    narrow.assert_faults(mr.layout()?.first_address - PAGE as u64)?;
+    // These need not fault: the driver's own buffer can lie next to the MR.
+    let address = mr.layout()?.first_address;
+    narrow.poke(address - PAGE as u64)?;
+    narrow.poke(address + PAGE as u64)?;
     assert_bytes(&memory.read(offset - PAGE, 3 * PAGE)?, &around);
     Ok(())
 }
