@@ -6,6 +6,7 @@ use crate::{
     allocation::charged,
     refusal::{self, Outcome},
     region::{Name, Region, NO_NAME},
+    rights::Rights,
     sys::node::{Access, Node, Nodes},
 };
 use kernel::{
@@ -17,7 +18,7 @@ use kernel::{
 
 struct Publication {
     region: Arc<Region>,
-    writable: bool,
+    rights: Rights,
     _node: Node,
 }
 
@@ -53,11 +54,11 @@ impl Published {
         })
     }
 
-    /// The node grants writing only if `writable`.
+    /// The node grants at most `rights`.
     pub(crate) fn add(
         &self,
         region: &Arc<Region>,
-        writable: bool,
+        rights: Rights,
         name: Name,
         access: Access,
     ) -> Outcome {
@@ -77,7 +78,7 @@ impl Published {
         let minor = self.nodes.fresh_minors().find(is_free).ok_or(EDQUOT)?;
         let publication = Publication {
             region: region.clone(),
-            writable,
+            rights,
             _node: self.nodes.add(text, minor, access)?,
         };
         table
@@ -105,10 +106,10 @@ impl Published {
         }
     }
 
-    /// The region behind a node, and whether the node may grant writing.
-    pub(crate) fn find(&self, minor: u32) -> Option<(Arc<Region>, bool)> {
+    /// The region behind a node, and the most that the node grants.
+    pub(crate) fn find(&self, minor: u32) -> Option<(Arc<Region>, Rights)> {
         let table = self.table.lock();
         let publication = table.by_minor.get(&minor)?;
-        Some((publication.region.clone(), publication.writable))
+        Some((publication.region.clone(), publication.rights))
     }
 }

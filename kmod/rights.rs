@@ -14,7 +14,11 @@ impl Rights {
     pub(crate) const READ: Self = Self(uapi::PEERMEM_RIGHT_READ);
     pub(crate) const WRITE: Self = Self(uapi::PEERMEM_RIGHT_WRITE);
     pub(crate) const REVOKE: Self = Self(uapi::PEERMEM_RIGHT_REVOKE);
-    const ALL: Self = Self::READ.with(Self::WRITE).with(Self::REVOKE);
+    pub(crate) const PIN: Self = Self(uapi::PEERMEM_RIGHT_PIN);
+    const ALL: Self = Self::READ
+        .with(Self::WRITE)
+        .with(Self::REVOKE)
+        .with(Self::PIN);
 
     pub(crate) fn from_bits(bits: u32) -> Outcome<Self> {
         if !Self::ALL.allows(Self(bits)) {
@@ -40,8 +44,18 @@ impl Rights {
         Self(self.0 | other.0)
     }
 
+    pub(crate) fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    /// Whoever may revoke may also pin.
     pub(crate) fn allows(self, needed: Self) -> bool {
-        self.0 & needed.0 == needed.0
+        let implied = if self.0 & Self::REVOKE.0 != 0 {
+            Self::PIN.0
+        } else {
+            0
+        };
+        needed.0 & !(self.0 | implied) == 0
     }
 
     pub(crate) fn require(self, needed: Self) -> Outcome {

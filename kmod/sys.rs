@@ -22,6 +22,7 @@ pub(crate) mod file;
 pub(crate) mod frames;
 pub(crate) mod iomem;
 pub(crate) mod iova;
+pub(crate) mod linear;
 pub(crate) mod mapped_file;
 pub(crate) mod mm;
 pub(crate) mod module;

@@ -37,6 +37,6 @@ arguments! {
     peermem_lend: 40, 0;
     peermem_export: 40, PEERMEM_EXPORT_PINNED;
     peermem_export_address: 72, 0;
-    peermem_publish: 112, 0;
+    peermem_publish: 112, PEERMEM_PUBLISH_ALLOW_PIN;
     peermem_unpublish: 96, PEERMEM_REVOKE_FORCE;
 }

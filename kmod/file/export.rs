@@ -25,8 +25,9 @@ pub(super) fn of_handle(
     check_reserved(call.reserved)?;
     rights.require(Rights::READ)?;
     let pinned = call.header.flags & uapi::PEERMEM_EXPORT_PINNED != 0;
-    if pinned {
-        // A borrower must not be able to block the owner's revocation.
+    if pinned && !rights.allows(Rights::PIN) {
+        // Unless the owner agrees, a borrower must not be able to block its revocation. The refusal
+        // names the wider right, which programs expect.
         rights.require(Rights::REVOKE)?;
     }
     let past_end = refusal::PAST_REGION.of(call.offset).against(held.length);

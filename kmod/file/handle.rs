@@ -96,9 +96,10 @@ impl Handle {
 
 impl Open for Handle {
     fn open(minor: u32, readable: bool, writable: bool) -> Result<Self> {
-        let (region, may_write) = Shared::get()?.published.find(minor).ok_or(ENXIO)?;
-        let rights = match (readable, writable && may_write) {
-            (true, writable) => Rights::access(writable),
+        let (region, most) = Shared::get()?.published.find(minor).ok_or(ENXIO)?;
+        let rights = match (readable, writable && most.allows(Rights::WRITE)) {
+            (true, true) => most,
+            (true, false) => most.without(Rights::WRITE),
             (false, true) => Rights::WRITE,
             (false, false) => return Err(EACCES),
         };

@@ -7,6 +7,7 @@ use crate::{
     published::Published,
     refusal::{self, Outcome},
     region::{Name, Reason, Region, NO_NAME},
+    rights::Rights,
     sys::{
         node::Access,
         task::{Group, User},
@@ -49,12 +50,14 @@ pub(super) fn publish(
 ) -> Outcome {
     require_admin()?;
     check_reserved(call.reserved)?;
-    published.add(
-        region,
-        writable,
-        check_name(&call.name)?,
-        check_access(call)?,
-    )
+    let mut rights = Rights::access(writable);
+    if call.header.flags & uapi::PEERMEM_PUBLISH_ALLOW_PIN != 0 {
+        if !region.memory.is_ram() {
+            return Err(refusal::PINNED_BAR);
+        }
+        rights = rights.with(Rights::PIN);
+    }
+    published.add(region, rights, check_name(&call.name)?, check_access(call)?)
 }
 
 pub(super) fn unpublish(published: &Published, call: &mut uapi::peermem_unpublish) -> Outcome {

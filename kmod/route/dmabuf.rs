@@ -15,6 +15,7 @@ use crate::{
         dma,
         dmabuf::{self, Exporter, Importer},
         file::NewFile,
+        linear::LinearView,
         mm, pci,
         recall::{Recall, Tenure},
         sg::Mapped,
@@ -75,6 +76,8 @@ enum Ending<'a> {
 }
 
 struct Export {
+    /// Before the subscription, whose end may complete a revocation.
+    linear_view: Option<Pin<KBox<LinearView>>>,
     subscription: Subscription,
     listener: Arc<dyn Listener>,
     terms: Terms,
@@ -97,8 +100,18 @@ pub(crate) fn export(held: Held, terms: Terms) -> Outcome<NewFile> {
         Held::Region(_) => recall.clone(),
         Held::Adopted(_) => Arc::new(LateRecall(recall.clone()), charged())?,
     };
+    let subscription = Subscription::for_dmabuf(held, terms.pinned, listener.clone())?;
+    // A kernel address can be neither taken back nor made read-only.
+    let linear_view = match terms.pinned && terms.writable {
+        true => Some(LinearView::new(
+            subscription.held().frames()?,
+            terms.offsets,
+        )?),
+        false => None,
+    };
     let export = Export {
-        subscription: Subscription::for_dmabuf(held, terms.pinned, listener.clone())?,
+        linear_view,
+        subscription,
         listener,
         terms,
         _counted: counters::DMABUFS.hold(1),
@@ -116,6 +129,9 @@ impl Export {
         let class = pci::Device::nearest(&importer.device).map(|function| function.base_class());
         let tenure = match class.filter(|class| GPU_CLASSES.contains(class)) {
             None if importer.revocable => Tenure::Revocable,
+            None if self.terms.pinned && self.linear_view.is_none() && !importer.dynamic => {
+                return Err(refusal::EXPORT_READ_ONLY.of(uapi::PEERMEM_MISSING_DMA_ONLY));
+            }
             _ if self.terms.pinned => Tenure::Pinning,
             None if importer.dynamic => Tenure::Cut,
             // Some of the others, such as the network stack, keep a mapping after its device has gone.
@@ -193,6 +209,10 @@ impl Exporter for Export {
 
     fn anchor(&self) -> Option<&Anchor> {
         self.held().region().ok().map(|region| region.anchor())
+    }
+
+    fn linear_view(&self) -> Option<&LinearView> {
+        self.linear_view.as_deref()
     }
 
     fn length(&self) -> u64 {

@@ -113,13 +113,15 @@ pub(crate) fn create_physical(
     )
 }
 
-/// The first memory BAR that has any of `range`.
+/// The smallest memory BAR that has any of `range`. BARs can nest: behind Intel VMD, a drive's lies
+/// inside the controller's.
 pub(super) fn overlapping(range: Extent<PhysAddr>) -> Option<Bar> {
-    pci::Device::all().find_map(|device| {
+    let found = pci::Device::all().filter_map(|device| {
         (0..pci::BAR_COUNT)
             .filter_map(|index| Bar::of(&device, index).ok())
             .find(|bar| bar.span.overlaps(range))
-    })
+    });
+    found.min_by_key(|bar| bar.span.length())
 }
 
 fn check_mappable(bar: &Bar) -> Outcome {

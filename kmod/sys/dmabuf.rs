@@ -6,6 +6,7 @@ use super::{
     anchor::Anchor,
     arch, compat, dma,
     file::NewFile,
+    linear::LinearView,
     module::this_module,
     recall::{Attachment, Recall, Tenure},
     sg::Mapped,
@@ -37,6 +38,8 @@ pub(crate) trait Exporter: Send + Sync + Sized + 'static {
 
     /// `None` if it cannot be mapped into a process.
     fn anchor(&self) -> Option<&Anchor>;
+    /// `None` if drivers may not use it with the CPU. The answer never changes.
+    fn linear_view(&self) -> Option<&LinearView>;
     fn length(&self) -> u64;
     fn is_writable(&self) -> bool;
     fn attach(&self, importer: Importer) -> Result<Tenure>;
@@ -68,11 +71,16 @@ pub(crate) fn export<T: Exporter>(exporter: T, recall: Arc<Recall>) -> Result<Ne
     } else {
         bindings::O_RDONLY
     };
+    // The core warns when `vmap` fails, but not when there is none.
+    let ops = match exporter.linear_view() {
+        Some(_) => Callbacks::<T>::OPS_WITH_VMAP,
+        None => Callbacks::<T>::OPS,
+    };
     let private = KBox::into_raw(KBox::new(Private { exporter, recall }, charged())?);
     let info = bindings::dma_buf_export_info {
         exp_name: c"peermem".as_char_ptr(),
         owner: this_module(),
-        ops: Callbacks::<T>::OPS,
+        ops,
         size,
         flags: mode as c_int,
         resv: ptr::null_mut(),
@@ -115,6 +123,12 @@ impl<T: Exporter> Callbacks<T> {
         ..pin_init::zeroed()
     };
 
+    /// The address stays until the release, so there is no `vunmap`.
+    const OPS_WITH_VMAP: &'static bindings::dma_buf_ops = &bindings::dma_buf_ops {
+        vmap: Some(Self::vmap),
+        ..*Self::OPS
+    };
+
     /// # Safety
     ///
     /// See [`Callbacks`]; the buffer lives for `'a`.
@@ -141,10 +155,13 @@ impl<T: Exporter> Callbacks<T> {
                 };
                 (Self::private(buffer), importer)
             };
-            let state = KBox::new(
-                Attachment::new(private.exporter.attach(importer)?),
-                charged(),
-            )?;
+            let is_static = !importer.dynamic;
+            let tenure = private.exporter.attach(importer)?;
+            if let Some(view) = private.exporter.linear_view().filter(|_| is_static) {
+                // Capture drivers that have attached do not check whether `vmap` has failed.
+                view.address()?;
+            }
+            let state = KBox::new(Attachment::new(tenure), charged())?;
             // SAFETY: The field is the exporter's, and nobody else sees the attachment yet.
             unsafe { (*attachment).priv_ = KBox::into_raw(state).cast() };
             Ok(0)
@@ -275,6 +292,22 @@ impl<T: Exporter> Callbacks<T> {
         // SAFETY: The buffer is valid during the call, and the VMA is being set up.
         let (private, vma) = unsafe { (Self::private(buffer), VmaNew::from_raw(vma)) };
         from_result(|| private.exporter.mmap(vma).map(|()| 0))
+    }
+
+    /// The type of `map` has another name in older kernels.
+    ///
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn vmap<Map>(buffer: *mut bindings::dma_buf, map: *mut Map) -> c_int {
+        // SAFETY: The buffer is valid during the call.
+        let view = unsafe { Self::private(buffer) }.exporter.linear_view();
+        from_result(|| {
+            let address = view.ok_or(EINVAL)?.address()?;
+            // SAFETY: `map` is ours to fill, and the view lives as long as the buffer.
+            unsafe { shim::shim_set_kernel_address(map.cast(), address) };
+            Ok(0)
+        })
     }
 
     /// # Safety

@@ -90,6 +90,8 @@ struct page *shim_alloc_pages(u32 flags, u32 order);
 u64 shim_page_to_phys(struct page *page);
 void *shim_phys_to_virt(u64 phys);
 bool shim_phys_has_page(u64 phys);
+struct page *shim_phys_to_page(u64 phys);
+void *shim_vmap(struct page **pages, u32 count);
 
 /* shim/io.c */
 void *shim_ioremap(u64 phys, u64 length);
@@ -185,6 +187,7 @@ bool shim_leaf_lock(struct vm_area_struct *vma, u64 address, struct shim_leaf *l
 void shim_leaf_unlock(const struct shim_leaf *leaf);
 bool shim_can_invalidate(const struct dma_buf_attachment *attachment);
 void shim_invalidate_attachment(struct dma_buf_attachment *attachment);
+void shim_set_kernel_address(void *map, void *address);
 long shim_wait_for_all_fences(struct dma_resv *resv, unsigned long timeout);
 u64 shim_dma_map(struct device *dev, u64 phys, u64 length, int direction, bool ram);
 void shim_dma_unmap(struct device *dev, u64 address, u64 length, int direction, bool ram);

@@ -207,6 +207,8 @@ enum peermem_missing {
 	PEERMEM_MISSING_KERNEL = 1 << 2,
 	/* The importer reaches the BAR within a switch, past the IOMMU. */
 	PEERMEM_MISSING_PATH = 1 << 3,
+	/* The importer is not a NIC, and may write with the CPU too. */
+	PEERMEM_MISSING_DMA_ONLY = 1 << 4,
 };
 
 /**
@@ -237,8 +239,10 @@ struct peermem_header {
 enum peermem_rights {
 	PEERMEM_RIGHT_READ = 1 << 0,
 	PEERMEM_RIGHT_WRITE = 1 << 1,
-	/* Also needed to publish, and to export as pinned. */
+	/* Also needed to publish. It includes PEERMEM_RIGHT_PIN. */
 	PEERMEM_RIGHT_REVOKE = 1 << 2,
+	/* Export as pinned, which makes a revocation without force fail. */
+	PEERMEM_RIGHT_PIN = 1 << 3,
 };
 
 enum peermem_source {
@@ -747,7 +751,8 @@ enum peermem_export_flags {
 	/*
 	 * Admit importers that cannot be revoked, GPUs among them. CMA and host
 	 * regions only. Revoking without PEERMEM_REVOKE_FORCE fails with EBUSY
-	 * until the dma-buf is released.
+	 * until the dma-buf is released. If it is writable, drivers can also
+	 * get a kernel address for it, as displays and capture drivers do.
 	 */
 	PEERMEM_EXPORT_PINNED = 1 << 0,
 };
@@ -813,9 +818,14 @@ struct peermem_export_address {
 
 #define PEERMEM_EXPORT_ADDRESS _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_EXPORT_ADDRESS)
 
+enum peermem_publish_flags {
+	/* The node's handles have PEERMEM_RIGHT_PIN. CMA and host regions only. */
+	PEERMEM_PUBLISH_ALLOW_PIN = 1 << 0,
+};
+
 /**
  * struct peermem_publish - ioctl(PEERMEM_PUBLISH)
- * @header: No flags.
+ * @header: Takes enum peermem_publish_flags.
  * @name: NUL-terminated. The node is /dev/peermem-NAME.
  * @uid: The node's owner.
  * @gid: The node's group.

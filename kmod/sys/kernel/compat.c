@@ -131,6 +131,15 @@ void shim_invalidate_attachment(struct dma_buf_attachment *attachment)
 	attachment->importer_ops->INVALIDATE(attachment);
 }
 
+void shim_set_kernel_address(void *map, void *address)
+{
+#ifdef IOSYS_MAP_INIT_VADDR
+	iosys_map_set_vaddr(map, address);
+#else
+	dma_buf_map_set_vaddr(map, address);
+#endif
+}
+
 long shim_wait_for_all_fences(struct dma_resv *resv, unsigned long timeout)
 {
 #ifdef HAVE_RESV_USAGE

@@ -2,6 +2,7 @@
 /* Pages of RAM. */
 #include <linux/io.h>
 #include <linux/mm.h>
+#include <linux/vmalloc.h>
 
 #include "shim.h"
 
@@ -31,4 +32,14 @@ void *shim_phys_to_virt(u64 phys)
 bool shim_phys_has_page(u64 phys)
 {
 	return pfn_valid(PHYS_PFN(phys));
+}
+
+struct page *shim_phys_to_page(u64 phys)
+{
+	return pfn_to_page(PHYS_PFN(phys));
+}
+
+void *shim_vmap(struct page **pages, u32 count)
+{
+	return vmap(pages, count, VM_MAP, PAGE_KERNEL);
 }

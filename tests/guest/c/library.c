@@ -121,7 +121,7 @@ static void copies_and_force(void)
 	CHECK(peermem_write(region, 0, NULL, 1) == -1 && errno == EINVAL);
 
 	CHECK(!peermem_handle_info(region, &info, sizeof(info)));
-	CHECK(!peermem_publish_name(region, "pinned", 0, 0, 0600));
+	CHECK(!peermem_publish_pinnable(region, "pinned", 0, 0, 0600));
 	CHECK((pinned = peermem_export_dmabuf(region, PEERMEM_EXPORT_PINNED)) >= 0);
 	CHECK(peermem_revoke_handle(region) == -1 && errno == EBUSY && SAYS("--force"));
 	CHECK(peermem_force_revoke_handle(region, &left, sizeof(left)) == PEERMEM_STATE_REVOKING);

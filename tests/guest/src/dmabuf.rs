@@ -4,6 +4,8 @@
 
 mod gpus;
 mod vgem;
+mod video;
+mod vivid;
 mod waiting;
 
 use crate::edu::{Driver, EduMr, Importer, assert_refused, errno_of};

@@ -5,6 +5,7 @@
 mod cgroup;
 mod child;
 pub mod cli;
+mod display;
 mod duel;
 mod foreign;
 mod in_use;
@@ -27,6 +28,7 @@ mod verdict;
 
 pub use cgroup::Cgroup;
 pub use child::{Channel, Child, in_child};
+pub use display::Display;
 pub use duel::Duel;
 pub use foreign::{cma_heap, reset_vfio};
 pub use in_use::{Adoption, InUse};
@@ -38,7 +40,9 @@ pub use mmap::Mmap;
 pub use nic::{Nic, add_link, assert_status, delete_link, remote};
 pub use pattern::{assert_bytes, pattern};
 pub use pending::Pending;
-pub use privilege::{CAP_SYS_ADMIN, CAP_SYS_RAWIO, MEMBER, OUTSIDER, as_user, without_capability};
+pub use privilege::{
+    CAP_SYS_ADMIN, CAP_SYS_RAWIO, MEMBER, OUTSIDER, as_user, log_in, without_capability,
+};
 pub use probe::{load_signal, store_signal};
 pub use rxe::{RxeAs, on_dmabuf_route, rxe_pins};
 pub use system::{KernelModule, Parameter, read_text, run, wait_until, write_text};

@@ -175,6 +175,9 @@ int peermem_export_dmabuf_range(const struct peermem_handle *handle,
 				uint64_t offset, size_t length, uint32_t flags);
 int peermem_publish_name(const struct peermem_handle *handle, const char *name,
 			 uint32_t uid, uint32_t gid, uint32_t mode);
+/* The same, and whoever opens the node may export the region as pinned. */
+int peermem_publish_pinnable(const struct peermem_handle *handle, const char *name,
+			     uint32_t uid, uint32_t gid, uint32_t mode);
 
 /*
  * Copy all of @length bytes from or to @offset of a region, with pread() and

@@ -13,10 +13,17 @@ use crate::boundary::{
 };
 use crate::control::{give_region, is_read_only};
 use crate::failure::Failure;
-use crate::mapping::resolve_length;
 
 pub(crate) fn region(handle: &Handle) -> Result<Region> {
     Ok(handle.clone().try_into()?)
+}
+
+/// Resolves `PEERMEM_TO_END`.
+pub(crate) fn resolve_length(length: usize, offset: u64, size: u64) -> usize {
+    match length {
+        usize::MAX => size.saturating_sub(offset) as usize,
+        _ => length,
+    }
 }
 
 /// No slice is null, or as long as `PEERMEM_TO_END`.
@@ -108,6 +115,11 @@ export! {
 
     fn peermem_publish_name(handle: &Handle, name: &str, uid: u32, gid: u32, mode: u32) -> c_int {
         region(handle)?.publish(name, Permissions { uid, gid, mode })?;
+        Ok(0)
+    }
+
+    fn peermem_publish_pinnable(handle: &Handle, name: &str, uid: u32, gid: u32, mode: u32) -> c_int {
+        region(handle)?.publish_pinnable(name, Permissions { uid, gid, mode })?;
         Ok(0)
     }
 }

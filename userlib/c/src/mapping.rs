@@ -8,15 +8,7 @@ use std::slice;
 use peermem::{Handle, Memory, io};
 
 use crate::boundary::{export, export_destructor, give};
-use crate::handle::region;
-
-/// Resolves `PEERMEM_TO_END`.
-pub(crate) fn resolve_length(length: usize, offset: u64, size: u64) -> usize {
-    match length {
-        usize::MAX => size.saturating_sub(offset) as usize,
-        _ => length,
-    }
-}
+use crate::handle::{region, resolve_length};
 
 export_destructor!(peermem_unmap(Memory));
 

@@ -11,8 +11,8 @@ use rdma_sys::{ibv_mr, ibv_pd};
 
 use crate::boundary::{Result, check_flags, descriptor, export, give, non_null};
 use crate::failure::Failure;
+use crate::handle::resolve_length;
 use crate::header::{PEERMEM_REGISTER_PINNED, PEERMEM_ROUTE_DMABUF, PEERMEM_ROUTE_PEER};
-use crate::mapping::resolve_length;
 
 pub(crate) const ROUTES: [(u32, Route); 2] = [
     (PEERMEM_ROUTE_PEER, Route::Peer),

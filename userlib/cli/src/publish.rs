@@ -89,7 +89,7 @@ fn publish_all(control: &Control, specs: &[&Spec]) -> Result<Vec<Info>> {
     let mut transaction = Transaction::begin(control)?;
     let add = |transaction: &mut Transaction, spec: &Spec| {
         let region = make(control, spec).with_context(|| format!("region {:?}", spec.name))?;
-        transaction.add(&spec.name, spec.permissions(), region)
+        transaction.add(spec.clone(), region)
     };
     early
         .into_iter()
@@ -126,15 +126,10 @@ fn bar_range(spec: &Spec) -> Result<Option<(Bar, BarRange)>> {
     Ok(match spec.memory()? {
         Memory::Bar(part) => Some((part.bar, part.resolve()?)),
         Memory::Physical(range) => {
-            system::memory_bars()?
-                .into_iter()
-                .find_map(|(bar, resource)| {
-                    let offset = range
-                        .address
-                        .checked_sub(resource.start)
-                        .filter(|&offset| offset < resource.size)?;
-                    Some((bar, BarRange::new(offset, range.length)))
-                })
+            let bars = system::memory_bars()?.into_iter();
+            let spans = bars.map(|(bar, it)| (bar, it.start..it.start.saturating_add(it.size)));
+            let found = system::innermost(spans, range.address);
+            found.map(|(bar, offset)| (bar, BarRange::new(offset, range.length)))
         }
         Memory::Cma(_) | Memory::Host(_) => None,
     })
@@ -179,6 +174,10 @@ fn matches(spec: &Spec, info: &Info) -> Result<bool> {
     Ok(same_memory
         && info.state == State::Live
         && info.rights.contains(Rights::WRITE) != spec.read_only
+        && Region::open_read_only(&spec.name)?
+            .rights()
+            .contains(Rights::PIN)
+            == spec.allow_pin
         && spec.cache.is_none_or(|cache| cache == info.cache)
         && (!spec.take_device || info.device_mode == DeviceMode::Owned)
         && spec.permissions()
@@ -200,6 +199,9 @@ fn describe(spec: &Spec, info: &Info) -> String {
     }
     if spec.read_only {
         memory += ", read-only";
+    }
+    if spec.allow_pin {
+        memory += ", may be pinned";
     }
     let (user, group) = (system::user_name(uid), system::group_name(gid));
     format!(

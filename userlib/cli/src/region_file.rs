@@ -54,6 +54,8 @@ struct Entry {
     cache: Field,
     #[serde(default)]
     take_device: bool,
+    #[serde(default)]
+    allow_pin: bool,
     owner: Field,
     group: Field,
     mode: Field,
@@ -203,6 +205,7 @@ impl Source<'_> {
             read_only: entry.read_only,
             cache: self.value("cache", &entry.cache, values::cache)?,
             take_device: entry.take_device,
+            allow_pin: entry.allow_pin,
             owner: self.value("owner", &entry.owner, values::user)?,
             group: self.value("group", &entry.group, values::group)?,
             mode: self.value("mode", &entry.mode, values::mode)?,
@@ -242,6 +245,7 @@ fn create_arguments(spec: &Spec) -> Result<Vec<String>> {
     words.extend(spec.read_only.then(|| "--read-only".into()));
     words.extend(spec.cache.map(|cache| format!("--cache={cache}")));
     words.extend(spec.take_device.then(|| "--take-device".into()));
+    words.extend(spec.allow_pin.then(|| "--allow-pin".into()));
     words.extend([
         format!("--owner={uid}"),
         format!("--group={gid}"),

@@ -40,6 +40,10 @@ pub struct Spec {
     /// Replace the device's driver with peermem, so that resets and errors revoke too
     #[arg(long)]
     pub take_device: bool,
+    /// Let the node's users export it as pinned, which cameras and displays need; it then takes
+    /// --force to revoke it
+    #[arg(long)]
+    pub allow_pin: bool,
     /// The node's owner [default: root]
     #[arg(long, value_name = "USER", value_parser = values::user)]
     pub owner: Option<u32>,
@@ -74,6 +78,11 @@ impl Spec {
         if let Memory::Cma(_) | Memory::Host(_) = memory {
             ensure!(self.cache.is_none(), "cache applies only to a BAR");
             ensure!(!self.take_device, "take-device applies only to a BAR");
+        } else {
+            ensure!(
+                !self.allow_pin,
+                "allow-pin applies only to cma and host, since a BAR can vanish"
+            );
         }
         Ok(memory)
     }

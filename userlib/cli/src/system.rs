@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -41,6 +42,17 @@ pub fn memory_bars() -> Result<Vec<(Bar, Resource)>> {
         );
     }
     Ok(bars)
+}
+
+/// The BAR that has `address`, and the offset in it. BARs can nest: behind Intel VMD, a drive's lies
+/// inside the controller's.
+pub fn innermost(
+    bars: impl IntoIterator<Item = (Bar, Range<u64>)>,
+    address: u64,
+) -> Option<(Bar, u64)> {
+    let around = bars.into_iter().filter(|(_, span)| span.contains(&address));
+    let (bar, span) = around.min_by_key(|(_, span)| span.end - span.start)?;
+    Some((bar, address - span.start))
 }
 
 /// The lockdown level, if the kernel is locked down.
@@ -85,4 +97,24 @@ pub fn group_name(gid: u32) -> String {
         .ok()
         .flatten()
         .map_or_else(|| gid.to_string(), |group| group.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_belongs_to_the_innermost_bar() {
+        let bar = |device: &str| Bar::new(device.parse().unwrap(), 0);
+        let (controller, drive) = (bar("0000:00:0e.0"), bar("0001:01:00.0"));
+        let bars = [(controller, 0x8000..0x2_0000), (drive, 0x1_0000..0x1_4000)];
+        for bars in [bars.clone(), [bars[1].clone(), bars[0].clone()]] {
+            assert_eq!(innermost(bars.clone(), 0x1_1000), Some((drive, 0x1000)));
+            assert_eq!(
+                innermost(bars.clone(), 0x1_4000),
+                Some((controller, 0xc000))
+            );
+            assert_eq!(innermost(bars, 0x2_0000), None);
+        }
+    }
 }

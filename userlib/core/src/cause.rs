@@ -146,7 +146,7 @@ causes! {
         ("the memory has {asked} pieces or more; the limit is {limit}"),
         "split it into smaller parts";
     NoRight = PEERMEM_REFUSAL_NO_RIGHT, "no-right", EACCES,
-        ("it needs {} and the handle has {}", rights(asked), rights(limit));
+        ("it needs {} and the handle has {}{}", rights(asked), rights(limit), pin_hint(asked));
     Revoked = PEERMEM_REFUSAL_REVOKED, "revoked", EKEYREVOKED,
         ("the memory is revoked or being revoked, because {}", Reason::from_raw(asked as u32).describe());
     Pinned = PEERMEM_REFUSAL_PINNED, "pinned", EBUSY,
@@ -283,6 +283,13 @@ fn capability_name(number: u64) -> String {
 
 fn rights(bits: u64) -> Rights {
     Rights::from_bits_retain(bits as u32)
+}
+
+fn pin_hint(needed: u64) -> &'static str {
+    match rights(needed) {
+        Rights::REVOKE => " (a node's users may export as pinned if it was made with --allow-pin)",
+        _ => "",
+    }
 }
 
 fn bad_name(offset: u64) -> String {

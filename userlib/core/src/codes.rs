@@ -210,9 +210,16 @@ bitflags::bitflags! {
     }
 }
 
+impl Rights {
+    /// Export as pinned, without `REVOKE`. That includes this right, so [`Self::all`] leaves it out
+    /// and equals the rights of a creator's handle.
+    pub const PIN: Self = Self::from_bits_retain(abi::PEERMEM_RIGHT_PIN);
+}
+
 impl std::fmt::Display for Rights {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let names: Vec<_> = self.iter_names().map(|(name, _)| name).collect();
+        let mut names: Vec<_> = self.iter_names().map(|(name, _)| name).collect();
+        names.extend(self.contains(Self::PIN).then_some("PIN"));
         f.pad(&names.join("+").to_lowercase())
     }
 }

@@ -4,7 +4,7 @@
 
 use crate::abi;
 
-const CAUSES: [(u32, &str); 4] = [
+const CAUSES: [(u32, &str); 5] = [
     (
         abi::PEERMEM_MISSING_KERNEL,
         "this kernel cannot unmap an address and keep it reserved",
@@ -20,6 +20,10 @@ const CAUSES: [(u32, &str); 4] = [
     (
         abi::PEERMEM_MISSING_PATH,
         "the NIC reaches the BAR within a PCIe switch, past the IOMMU",
+    ),
+    (
+        abi::PEERMEM_MISSING_DMA_ONLY,
+        "this importer may write with the CPU, past the IOMMU",
     ),
 ];
 
@@ -38,7 +42,14 @@ macro_rules! remedy {
     ($mask:expr, $otherwise:literal) => {{
         use $crate::{abi, missing::has};
         match $mask {
-            mask if mask == 0 || has(mask, abi::PEERMEM_MISSING_KERNEL) => $otherwise,
+            mask if mask == 0
+                || has(
+                    mask,
+                    abi::PEERMEM_MISSING_KERNEL | abi::PEERMEM_MISSING_DMA_ONLY,
+                ) =>
+            {
+                $otherwise
+            }
             mask if has(mask, abi::PEERMEM_MISSING_PATH) => concat!(
                 "set iommu_revoke, and trust_p2p if the host bridge passes peer-to-peer DMA; or ",
                 $otherwise

@@ -86,8 +86,19 @@ impl Region {
     /// Publishes the region as `/dev/peermem-NAME`, where it stays until
     /// [`Control::unpublish`](crate::Control::unpublish). Needs `CAP_SYS_ADMIN`.
     pub fn publish(&self, name: &str, permissions: Permissions) -> Result<()> {
+        self.publish_with(name, permissions, 0)
+    }
+
+    /// As [`Self::publish`], and whoever opens the node may use [`Self::export_pinned`]. Each of them
+    /// can then make a revocation without force fail.
+    pub fn publish_pinnable(&self, name: &str, permissions: Permissions) -> Result<()> {
+        self.publish_with(name, permissions, abi::PEERMEM_PUBLISH_ALLOW_PIN)
+    }
+
+    fn publish_with(&self, name: &str, permissions: Permissions, flags: u32) -> Result<()> {
         let Permissions { uid, gid, mode } = permissions;
         let argument = |name| abi::peermem_publish {
+            header: ioctl::flags(flags),
             name,
             uid,
             gid,

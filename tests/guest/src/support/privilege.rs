@@ -17,15 +17,17 @@ pub const OUTSIDER: &str = "outsider";
 pub const CAP_SYS_RAWIO: u32 = 17;
 pub const CAP_SYS_ADMIN: u32 = 21;
 
+/// Makes this process `name`'s for good.
+pub fn log_in(name: &str) -> Result<()> {
+    let user = User::from_name(name)?.context("no such user")?;
+    initgroups(&CString::new(name)?, user.gid)?;
+    setgid(user.gid)?;
+    Ok(setuid(user.uid)?)
+}
+
 /// Runs `work` in a child that has logged in as `name`.
 pub fn as_user(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    in_child(|| {
-        let user = User::from_name(name)?.context("no such user")?;
-        initgroups(&CString::new(name)?, user.gid)?;
-        setgid(user.gid)?;
-        setuid(user.uid)?;
-        work()
-    })
+    in_child(|| log_in(name).and_then(|()| work()))
 }
 
 /// Runs `work` in a child that is root but for one of the first 32 capabilities.

@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use peermem::{Control, Info, PciAddress, Permissions, Region, TakenDevice};
+use peermem::{Control, Info, PciAddress, Region, TakenDevice};
 
-use crate::output;
+use crate::{output, spec::Spec};
 
 /// Each handle also maps a page, and Linux allows a process 65,530 mappings by default.
 const MOST_WAITING: u64 = 16_384;
@@ -19,7 +19,7 @@ pub struct Transaction<'a> {
     control: &'a Control,
     /// Regions wait here without a name, so that nobody sees them if a later one fails. Each takes
     /// a descriptor, so when `room` of them wait they are published early.
-    waiting: Vec<(String, Permissions, Region)>,
+    waiting: Vec<(Spec, Region)>,
     room: usize,
     published: Vec<String>,
     made: HashMap<String, Info>,
@@ -40,8 +40,8 @@ impl<'a> Transaction<'a> {
         })
     }
 
-    pub fn add(&mut self, name: &str, permissions: Permissions, region: Region) -> Result<()> {
-        self.waiting.push((name.into(), permissions, region));
+    pub fn add(&mut self, spec: Spec, region: Region) -> Result<()> {
+        self.waiting.push((spec, region));
         if self.waiting.len() >= self.room {
             self.publish_waiting()?;
         }
@@ -64,10 +64,14 @@ impl<'a> Transaction<'a> {
 
     fn publish_waiting(&mut self) -> Result<()> {
         block_signals()?;
-        for (name, permissions, region) in self.waiting.drain(..) {
-            region.publish(&name, permissions)?;
-            self.published.push(name.clone());
-            self.made.insert(name, region.info()?);
+        for (spec, region) in self.waiting.drain(..) {
+            let publish = match spec.allow_pin {
+                true => Region::publish_pinnable,
+                false => Region::publish,
+            };
+            publish(&region, &spec.name, spec.permissions())?;
+            self.published.push(spec.name.clone());
+            self.made.insert(spec.name, region.info()?);
         }
         Ok(())
     }

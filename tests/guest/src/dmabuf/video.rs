@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Regions that the kernel's own capture and display drivers import.
+
+use super::vivid::{self, CONTIGUOUS, Camera, VMALLOC};
+use crate::support::cli::{self, Names, assert_says};
+use crate::support::*;
+use anyhow::Result;
+use nix::errno::Errno;
+use peermem::{Access, Cause, Options, Permissions, Reason, Region, Rights};
+use peermem_harness::{guest_test, host};
+
+const LENGTH: usize = 2 * MIB;
+
+/// A member captures into a published region, a peer reads that, and root then cuts the peer off.
+fn capture(source: &str, length: usize, node: &str) -> Result<()> {
+    let (_names, _vivid) = (Names, vivid::load()?);
+    cli::text(&format!("create cam --{source} {length} --allow-pin"))?;
+    let watched = Region::open("cam")?;
+    let member = Child::spawn(|root| {
+        log_in(MEMBER)?;
+        let (nic, region) = (Nic::open()?, Region::open("cam")?);
+        let mr = region
+            .map_range(0, LENGTH)?
+            .register(&nic.domain, Access::READ_WRITE)?;
+        let camera = Camera::start(node, region.export_pinned()?)?;
+        region.write_at(0, &vec![0; LENGTH])?;
+        let frame = nic.read(remote(&mr), camera.capture()?)?;
+        let mut seen = vec![0; frame.len()];
+        region.read_at(0, &mut seen)?;
+        assert_bytes(&frame, &seen);
+        for part in frame.chunks(PAGE) {
+            assert!(part.iter().any(|&byte| byte != 0), "a page was not written");
+        }
+
+        root.notify()?;
+        root.wait()?;
+        nic.assert_dead(remote(&mr));
+        assert_eq!(camera.capture()?, frame.len());
+        root.notify()?;
+        root.wait()
+    })?;
+    member.channel.wait()?;
+    cli::fails("revoke cam", &["pinned", "--force"])?;
+    cli::text("revoke cam --force")?;
+    member.channel.notify()?;
+    member.channel.wait()?;
+    assert_revoking(&watched, Reason::Requested)?;
+    member.channel.notify()?;
+    member.join()?;
+    assert_revoked_soon(&watched, Reason::Requested)
+}
+
+#[guest_test(kernels = [Distro], needs = [Cma])]
+fn camera_fills_cma_with_either_allocator() -> Result<()> {
+    capture("cma", LENGTH, VMALLOC)?;
+    capture("cma", LENGTH, CONTIGUOUS)
+}
+
+#[guest_test(kernels = [Distro])]
+fn camera_fills_scattered_pages() -> Result<()> {
+    capture("host", LENGTH + 3 * PAGE, VMALLOC)
+}
+
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn camera_refuses_what_it_could_not_write() -> Result<()> {
+    let (_vivid, _iommu) = (vivid::load()?, Parameter::set("iommu_revoke", "Y")?);
+    let region = Memory::create(Kind::Host, LENGTH, Options::default())?;
+    let reader = region.lend(Rights::READ | Rights::PIN)?;
+    for node in [VMALLOC, CONTIGUOUS] {
+        assert!(Camera::start(node, region.export()?).is_err());
+        assert!(Camera::start(node, reader.export_pinned()?).is_err());
+    }
+    assert_says(latest_refusal()?, &["may write with the CPU"]);
+    let mut bytes = vec![1; LENGTH];
+    region.read_at(0, &mut bytes)?;
+    assert_bytes(&bytes, &vec![0; LENGTH]);
+    Ok(())
+}
+
+fn display_shows_what_a_peer_wrote(kind: Kind) -> Result<()> {
+    let (nic, display) = (Nic::open()?, Display::open()?);
+    let memory = Memory::new(kind, Display::FRAME)?;
+    let region = memory.region();
+    let mr = region.map()?.register(&nic.domain, Access::READ_WRITE)?;
+    let picture = display.import(region.export_pinned()?)?;
+    let assert_shows = |frame: &[u8]| -> Result<()> {
+        display.show(picture)?;
+        let pixels = frame.chunks(4).flat_map(|it| [it[2], it[1], it[0]]);
+        let expected: Vec<u8> = pixels.collect();
+        wait_until("the screen has the frame", || {
+            Ok(host::screendump()?.ends_with(&expected))
+        })
+    };
+    let frames = [1, 2].map(|seed| pattern(seed, Display::FRAME));
+    for frame in &frames {
+        nic.write(remote(&mr), frame)?;
+        assert_shows(frame)?;
+    }
+
+    region.force_revoke()?;
+    nic.assert_dead(remote(&mr));
+    assert_shows(&frames[1])?;
+    assert_revoking(region, Reason::Requested)?;
+    drop(display);
+    assert_revoked_soon(region, Reason::Requested)
+}
+
+#[guest_test(debug_on_demand, needs = [Cma])]
+fn display_shows_cma_and_scattered_pages() -> Result<()> {
+    display_shows_what_a_peer_wrote(Kind::Cma)?;
+    display_shows_what_a_peer_wrote(Kind::Host)
+}
+
+#[guest_test(without_peer_rxe)]
+fn only_the_creator_lets_a_node_pin() -> Result<()> {
+    let _names = Names;
+    cli::text("create plain --host 4K")?;
+    let error = Region::open("plain")?.export_pinned().unwrap_err();
+    assert_says(error, &["--allow-pin"]);
+
+    let path = "/tmp/pin.toml";
+    let file = "version = 1\n[[region]]\nname = 'cam'\nhost = '4K'\n";
+    write_text(path, &format!("{file}allow-pin = true\n"))?;
+    assert_says(cli::text(&format!("apply {path}"))?, &["may be pinned"]);
+    assert_says(cli::text(&format!("apply {path}"))?, &["unchanged"]);
+    write_text(path, file)?;
+    cli::fails(&format!("apply {path}"), &["differs"])?;
+
+    let region = Region::open("cam")?;
+    assert_eq!(region.rights(), Rights::READ | Rights::WRITE | Rights::PIN);
+    refused(region.revoke(), Errno::EACCES, Cause::NoRight);
+    let lent = region.lend(Rights::READ | Rights::WRITE)?;
+    refused(lent.export_pinned(), Errno::EACCES, Cause::NoRight);
+
+    let bar = Memory::create(Kind::Bar, PAGE, Options::default())?;
+    let published = bar.publish_pinnable("bar", Permissions::default());
+    refused(published, Errno::EOPNOTSUPP, Cause::PinnedBar);
+    cli::fails(
+        "create bar --bar 00:03.0:2 --allow-pin",
+        &["only to cma and host"],
+    )
+}

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The kernel's virtual camera, capturing into a dma-buf.
+
+use crate::support::KernelModule;
+use anyhow::Result;
+use nix::errno::Errno;
+use nix::libc::{self, Ioctl};
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+
+// From <linux/videodev2.h>.
+const REQBUFS: Ioctl = 0xc014_5608;
+const QBUF: Ioctl = 0xc058_560f;
+const DQBUF: Ioctl = 0xc058_5611;
+const STREAMON: Ioctl = 0x4004_5612;
+const TYPE_VIDEO_CAPTURE: u32 = 1;
+const MEMORY_DMABUF: u32 = 4;
+const FLAG_ERROR: u32 = 0x40;
+// The places of the fields of `struct v4l2_buffer`, in words.
+const BYTES_USED: usize = 2;
+const FLAGS: usize = 3;
+const MEMORY: usize = 15;
+const FD: usize = 16;
+
+/// Two cameras. The first never attaches to a dma-buf, and the second needs it contiguous.
+pub const VMALLOC: &str = "/dev/video0";
+pub const CONTIGUOUS: &str = "/dev/video1";
+
+pub fn load() -> Result<KernelModule> {
+    let options = [
+        "n_devs=2",
+        "node_types=1,1",
+        "allocators=0,1",
+        "multiplanar=1,1",
+    ];
+    let module = KernelModule::load("vivid", &options)?;
+    for node in [VMALLOC, CONTIGUOUS] {
+        fs::set_permissions(node, PermissionsExt::from_mode(0o666))?;
+    }
+    Ok(module)
+}
+
+/// Every one of its buffers is the same dma-buf.
+pub struct Camera {
+    file: File,
+    dmabuf: OwnedFd,
+}
+
+impl Camera {
+    pub fn start(node: &str, dmabuf: OwnedFd) -> Result<Self> {
+        let file = File::options().read(true).write(true).open(node)?;
+        let camera = Self { file, dmabuf };
+        let count = camera.call(REQBUFS, &[4, TYPE_VIDEO_CAPTURE, MEMORY_DMABUF])?[0];
+        (0..count).try_for_each(|index| camera.buffer(QBUF, index).map(drop))?;
+        camera.call(STREAMON, &[TYPE_VIDEO_CAPTURE])?;
+        (0..count).try_for_each(|_| camera.buffer(DQBUF, 0).map(drop))?;
+        Ok(camera)
+    }
+
+    /// Captures one frame, and returns its length. The camera writes nothing between two calls.
+    pub fn capture(&self) -> Result<usize> {
+        self.buffer(QBUF, 0)?;
+        let done = self.buffer(DQBUF, 0)?;
+        assert_eq!(done[FLAGS] & FLAG_ERROR, 0);
+        Ok(done[BYTES_USED] as usize)
+    }
+
+    fn buffer(&self, command: Ioctl, index: u32) -> nix::Result<Vec<u32>> {
+        let mut words = [0; FD + 1];
+        words[..2].copy_from_slice(&[index, TYPE_VIDEO_CAPTURE]);
+        (words[MEMORY], words[FD]) = (MEMORY_DMABUF, self.dmabuf.as_raw_fd() as u32);
+        self.call(command, &words)
+    }
+
+    /// `start` is the beginning of the command's argument, whose other words are zero.
+    fn call(&self, command: Ioctl, start: &[u32]) -> nix::Result<Vec<u32>> {
+        let mut words = start.to_vec();
+        words.resize(((command as usize >> 16) & 0x3fff) / 4, 0);
+        // SAFETY: the argument has the command's size, and none of these has a pointer.
+        Errno::result(unsafe { libc::ioctl(self.file.as_raw_fd(), command, words.as_mut_ptr()) })?;
+        Ok(words)
+    }
+}
