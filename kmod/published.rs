@@ -34,6 +34,14 @@ impl Table {
     }
 }
 
+fn check_publishable(region: &Region) -> Outcome {
+    region.check_live()?;
+    if region.status().name != NO_NAME {
+        return Err(refusal::ALREADY_PUBLISHED.of(region.id));
+    }
+    Ok(())
+}
+
 #[pin_data]
 pub(crate) struct Published {
     /// Held while a node comes or goes, but never across a revocation.
@@ -67,10 +75,7 @@ impl Published {
         let name_slot = RBTreeNodeReservation::new(charged())?;
 
         let mut table = self.table.lock();
-        region.check_live()?;
-        if region.status().name != NO_NAME {
-            return Err(refusal::ALREADY_PUBLISHED.of(region.id));
-        }
+        check_publishable(region)?;
         if let Some((_, other)) = table.named(&name) {
             return Err(refusal::NAME_TAKEN.of(other.id));
         }
@@ -86,6 +91,24 @@ impl Published {
             .insert(minor_slot.into_node(minor, publication));
         table.by_name.insert(name_slot.into_node(name, minor));
         region.set_name(name);
+        Ok(())
+    }
+
+    /// Puts `region` behind the node of `name`, whose own region must no longer be live.
+    pub(crate) fn renew(&self, region: &Arc<Region>, rights: Rights, name: Name) -> Outcome {
+        let mut table = self.table.lock();
+        check_publishable(region)?;
+        let minor = *table.by_name.get(&name).ok_or(refusal::NOT_FOUND)?;
+        let publication = table.by_minor.get_mut(&minor).ok_or(refusal::NOT_FOUND)?;
+        if publication.region.check_live().is_ok() {
+            return Err(refusal::NAME_TAKEN.of(publication.region.id));
+        }
+        let old = core::mem::replace(&mut publication.region, region.clone());
+        publication.rights = rights;
+        old.set_name(NO_NAME);
+        region.set_name(name);
+        // Letting go of the old one can wait for its revocation.
+        drop(table);
         Ok(())
     }
 

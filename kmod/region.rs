@@ -18,6 +18,7 @@ mod quota;
 mod registry;
 mod status;
 mod subscription;
+mod withheld;
 
 pub(crate) use self::core::{Core, Draft, Listener};
 pub(crate) use adopted::{Adopted, Tie};

@@ -34,9 +34,10 @@ arguments! {
     peermem_info: 208, 0;
     peermem_event: 200, PEERMEM_EVENT_WAIT;
     peermem_revoke: 40, PEERMEM_REVOKE_FORCE;
+    peermem_device: 48, 0;
     peermem_lend: 40, 0;
     peermem_export: 40, PEERMEM_EXPORT_PINNED;
     peermem_export_address: 72, 0;
-    peermem_publish: 112, PEERMEM_PUBLISH_ALLOW_PIN;
+    peermem_publish: 112, PEERMEM_PUBLISH_ALLOW_PIN | PEERMEM_PUBLISH_RENEW;
     peermem_unpublish: 96, PEERMEM_REVOKE_FORCE;
 }

@@ -60,6 +60,12 @@ impl MiscDevice for Control {
             uapi::PEERMEM_CMD_NEXT_REGION => run(at, |a| describe::next_region(registry, a)),
             uapi::PEERMEM_CMD_NEXT_EVENT => run(at, |a| describe::next_event(registry, a)),
             uapi::PEERMEM_CMD_REVOKE_ID => run(at, |a| revoke_id(shared, a)),
+            uapi::PEERMEM_CMD_REVOKE_DEVICE => run(at, |a| {
+                on_device(a, |address| bar::withhold(registry, address))
+            }),
+            uapi::PEERMEM_CMD_ADMIT_DEVICE => run(at, |a| {
+                on_device(a, |address| Ok(registry.commons.withheld.remove(address)))
+            }),
             uapi::PEERMEM_CMD_UNPUBLISH => run(at, |a| publish::unpublish(&shared.published, a)),
             uapi::PEERMEM_CMD_EXPORT_ADDRESS => {
                 run_with_file(at, |a| export::of_address(shared, a))
@@ -107,18 +113,21 @@ fn read_ranges(pointer: u64, count: u32) -> Outcome<KVVec<Extent>> {
     Ok(ranges)
 }
 
+fn address_of(bar: uapi::peermem_bar) -> pci::Address {
+    pci::Address {
+        domain: bar.domain,
+        bus: bar.bus,
+        device: bar.device,
+        function: bar.function,
+    }
+}
+
 fn create_bar(shared: &Shared, call: &mut uapi::peermem_create_bar) -> Outcome<Option<NewFile>> {
     check_reserved(call.reserved)?;
     let options = bar_options(&call.header, call.cache)?;
     let permit = Permit::for_caller()?;
     let ranges = read_ranges(call.ranges, call.range_count)?;
-    let address = pci::Address {
-        domain: call.bar.domain,
-        bus: call.bar.bus,
-        device: call.bar.device,
-        function: call.bar.function,
-    };
-    let device = pci::Device::find(address).ok_or(refusal::NO_DEVICE)?;
+    let device = pci::Device::find(address_of(call.bar)).ok_or(refusal::NO_DEVICE)?;
     let region = bar::create(
         permit,
         &shared.registry,
@@ -179,4 +188,16 @@ fn revoke_id(shared: &Shared, call: &mut uapi::peermem_revoke) -> Outcome {
         .get(call.id)
         .ok_or(refusal::NOT_FOUND.of(call.id))?;
     ioctl::revoke(&core, Reason::Requested, &mut call.header)
+}
+
+/// `change` returns whether the device was withheld.
+fn on_device(
+    call: &mut uapi::peermem_device,
+    change: impl FnOnce(pci::Address) -> Outcome<bool>,
+) -> Outcome {
+    ioctl::require_admin()?;
+    check_reserved(call.reserved)?;
+    check_reserved(call.device.index)?;
+    call.out_was_withheld = change(address_of(call.device))?.into();
+    Ok(())
 }

@@ -57,7 +57,14 @@ pub(super) fn publish(
         }
         rights = rights.with(Rights::PIN);
     }
-    published.add(region, rights, check_name(&call.name)?, check_access(call)?)
+    let name = check_name(&call.name)?;
+    if call.header.flags & uapi::PEERMEM_PUBLISH_RENEW == 0 {
+        return published.add(region, rights, name, check_access(call)?);
+    }
+    [call.uid, call.gid, call.mode]
+        .into_iter()
+        .try_for_each(check_reserved)?;
+    published.renew(region, rights, name)
 }
 
 pub(super) fn unpublish(published: &Published, call: &mut uapi::peermem_unpublish) -> Outcome {

@@ -5,6 +5,7 @@
 use super::{
     log::Log,
     quota::{Charge, Ledger, Resource},
+    withheld::Withheld,
 };
 use crate::{
     refusal::Outcome,
@@ -21,6 +22,8 @@ pub(crate) struct Commons {
     pub(crate) revocations: Log,
     #[pin]
     pub(crate) refusals: Log,
+    #[pin]
+    pub(crate) withheld: Withheld,
 }
 
 impl Commons {
@@ -31,6 +34,7 @@ impl Commons {
             remappings: Remappings::new()?,
             revocations <- Log::new(),
             refusals <- Log::new(),
+            withheld <- Withheld::new(),
         });
         Arc::pin_init(commons, GFP_KERNEL)
     }

@@ -71,6 +71,7 @@ impl Listing {
         class: LockClass,
         own_mappings: Option<Arc<dyn Listener>>,
     ) -> Outcome<Self> {
+        registry.commons.withheld.check(&draft.memory)?;
         let charge = registry.commons.charge(Resource::Regions, 1)?;
         let core = Core::new(&registry.commons, registry.last_id.bump(), draft, class)?;
         if let Some(listener) = own_mappings {

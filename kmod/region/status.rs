@@ -34,6 +34,7 @@ pub(crate) enum Reason {
     ProtectionChanged = uapi::PEERMEM_REASON_PROTECTION_CHANGED,
     Zapped = uapi::PEERMEM_REASON_ZAPPED,
     ProcessExited = uapi::PEERMEM_REASON_PROCESS_EXITED,
+    DeviceWithheld = uapi::PEERMEM_REASON_DEVICE_WITHHELD,
 }
 
 /// It only ever moves down this list.

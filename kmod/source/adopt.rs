@@ -109,7 +109,7 @@ pub(crate) fn adopt(
             charge: None,
         };
         if let Some(adopted) = Adopted::new(registry, draft, tie, (&notifier, before_reading))? {
-            bar::check_not_removed(&adopted)?;
+            bar::check_not_overtaken(&adopted)?;
             return Ok(adopted);
         }
     }

@@ -83,7 +83,7 @@ pub(crate) fn create(
         charge: None,
     };
     let region = Region::new(registry, draft)?;
-    check_not_removed(&region)?;
+    check_not_overtaken(&region)?;
     Ok(region)
 }
 
@@ -177,13 +177,27 @@ pub(super) fn hold_still(device: &pci::Device, address: UserAddr) -> Outcome<pci
     Err(refusal::DEVICE_BUSY.of(address))
 }
 
-/// Removal takes no lock that we can hold. But a device that is still present after the region
-/// entered the registry has its last notification still to come.
-pub(super) fn check_not_removed(core: &Core) -> Outcome {
+/// Neither removal nor [`withhold`] takes a lock that we hold. But if they have not happened when the
+/// region has entered the registry, their search of it is still to come.
+pub(super) fn check_not_overtaken(core: &Core) -> Outcome {
     match core.memory.bar() {
         Some(bar) if !bar.device.is_present() => Err(refusal::NO_DEVICE),
-        _ => Ok(()),
+        _ => core.commons.withheld.check(&core.memory),
     }
+}
+
+/// Ends all use of the BARs at `address`, and admits no new one. Returns whether it was withheld
+/// already.
+pub(crate) fn withhold(registry: &Registry, address: pci::Address) -> Outcome<bool> {
+    let withheld = &registry.commons.withheld;
+    if pci::Device::find(address).is_none() && !withheld.has(address) {
+        return Err(refusal::NO_DEVICE);
+    }
+    let was_withheld = withheld.add(address)?;
+    revoke_where(registry, Reason::DeviceWithheld, |device| {
+        device.address() == address
+    });
+    Ok(was_withheld)
 }
 
 /// Revokes every region and adopted range in a BAR of `device`.
@@ -195,8 +209,12 @@ pub(crate) fn revoke_all(registry: &Registry, device: &pci::Device, event: Event
         Event::Reset => Reason::DeviceReset,
         Event::Error => Reason::DeviceError,
     };
+    revoke_where(registry, reason, |other| other == device);
+}
+
+fn revoke_where(registry: &Registry, reason: Reason, is_meant: impl Fn(&pci::Device) -> bool) {
     for core in registry.after(0) {
-        if core.memory.bar().is_some_and(|bar| bar.device == *device) {
+        if core.memory.bar().is_some_and(|bar| is_meant(&bar.device)) {
             core.revoke(reason);
         }
     }

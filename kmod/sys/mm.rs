@@ -100,14 +100,8 @@ pub(crate) struct Leaf {
 unsafe fn run_length(first: *mut bindings::pte_t, count: usize) -> u64 {
     // SAFETY: By the caller's promise, for each index below.
     let entry = |index| PageTableEntry(unsafe { shim::shim_pte_value(first.add(index).cast()) });
-    let (start, mut length) = (entry(0), PAGE_SIZE);
-    for index in 1..count {
-        if !start.is_continued_by(entry(index), length) {
-            break;
-        }
-        length = length.saturating_add(PAGE_SIZE);
-    }
-    length
+    let successors = entry(0).count_successors((1..count).map(entry));
+    (successors as u64).saturating_add(1) << PAGE_SHIFT
 }
 
 /// The part of its file that a new mapping shows.

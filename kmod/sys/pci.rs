@@ -32,7 +32,7 @@ pub(super) fn our_driver() -> *mut bindings::pci_driver {
     DRIVER.0.get()
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Address {
     pub(crate) domain: u32,
     pub(crate) bus: u8,

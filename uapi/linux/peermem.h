@@ -192,6 +192,8 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_PAST_REGION = 67,
 	/* EACCES: address, size of the dma-buf. Not all of it is mapped writable. */
 	PEERMEM_REFUSAL_PARTIAL_DMABUF = 68,
+	/* EHOSTDOWN. PEERMEM_REVOKE_DEVICE has withheld the device. */
+	PEERMEM_REFUSAL_DEVICE_WITHHELD = 69,
 };
 
 /*
@@ -300,6 +302,8 @@ enum peermem_reason {
 	PEERMEM_REASON_ZAPPED = 10,
 	/* exit or exec. */
 	PEERMEM_REASON_PROCESS_EXITED = 11,
+	/* PEERMEM_REVOKE_DEVICE. */
+	PEERMEM_REASON_DEVICE_WITHHELD = 12,
 };
 
 /**
@@ -370,6 +374,8 @@ enum peermem_command {
 	PEERMEM_CMD_NEXT_EVENT = 0xA7,
 	PEERMEM_CMD_REVOKE_ID = 0xA8,
 	PEERMEM_CMD_UNPUBLISH = 0xA9,
+	PEERMEM_CMD_REVOKE_DEVICE = 0xAA,
+	PEERMEM_CMD_ADMIT_DEVICE = 0xAB,
 	/* Handles. */
 	PEERMEM_CMD_GET_INFO = 0xC0,
 	PEERMEM_CMD_REVOKE = 0xC1,
@@ -734,6 +740,28 @@ struct peermem_revoke {
 #define PEERMEM_REVOKE_ID _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_REVOKE_ID)
 
 /**
+ * struct peermem_device - ioctl(PEERMEM_REVOKE_DEVICE), ioctl(PEERMEM_ADMIT_DEVICE)
+ * @header: No flags.
+ * @device: A PCI function. Its index is zero.
+ * @out_was_withheld: 1 if it was withheld before the call, or else 0.
+ * @reserved: Zero.
+ *
+ * Both need CAP_SYS_ADMIN. PEERMEM_REVOKE_DEVICE revokes every region and
+ * adopted range in the function's BARs, and withholds the function: new ones are
+ * refused until PEERMEM_ADMIT_DEVICE, or until the module is unloaded. What is
+ * withheld is the PCI address, so that lasts across a removal and a rescan.
+ */
+struct peermem_device {
+	struct peermem_header header;
+	struct peermem_bar device;
+	__u32 out_was_withheld;
+	__u32 reserved;
+};
+
+#define PEERMEM_REVOKE_DEVICE _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_REVOKE_DEVICE)
+#define PEERMEM_ADMIT_DEVICE _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_ADMIT_DEVICE)
+
+/**
  * struct peermem_lend - ioctl(PEERMEM_LEND)
  * @header: No flags.
  * @rights: Some of this handle's rights, PEERMEM_RIGHT_READ among them.
@@ -821,6 +849,12 @@ struct peermem_export_address {
 enum peermem_publish_flags {
 	/* The node's handles have PEERMEM_RIGHT_PIN. CMA and host regions only. */
 	PEERMEM_PUBLISH_ALLOW_PIN = 1 << 0,
+	/*
+	 * Take over the node of the region that has the name, which must no
+	 * longer be live. The node keeps its number, owner, group and mode, so
+	 * @uid, @gid and @mode are zero. Handles that are open keep the old region.
+	 */
+	PEERMEM_PUBLISH_RENEW = 1 << 1,
 };
 
 /**

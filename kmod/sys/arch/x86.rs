@@ -2,7 +2,10 @@
 
 //! x86-64: its page table bits, and its cache modes under Linux's layout of the PAT.
 
-use crate::sys::{cache::Cache, shim};
+use crate::{
+    range::PAGE_SIZE,
+    sys::{cache::Cache, shim},
+};
 use kernel::prelude::*;
 
 pub(crate) const HUGE_PAGE_ORDER: u32 = 9;
@@ -45,11 +48,20 @@ impl Protection {
 pub(in crate::sys) struct PageTableEntry(pub(in crate::sys) u64);
 
 impl PageTableEntry {
-    /// Whether `later` maps the memory `distance` bytes after this one's, in the same way.
-    pub(in crate::sys) fn is_continued_by(self, later: Self, distance: u64) -> bool {
-        let settled = |entry: Self| entry.0 & !(ACCESSED | DIRTY);
+    /// How many of `later` map the pages that follow this one's, in the same way.
+    pub(in crate::sys) fn count_successors(self, later: impl Iterator<Item = Self>) -> usize {
         // The address in an entry that the hardware must not use is inverted.
-        self.0 & PRESENT != 0 && settled(later) == settled(self).wrapping_add(distance)
+        if self.0 & PRESENT == 0 {
+            return 0;
+        }
+        let mut expected = self.0 | ACCESSED | DIRTY;
+        let follows = |entry: &Self| {
+            expected = expected.wrapping_add(PAGE_SIZE);
+            entry.0 | ACCESSED | DIRTY == expected
+        };
+        later
+            .take_while(follows)
+            .fold(0, |count, _| count.wrapping_add(1))
     }
 }
 

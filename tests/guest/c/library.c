@@ -320,6 +320,25 @@ static void exports(void)
 	peermem_close(region);
 }
 
+static void recovery(const char *address)
+{
+	struct peermem_handle *old, *fresh;
+
+	CHECK(!peermem_revoke_device(control, address));
+	CHECK(peermem_admit_device(control, address) == 1);
+	CHECK(peermem_admit_device(control, address) == 0);
+
+	CHECK(old = peermem_host_region(control, PAGE, 0));
+	CHECK(fresh = peermem_host_region(control, PAGE, 0));
+	CHECK(!peermem_publish_name(old, "renewed", 0, 0, 0600));
+	CHECK(peermem_renew_name(fresh, "renewed", 0) == -1 && errno == EEXIST);
+	CHECK(!peermem_revoke_handle(old) && !peermem_renew_name(fresh, "renewed", 0));
+	CHECK(!peermem_unpublish_name(control, "renewed"));
+	CHECK(peermem_get_state(fresh, NULL) == PEERMEM_STATE_REVOKED);
+	peermem_close(fresh);
+	peermem_close(old);
+}
+
 int main(int argc, char **argv)
 {
 	CHECK(argc == 2 && peermem_is_loaded() == 1 && peermem_memlock_left() == UINT64_MAX);
@@ -327,6 +346,7 @@ int main(int argc, char **argv)
 	loopback_open(&peer);
 	errors();
 	exports();
+	recovery(argv[1]);
 	handles();
 	cma();
 	copies_and_force();

@@ -4,6 +4,7 @@
 
 mod force;
 mod hardship;
+mod recovery;
 
 use crate::support::cli::{self, Background, Names, assert_says};
 use crate::support::*;

@@ -143,9 +143,9 @@ fn library_falls_back_on_a_dmabuf(kind: Kind) -> Result<()> {
     let (offset, length) = (3 * PAGE - 5, PAGE);
     let cache = MrCache::new(&nic.domain, 4);
     let start = memory.map.as_ptr().wrapping_add(offset);
+    let access = Access::READ_WRITE;
     // SAFETY: no reference points into an `Mmap`.
-    let by_pointer =
-        unsafe { peermem::register_pointer(&nic.domain, start, length, Access::READ_WRITE) }?;
+    let by_pointer = unsafe { peermem::register_pointer(&nic.domain, start, length, access) }?;
     let known = match kind.is_region() {
         true => peermem::Memory::clone(&*memory.region().map()?),
         false => memory.adopt()?.memory().clone(),

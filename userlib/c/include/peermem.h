@@ -141,6 +141,13 @@ int peermem_next_event(const struct peermem_control *control, uint32_t log,
 		       struct peermem_event *event, size_t size);
 
 int peermem_revoke_id(const struct peermem_control *control, uint64_t id);
+/*
+ * Revokes every region and adopted range in the BARs of the device at a PCI
+ * address, and refuses new ones until peermem_admit_device(). That returns 1 if
+ * the device was withheld, and 0 if not.
+ */
+int peermem_revoke_device(const struct peermem_control *control, const char *address);
+int peermem_admit_device(const struct peermem_control *control, const char *address);
 /* Revokes a published region and removes its node. */
 int peermem_unpublish_name(const struct peermem_control *control, const char *name);
 
@@ -178,6 +185,11 @@ int peermem_publish_name(const struct peermem_handle *handle, const char *name,
 /* The same, and whoever opens the node may export the region as pinned. */
 int peermem_publish_pinnable(const struct peermem_handle *handle, const char *name,
 			     uint32_t uid, uint32_t gid, uint32_t mode);
+/*
+ * Takes over the node of a published region that is no longer live. @flags may
+ * be PEERMEM_PUBLISH_ALLOW_PIN.
+ */
+int peermem_renew_name(const struct peermem_handle *handle, const char *name, uint32_t flags);
 
 /*
  * Copy all of @length bytes from or to @offset of a region, with pread() and

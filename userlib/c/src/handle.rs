@@ -118,6 +118,12 @@ export! {
         Ok(0)
     }
 
+    fn peermem_renew_name(handle: &Handle, name: &str, flags: u32) -> c_int {
+        check_flags(flags, sys::PEERMEM_PUBLISH_ALLOW_PIN)?;
+        region(handle)?.renew(name, flags != 0)?;
+        Ok(0)
+    }
+
     fn peermem_publish_pinnable(handle: &Handle, name: &str, uid: u32, gid: u32, mode: u32) -> c_int {
         region(handle)?.publish_pinnable(name, Permissions { uid, gid, mode })?;
         Ok(0)

@@ -43,6 +43,15 @@ export! {
         Ok(0)
     }
 
+    fn peermem_revoke_device(control: &Control, address: &str) -> c_int {
+        control.revoke_device(address.parse()?)?;
+        Ok(0)
+    }
+
+    fn peermem_admit_device(control: &Control, address: &str) -> c_int {
+        Ok(control.admit_device(address.parse()?)?.into())
+    }
+
     fn peermem_unpublish_name(control: &Control, name: &str) -> c_int {
         control.unpublish(name)?;
         Ok(0)

@@ -30,6 +30,15 @@ pub enum Command {
         /// Only read the file, and show what it asks for
         #[arg(long)]
         check: bool,
+        /// Also renew the regions that are revoked, and make anew those that differ
+        #[arg(long, conflicts_with = "check")]
+        replace: bool,
+    },
+    /// Put a fresh region like the revoked one behind the same node
+    Renew {
+        /// A published region that is no longer live
+        #[arg(value_parser = values::name)]
+        name: String,
     },
     /// Cut off every NIC and mapping from a region, and keep its name
     #[command(group = clap::ArgGroup::new("region").required(true))]
@@ -40,15 +49,23 @@ pub enum Command {
         /// Any region or adopted range, by its id in `peermem list`
         #[arg(long, group = "region")]
         id: Option<u64>,
+        /// All regions and adopted ranges of a device, which then gets no new ones until `admit`
+        #[arg(long, group = "region", value_name = "BDF", conflicts_with = "force")]
+        device: Option<PciAddress>,
         /// Stop all that can be stopped even if pinned dma-bufs are open, and say what is left
         #[arg(long)]
         force: bool,
     },
-    /// Revoke a region and remove its name
+    /// Let a device be used again after `revoke --device`
+    Admit {
+        /// The device's PCI address
+        device: PciAddress,
+    },
+    /// Revoke regions and remove their names
     Remove {
-        /// A published region
-        #[arg(value_parser = values::name)]
-        name: String,
+        /// Published regions
+        #[arg(required = true, value_name = "NAME", value_parser = values::name)]
+        names: Vec<String>,
         /// Stop all that can be stopped even if pinned dma-bufs are open, and say what is left
         #[arg(long)]
         force: bool,

@@ -6,6 +6,7 @@
 // These panic when a write fails.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+mod apply;
 mod arguments;
 mod config_space;
 mod devices;
@@ -21,6 +22,7 @@ mod system;
 mod values;
 mod watch;
 mod withdraw;
+mod withhold;
 
 use std::process::ExitCode;
 
@@ -70,14 +72,22 @@ fn run(Arguments { command, format }: Arguments) -> Result<ExitCode> {
         Command::Selftest(options) => return selftest::run(&options, format),
         Command::Run(options) => return run::run(&options),
         Command::Create(spec) => publish::create(&spec, format)?,
-        Command::Apply { file, check: true } => region_file::check(&file, format)?,
-        Command::Apply { file, check: false } => {
-            publish::apply(&region_file::read(&file)?, format)?
+        Command::Apply {
+            file, check: true, ..
+        } => region_file::check(&file, format)?,
+        Command::Apply { file, replace, .. } => {
+            apply::apply(&region_file::read(&file)?, replace, format)?
         }
-        Command::Revoke { name, id, force } => {
-            withdraw::revoke(name.as_deref(), id, force, format)?
-        }
-        Command::Remove { name, force } => withdraw::remove(&name, force, format)?,
+        Command::Renew { name } => apply::renew(&name, format)?,
+        Command::Revoke {
+            device: Some(device),
+            ..
+        } => withhold::revoke(device, format)?,
+        Command::Revoke {
+            name, id, force, ..
+        } => withdraw::revoke(name.as_deref(), id, force, format)?,
+        Command::Admit { device } => withhold::admit(device, format)?,
+        Command::Remove { names, force } => withdraw::remove(&names, force, format)?,
         Command::GiveBack { device } => withdraw::give_back(device, format)?,
         Command::List => list::run(format)?,
         Command::Devices => devices::run(format)?,

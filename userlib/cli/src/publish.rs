@@ -1,108 +1,88 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `create` and `apply`: making published regions, all or none.
+//! `create`, and making published regions, all or none.
 
 mod transaction;
 
-use std::collections::{BTreeSet, HashMap};
-use std::os::unix::fs::MetadataExt;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 use peermem::{
-    Bar, BarRange, Bytes, CacheMode, Cause, Control, DeviceMode, Info, Options, Permissions,
-    Refusal, Region, Rights, Source, State,
+    Bar, BarRange, Bytes, CacheMode, Cause, Control, Info, Options, Permissions, Refusal, Region,
+    State,
 };
-use serde_json::json;
 
-use crate::output::Format;
+use crate::output::{self, Format};
 use crate::spec::{Memory, Spec};
 use crate::{list, system, withdraw};
+pub use transaction::Node;
 use transaction::Transaction;
 
 pub fn create(spec: &Spec, format: Format) -> Result<()> {
     spec.memory()?;
     let control = Control::open()?;
-    if let Some(holder) = list::named(&control.regions()?, &spec.name) {
+    let others = control.regions()?;
+    if let Some(holder) = list::named(&others, &spec.name) {
         bail!(
             "cannot create {:?}: {}",
             spec.name,
             Refusal::new(Cause::NameTaken, holder.id, 0)
         );
     }
-    let made = publish_all(&control, &[spec])?;
-    format.print(&list::region_json(&made[0]), || {
-        vec![describe(spec, &made[0])]
-    })
-}
-
-/// Regions that exist as described are left alone, so a file can be applied again.
-pub fn apply(specs: &[Spec], format: Format) -> Result<()> {
-    let control = Control::open()?;
-    let regions = control.regions()?;
-    let existing: HashMap<_, _> = regions
-        .iter()
-        .filter_map(|info| Some((info.name.as_ref()?, info)))
-        .collect();
-    let (mut missing, mut unchanged) = (Vec::new(), Vec::new());
-    for spec in specs {
-        match existing.get(&spec.name).copied() {
-            None => missing.push(spec),
-            Some(info) if matches(spec, info)? => unchanged.push(info),
-            Some(_) => bail!(
-                "the region {0:?} exists but is no longer live or differs from the file, so nothing \
-                 was changed; run `peermem remove {0}` first",
-                spec.name
-            ),
-        }
+    let made = publish_all(&control, &[(spec, Node::New)])?;
+    for other in others.iter().filter(|other| overlap(&made[0], other)) {
+        output::note(&format!(
+            "peermem: warning: this overlaps {}, and revoking one leaves the other's NICs \
+             writing; `peermem revoke --device` ends both",
+            list::label(other)
+        ));
     }
-    let made = publish_all(&control, &missing).context("no region was created")?;
-    let report = json!({
-        "created": made.iter().map(list::region_json).collect::<Vec<_>>(),
-        "unchanged": unchanged.iter().copied().map(list::region_json).collect::<Vec<_>>(),
-    });
-    format.print(&report, || {
-        let kept = unchanged
-            .iter()
-            .map(|info| format!("{} is unchanged", list::label(info)));
-        kept.chain(
-            missing
-                .iter()
-                .zip(&made)
-                .map(|(spec, info)| describe(spec, info)),
-        )
-        .collect()
+    format.print(&list::region_json(&made[0]), || {
+        vec![describe(spec, Node::New, &made[0])]
     })
 }
 
-fn publish_all(control: &Control, specs: &[&Spec]) -> Result<Vec<Info>> {
+/// The module tells only where the first piece of each lies.
+fn overlap(one: &Info, other: &Info) -> bool {
+    let span = |info: &Info| {
+        let is_known = info.bar.is_some() && info.state == State::Live && info.extents == 1;
+        let start = info.physical.filter(|_| is_known)?;
+        Some(start..start.saturating_add(info.length))
+    };
+    let both = span(one).zip(span(other));
+    both.is_some_and(|(one, other)| one.start < other.end && other.start < one.end)
+}
+
+/// Returns the regions in the order of `wanted`.
+pub fn publish_all(control: &Control, wanted: &[(&Spec, Node)]) -> Result<Vec<Info>> {
     // Taking a device disturbs its driver, so all that can fail without it goes first.
     let mut to_take = BTreeSet::new();
-    for spec in specs.iter().filter(|spec| spec.take_device) {
+    for (spec, _) in wanted.iter().filter(|(spec, _)| spec.take_device) {
         to_take.extend(
             device_to_take(control, spec).with_context(|| format!("region {:?}", spec.name))?,
         );
     }
-    let (late, early): (Vec<&Spec>, _) = specs.iter().partition(|spec| {
+    let (late, early): (Vec<_>, _) = wanted.iter().copied().partition(|(spec, _)| {
         let range = bar_range(spec).ok().flatten();
         range.is_some_and(|(bar, _)| to_take.contains(&bar.device))
     });
     let mut transaction = Transaction::begin(control)?;
-    let add = |transaction: &mut Transaction, spec: &Spec| {
+    let add = |transaction: &mut Transaction, (spec, node): (&Spec, Node)| {
         let region = make(control, spec).with_context(|| format!("region {:?}", spec.name))?;
-        transaction.add(spec.clone(), region)
+        transaction.add(spec.clone(), node, region)
     };
     early
         .into_iter()
-        .try_for_each(|spec| add(&mut transaction, spec))?;
+        .try_for_each(|one| add(&mut transaction, one))?;
     to_take
         .into_iter()
         .try_for_each(|device| transaction.take(device))?;
     late.into_iter()
-        .try_for_each(|spec| add(&mut transaction, spec))?;
+        .try_for_each(|one| add(&mut transaction, one))?;
     let mut made = transaction.commit()?;
-    Ok(specs
+    Ok(wanted
         .iter()
-        .filter_map(|spec| made.remove(&spec.name))
+        .filter_map(|(spec, _)| made.remove(&spec.name))
         .collect())
 }
 
@@ -122,7 +102,7 @@ fn make(control: &Control, spec: &Spec) -> Result<Region> {
 }
 
 /// The part of a BAR that `spec` names, if it names one.
-fn bar_range(spec: &Spec) -> Result<Option<(Bar, BarRange)>> {
+pub fn bar_range(spec: &Spec) -> Result<Option<(Bar, BarRange)>> {
     Ok(match spec.memory()? {
         Memory::Bar(part) => Some((part.bar, part.resolve()?)),
         Memory::Physical(range) => {
@@ -158,37 +138,7 @@ fn device_to_take(control: &Control, spec: &Spec) -> Result<Option<peermem::PciA
     Ok(Some(bar.device))
 }
 
-fn matches(spec: &Spec, info: &Info) -> Result<bool> {
-    let same_memory = match spec.memory()? {
-        Memory::Cma(length) => (info.source, info.length) == (Source::Cma, length),
-        Memory::Host(length) => (info.source, info.length) == (Source::Host, length),
-        Memory::Bar(_) | Memory::Physical(_) => {
-            bar_range(spec)?
-                == info
-                    .bar
-                    .map(|bar| (bar, BarRange::new(info.start, info.length)))
-                && info.source == Source::Bar
-        }
-    };
-    let node = std::fs::metadata(peermem::node_path(&spec.name)?)?;
-    Ok(same_memory
-        && info.state == State::Live
-        && info.rights.contains(Rights::WRITE) != spec.read_only
-        && Region::open_read_only(&spec.name)?
-            .rights()
-            .contains(Rights::PIN)
-            == spec.allow_pin
-        && spec.cache.is_none_or(|cache| cache == info.cache)
-        && (!spec.take_device || info.device_mode == DeviceMode::Owned)
-        && spec.permissions()
-            == Permissions {
-                uid: node.uid(),
-                gid: node.gid(),
-                mode: node.mode() & 0o777,
-            })
-}
-
-fn describe(spec: &Spec, info: &Info) -> String {
+pub fn describe(spec: &Spec, node: Node, info: &Info) -> String {
     let Permissions { uid, gid, mode } = spec.permissions();
     let mut memory = format!("{} of {}", Bytes(info.length), info.source);
     if info.bar.is_some() {
@@ -205,7 +155,8 @@ fn describe(spec: &Spec, info: &Info) -> String {
     }
     let (user, group) = (system::user_name(uid), system::group_name(gid));
     format!(
-        "created /dev/peermem-{}: {memory}, {user}:{group} {mode:04o}",
+        "{} /dev/peermem-{}: {memory}, {user}:{group} {mode:04o}",
+        node.verb(),
         spec.name
     )
 }

@@ -2,6 +2,8 @@
 
 //! `revoke`, `remove` and `give-back`.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use peermem::{Cause, Control, DeviceMode, Info, PciAddress, Refusal, Revocation, State};
 use serde_json::{Value, json};
@@ -9,7 +11,7 @@ use serde_json::{Value, json};
 use crate::list;
 use crate::output::Format;
 
-fn find(control: &Control, name: &str) -> Result<Info> {
+pub fn find(control: &Control, name: &str) -> Result<Info> {
     let missing = Refusal::new(Cause::NotFound, 0, 0);
     list::named(&control.regions()?, name)
         .cloned()
@@ -36,35 +38,51 @@ pub fn revoke(name: Option<&str>, id: Option<u64>, force: bool, format: Format) 
     })
 }
 
-pub fn remove(name: &str, force: bool, format: Format) -> Result<()> {
+/// Removes none if a name is unknown. Otherwise it removes all that it can, and reports those.
+pub fn remove(names: &[String], force: bool, format: Format) -> Result<()> {
     let control = Control::open()?;
-    let info = find(&control, name)?;
-    let outcome = if force {
-        control.force_unpublish(name)?
-    } else {
-        control.unpublish(name).map(|()| Revocation::Complete)?
-    };
-    format.print(&report(info.id, Some(name), outcome), || {
-        let mut lines = match what_is_left(outcome) {
-            None => vec![format!("removed {name}")],
-            Some(left) => vec![
-                format!(
-                    "removed the name {name}, but region {} is not revoked yet",
-                    info.id
-                ),
-                left,
-            ],
+    let mut found = BTreeMap::new();
+    for name in names {
+        found.insert(name, find(&control, name)?);
+    }
+    let mut failures = Vec::new();
+    for (name, info) in found {
+        let outcome = if force {
+            control.force_unpublish(name)
+        } else {
+            control.unpublish(name).map(|()| Revocation::Complete)
         };
-        let device = info
-            .bar
-            .map(|bar| bar.device)
-            .filter(|_| info.device_mode == DeviceMode::Owned);
-        let idle = device.filter(|&device| device.driver().as_deref() == Some("peermem"));
-        lines.extend(idle.map(|device| {
-            format!("peermem still has the device; `peermem give-back {device}` returns it")
-        }));
-        lines
-    })
+        match outcome {
+            Ok(outcome) => format.print(&report(info.id, Some(name), outcome), || {
+                describe_removal(name, &info, outcome)
+            })?,
+            Err(error) => failures.push(error.to_string()),
+        }
+    }
+    ensure!(failures.is_empty(), failures.join("\n"));
+    Ok(())
+}
+
+fn describe_removal(name: &str, info: &Info, outcome: Revocation) -> Vec<String> {
+    let mut lines = match what_is_left(outcome) {
+        None => vec![format!("removed {name}")],
+        Some(left) => vec![
+            format!(
+                "removed the name {name}, but region {} is not revoked yet",
+                info.id
+            ),
+            left,
+        ],
+    };
+    let device = info
+        .bar
+        .map(|bar| bar.device)
+        .filter(|_| info.device_mode == DeviceMode::Owned);
+    let idle = device.filter(|&device| device.driver().as_deref() == Some("peermem"));
+    lines.extend(idle.map(|device| {
+        format!("peermem still has the device; `peermem give-back {device}` returns it")
+    }));
+    lines
 }
 
 fn report(id: u64, name: Option<&str>, outcome: Revocation) -> Value {

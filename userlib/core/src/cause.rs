@@ -248,6 +248,9 @@ causes! {
     PartialDmaBuf = PEERMEM_REFUSAL_PARTIAL_DMABUF, "partial-dmabuf", EACCES,
         ("{asked:#x} maps a dma-buf of {room}, but not all of it, shared and writable"),
         "map all of it that way, or register its descriptor as a dma-buf";
+    DeviceWithheld = PEERMEM_REFUSAL_DEVICE_WITHHELD, "device-withheld", EHOSTDOWN,
+        ("an administrator has withheld the device with `peermem revoke --device`"),
+        "`peermem admit` ends that";
 }
 
 fn adopted(missing: u64) -> String {

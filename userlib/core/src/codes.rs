@@ -106,6 +106,7 @@ open_enum! {
         ProtectionChanged = PEERMEM_REASON_PROTECTION_CHANGED, "protection-changed";
         Zapped = PEERMEM_REASON_ZAPPED, "zapped";
         ProcessExited = PEERMEM_REASON_PROCESS_EXITED, "process-exited";
+        DeviceWithheld = PEERMEM_REASON_DEVICE_WITHHELD, "device-withheld";
     }
 }
 
@@ -124,6 +125,7 @@ impl Reason {
             Self::ProtectionChanged => "the protection of its mapping changed",
             Self::Zapped => "its driver took the pages back",
             Self::ProcessExited => "its process exited",
+            Self::DeviceWithheld => "an administrator revoked its whole device",
             Self::None | Self::Unknown(_) => "something happened that this library cannot name",
         }
     }

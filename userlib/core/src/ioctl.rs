@@ -60,6 +60,7 @@ arguments! {
     peermem_info: PEERMEM_GET_INFO, PEERMEM_NEXT_REGION;
     peermem_event: PEERMEM_NEXT_EVENT;
     peermem_revoke: PEERMEM_REVOKE, PEERMEM_REVOKE_ID;
+    peermem_device: PEERMEM_REVOKE_DEVICE, PEERMEM_ADMIT_DEVICE;
     peermem_lend: PEERMEM_LEND => out_fd;
     peermem_export: PEERMEM_EXPORT => out_fd;
     peermem_export_address: PEERMEM_EXPORT_ADDRESS => out_fd;

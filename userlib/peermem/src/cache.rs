@@ -146,7 +146,8 @@ impl MrCache {
     ///
     /// Fails with `ENOENT` for a range that no added memory contains, and with `EKEYREVOKED` once
     /// that memory is revoked.
-    #[inline]
+    // A call would add a quarter to the cost of a hit.
+    #[inline(always)]
     pub fn get(&self, start: *const u8, length: usize, access: Access) -> Result<CachedMr> {
         let key = Key {
             address: start.addr() as u64,

@@ -8,8 +8,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use crate::error::{During, Failure};
 use crate::node::{CONTROL, open_control};
 use crate::{
-    Adopted, Bar, BarRange, Bytes, CacheMode, Event, Handle, Info, Log, Module, Query, Region,
-    Result, Revocation, Source, abi, ioctl, name,
+    Adopted, Bar, BarRange, Bytes, CacheMode, Event, Handle, Info, Log, Module, PciAddress, Query,
+    Region, Result, Revocation, Source, abi, ioctl, name,
 };
 
 /// How to make a region or adopt a range. The default is writable, and uncached for a BAR.
@@ -249,6 +249,28 @@ impl Control {
         )
         .map(|answer| Revocation::from_header(&answer.header))
         .during(|| format!("revoke region {id}"))
+    }
+
+    /// Revokes every region and adopted range in the BARs of `device`, and refuses new ones until
+    /// [`Self::admit_device`], even across a removal and a rescan. Needs `CAP_SYS_ADMIN`.
+    pub fn revoke_device(&self, device: PciAddress) -> Result<()> {
+        self.on_device(abi::PEERMEM_REVOKE_DEVICE, device)
+            .map(drop)
+            .during(|| format!("revoke the device {device}"))
+    }
+
+    /// Lets `device` be used again, and returns whether it was withheld. Needs `CAP_SYS_ADMIN`.
+    pub fn admit_device(&self, device: PciAddress) -> Result<bool> {
+        self.on_device(abi::PEERMEM_ADMIT_DEVICE, device)
+            .during(|| format!("admit the device {device}"))
+    }
+
+    fn on_device(&self, command: u32, device: PciAddress) -> Result<bool, Failure> {
+        let argument = abi::peermem_device {
+            device: Bar::new(device, 0).to_raw(),
+            ..Default::default()
+        };
+        Ok(ioctl::call(self, command, argument)?.out_was_withheld != 0)
     }
 
     /// Revokes a published region and removes its node. Needs `CAP_SYS_ADMIN`.

@@ -95,6 +95,21 @@ impl Region {
         self.publish_with(name, permissions, abi::PEERMEM_PUBLISH_ALLOW_PIN)
     }
 
+    /// Takes over the node of the published region `name`, which must no longer be live. Bind mounts
+    /// of the node then open this region. `pinnable` is as for [`Self::publish_pinnable`].
+    pub fn renew(&self, name: &str, pinnable: bool) -> Result<()> {
+        let pin = if pinnable {
+            abi::PEERMEM_PUBLISH_ALLOW_PIN
+        } else {
+            0
+        };
+        self.publish_with(
+            name,
+            Permissions::default(),
+            abi::PEERMEM_PUBLISH_RENEW | pin,
+        )
+    }
+
     fn publish_with(&self, name: &str, permissions: Permissions, flags: u32) -> Result<()> {
         let Permissions { uid, gid, mode } = permissions;
         let argument = |name| abi::peermem_publish {

@@ -7,7 +7,7 @@ use crate::support::cli::{self, Names, assert_says};
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno;
-use peermem::{Access, Cause, Options, Permissions, Reason, Region, Rights};
+use peermem::{Access, Cause, Options, Permissions, Reason, Region, Revocation, Rights};
 use peermem_harness::{guest_test, host};
 
 const LENGTH: usize = 2 * MIB;
@@ -98,7 +98,7 @@ fn display_shows_what_a_peer_wrote(kind: Kind) -> Result<()> {
         assert_shows(frame)?;
     }
 
-    region.force_revoke()?;
+    assert!(matches!(region.force_revoke()?, Revocation::Pinned { .. }));
     nic.assert_dead(remote(&mr));
     assert_shows(&frames[1])?;
     assert_revoking(region, Reason::Requested)?;

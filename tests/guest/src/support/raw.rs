@@ -7,7 +7,7 @@ use anyhow::Result;
 use nix::errno::Errno;
 use peermem::sys::*;
 use peermem::{Cause, Control, Options, Permissions, Refusal, Region};
-use peermem_harness::{Means, device::BAR, has};
+use peermem_harness::{Means, device, has};
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
@@ -125,7 +125,7 @@ impl Stage {
             unnamed: region()?,
             foreign: Memory::new(Kind::Sysfs, 2 * PAGE)?,
             ranges: Box::new([range(3), range(1)]),
-            physical: pci::resource(BAR, pci::MEMORY_BAR)?.start,
+            physical: pci::resource(device::BAR, pci::MEMORY_BAR)?.start,
         })
     }
 
@@ -156,6 +156,7 @@ impl Stage {
             index: pci::MEMORY_BAR,
             ..Default::default()
         };
+        let spare = pci::bar_at(device::SPARE, 0).to_raw();
         let ranges = self.ranges.as_ptr() as u64;
         let ram = |source| {
             call!(
@@ -226,6 +227,8 @@ impl Stage {
                     name: name_field(OLD_NAME)
                 }
             ),
+            call!(control, PEERMEM_REVOKE_DEVICE, peermem_device { device: spare }; reserved),
+            call!(control, PEERMEM_ADMIT_DEVICE, peermem_device { device: spare }; reserved),
             call!(self.region, PEERMEM_GET_INFO, peermem_info {}),
             call!(self.doomed, PEERMEM_REVOKE, peermem_revoke {}),
             call!(
@@ -252,6 +255,9 @@ impl Drop for Stage {
         // The check after each test reports a failure.
         for region in self.control.regions().unwrap_or_default() {
             let _ = region.name.map(|name| self.control.unpublish(&name));
+        }
+        for &device in device::ALL {
+            let _ = self.control.admit_device(pci::bar(device).device);
         }
     }
 }

@@ -14,14 +14,35 @@ use crate::{output, spec::Spec};
 /// Each handle also maps a page, and Linux allows a process 65,530 mappings by default.
 const MOST_WAITING: u64 = 16_384;
 
-/// Dropping it without [`Self::commit`] removes its names, and then gives its devices back.
+/// Where a region's node comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Node {
+    New,
+    /// It is that of a revoked region with the same name.
+    Renewed,
+    /// It is new, and the region that has the name is removed first.
+    Replaced,
+}
+
+impl Node {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::New => "created",
+            Self::Renewed => "renewed",
+            Self::Replaced => "replaced",
+        }
+    }
+}
+
+/// Dropping it without [`Self::commit`] revokes its regions, removes the nodes that it made, and then
+/// gives its devices back.
 pub struct Transaction<'a> {
     control: &'a Control,
     /// Regions wait here without a name, so that nobody sees them if a later one fails. Each takes
     /// a descriptor, so when `room` of them wait they are published early.
-    waiting: Vec<(Spec, Region)>,
+    waiting: Vec<(Spec, Node, Region)>,
     room: usize,
-    published: Vec<String>,
+    published: Vec<(String, Node, u64)>,
     made: HashMap<String, Info>,
     taken: Vec<TakenDevice>,
 }
@@ -40,8 +61,8 @@ impl<'a> Transaction<'a> {
         })
     }
 
-    pub fn add(&mut self, spec: Spec, region: Region) -> Result<()> {
-        self.waiting.push((spec, region));
+    pub fn add(&mut self, spec: Spec, node: Node, region: Region) -> Result<()> {
+        self.waiting.push((spec, node, region));
         if self.waiting.len() >= self.room {
             self.publish_waiting()?;
         }
@@ -64,13 +85,16 @@ impl<'a> Transaction<'a> {
 
     fn publish_waiting(&mut self) -> Result<()> {
         block_signals()?;
-        for (spec, region) in self.waiting.drain(..) {
-            let publish = match spec.allow_pin {
-                true => Region::publish_pinnable,
-                false => Region::publish,
-            };
-            publish(&region, &spec.name, spec.permissions())?;
-            self.published.push(spec.name.clone());
+        for (spec, node, region) in self.waiting.drain(..) {
+            if node == Node::Replaced {
+                self.control.unpublish(&spec.name)?;
+            }
+            match (node, spec.allow_pin) {
+                (Node::Renewed, pinnable) => region.renew(&spec.name, pinnable),
+                (_, true) => region.publish_pinnable(&spec.name, spec.permissions()),
+                (_, false) => region.publish(&spec.name, spec.permissions()),
+            }?;
+            self.published.push((spec.name.clone(), node, region.id()));
             self.made.insert(spec.name, region.info()?);
         }
         Ok(())
@@ -85,8 +109,12 @@ fn block_signals() -> nix::Result<()> {
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        for name in &self.published {
-            if let Err(error) = self.control.unpublish(name) {
+        for (name, node, id) in &self.published {
+            let undone = match node {
+                Node::Renewed => self.control.revoke_id(*id),
+                Node::New | Node::Replaced => self.control.unpublish(name),
+            };
+            if let Err(error) = undone {
                 output::note(&format!("peermem: while undoing: {error}"));
             }
         }
