@@ -156,12 +156,15 @@ impl<T: Exporter> Callbacks<T> {
                 (Self::private(buffer), importer)
             };
             let is_static = !importer.dynamic;
-            let tenure = private.exporter.attach(importer)?;
-            if let Some(view) = private.exporter.linear_view().filter(|_| is_static) {
-                // Capture drivers that have attached do not check whether `vmap` has failed.
-                view.address()?;
+            let mut tenure = private.exporter.attach(importer);
+            if is_static {
+                // Capture drivers that have a mapping do not check whether `vmap` has failed.
+                let view = private.exporter.linear_view().filter(|_| tenure.is_ok());
+                let mapped = view.map_or(Ok(()), |view| view.address().map(drop));
+                // videobuf2 never lets go of a dma-buf that it has failed to attach to.
+                tenure = Ok(mapped.and(tenure).unwrap_or_else(Tenure::Refused));
             }
-            let state = KBox::new(Attachment::new(tenure), charged())?;
+            let state = KBox::new(Attachment::new(tenure?), charged())?;
             // SAFETY: The field is the exporter's, and nobody else sees the attachment yet.
             unsafe { (*attachment).priv_ = KBox::into_raw(state).cast() };
             Ok(0)
@@ -234,6 +237,9 @@ impl<T: Exporter> Callbacks<T> {
             )
         };
         let map = || -> Result<KBox<Table<T>>> {
+            if let Tenure::Refused(error) = state.tenure {
+                return Err(error);
+            }
             let exporter = &private.exporter;
             // Locals are dropped in reverse, so a failure ends the mapping before the ticket.
             let (_ticket, mapped);

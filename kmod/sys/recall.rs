@@ -12,7 +12,7 @@ use kernel::{
     types::Opaque,
 };
 
-/// What the exporter expects of an importer that it has admitted.
+/// What the exporter expects of an importer that has attached.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tenure {
     /// It unmaps when it is told to.
@@ -21,6 +21,8 @@ pub(crate) enum Tenure {
     Pinning,
     /// It is told nothing either, but the IOMMU takes its mappings away.
     Cut,
+    /// It gets this error instead of a mapping.
+    Refused(Error),
 }
 
 /// The private data of an attachment. The dma-buf's reservation lock guards it.
@@ -86,7 +88,7 @@ impl RecallState {
         let count = match tenure {
             Tenure::Revocable => &mut self.revocable_mappings,
             Tenure::Pinning => &mut self.pinning_mappings,
-            Tenure::Cut => return,
+            Tenure::Cut | Tenure::Refused(_) => return,
         };
         *count = count.saturating_add_signed(change);
     }

@@ -35,6 +35,8 @@ pub enum Means {
     PinnedRevocable,
     /// The `dma_iova_*` calls, which map scattered memory as one run of addresses.
     IovaRun,
+    /// A dma-buf core that does not map for a capture driver while it attaches.
+    LateMapping,
     /// The kernel's own judgement of a peer-to-peer path.
     P2pCheck,
     /// On-demand paging in soft-RoCE.
@@ -60,9 +62,8 @@ impl Series {
         use Means::*;
         self >= match means {
             PeerRxe | ReregGuard => Self::Linux6_12,
-            Cma | DmabufRxe | PinnedRevocable | IovaRun | P2pCheck | Odp | RxeDisassociate => {
-                Self::Linux7_3
-            }
+            Cma | DmabufRxe | PinnedRevocable | IovaRun | LateMapping | P2pCheck | Odp
+            | RxeDisassociate => Self::Linux7_3,
         }
     }
 }
@@ -76,6 +77,7 @@ impl fmt::Display for Means {
             Self::ReregGuard => "a peer-memory core that guards reregs",
             Self::PinnedRevocable => "pinned-revocable dma-buf importers",
             Self::IovaRun => "one run of IOVAs",
+            Self::LateMapping => "attaching to a dma-buf without mapping it",
             Self::P2pCheck => "the kernel's peer-to-peer check",
             Self::Odp => "on-demand paging in soft-RoCE",
             Self::RxeDisassociate => "deleting a soft-RoCE device that is open",

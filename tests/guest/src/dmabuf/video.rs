@@ -62,19 +62,27 @@ fn camera_fills_scattered_pages() -> Result<()> {
     capture("host", LENGTH + 3 * PAGE, VMALLOC)
 }
 
-#[guest_test(kernels = [Distro], without_peer_rxe)]
-fn camera_refuses_what_it_could_not_write() -> Result<()> {
+fn assert_camera_refuses(node: &str) -> Result<()> {
     let (_vivid, _iommu) = (vivid::load()?, Parameter::set("iommu_revoke", "Y")?);
     let region = Memory::create(Kind::Host, LENGTH, Options::default())?;
     let reader = region.lend(Rights::READ | Rights::PIN)?;
-    for node in [VMALLOC, CONTIGUOUS] {
-        assert!(Camera::start(node, region.export()?).is_err());
-        assert!(Camera::start(node, reader.export_pinned()?).is_err());
-    }
-    assert_says(latest_refusal()?, &["may write with the CPU"]);
+    assert!(Camera::start(node, region.export()?).is_err());
+    assert!(Camera::start(node, reader.export_pinned()?).is_err());
     let mut bytes = vec![1; LENGTH];
     region.read_at(0, &mut bytes)?;
     assert_bytes(&bytes, &vec![0; LENGTH]);
+    Ok(())
+}
+
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn vmalloc_camera_gets_only_pinned_writable_exports() -> Result<()> {
+    assert_camera_refuses(VMALLOC)
+}
+
+#[guest_test(kernels = [Distro], needs = [LateMapping], without_peer_rxe)]
+fn contiguous_camera_gets_only_pinned_writable_exports() -> Result<()> {
+    assert_camera_refuses(CONTIGUOUS)?;
+    assert_says(latest_refusal()?, &["may write with the CPU"]);
     Ok(())
 }
 
