@@ -159,6 +159,31 @@ fn neighbouring_pages_of_the_same_mapping_are_not_watched() -> Result<()> {
 }
 
 #[guest_test]
+fn split_nearby_revokes_unless_all_was_marked_first() -> Result<()> {
+    let nic = Nic::open()?;
+    for marked_first in [false, true] {
+        let memory = Memory::new(Kind::Sysfs, 4 * MIB)?;
+        let (map, bytes) = (&memory.map, pattern(0, PAGE));
+        let block = map.as_ptr().align_offset(2 * MIB);
+        if marked_first {
+            map.advise(0, 4 * MIB, libc::MADV_DONTFORK)?;
+        }
+        let adopted = map.adopt(block, PAGE)?;
+        map.advise(block + MIB, PAGE, libc::MADV_DONTFORK)?;
+        if marked_first {
+            assert_live(&adopted)?;
+        } else {
+            assert_revoked(&adopted, Reason::Zapped)?;
+        }
+        drop(adopted);
+        let mr = nic.register_range(map, block, PAGE, Access::READ_WRITE)?;
+        nic.write(mr.remote(0), &bytes)?;
+        assert_bytes(&memory.read(block, PAGE)?, &bytes);
+    }
+    Ok(())
+}
+
+#[guest_test]
 fn mr_on_a_region_does_not_depend_on_the_mapping() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Bar, LENGTH)?);
     let mut in_use = InUse::start(&nic, &memory, Adoption::ByRegistration)?;

@@ -123,7 +123,10 @@ impl Reason {
             Self::DeviceError => "its device reported a PCIe error",
             Self::Unmapped => "its mapping was unmapped, moved or replaced",
             Self::ProtectionChanged => "the protection of its mapping changed",
-            Self::Zapped => "its driver took the pages back",
+            Self::Zapped => {
+                "its driver took the pages back, or munmap, mprotect or madvise split the mapping \
+                 nearby (make such calls before registering, or use a region)"
+            }
             Self::ProcessExited => "its process exited",
             Self::DeviceWithheld => "an administrator revoked its whole device",
             Self::None | Self::Unknown(_) => "something happened that this library cannot name",
