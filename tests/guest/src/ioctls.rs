@@ -108,7 +108,7 @@ fn unknown_flags_and_reserved_fields() -> Result<()> {
             call.set(offset, value);
             call
         };
-        for flags in [1 << 1, 1 << 31] {
+        for flags in [1 << 2, 1 << 31] {
             let refusal = refusal(with(FLAGS, flags), EOPNOTSUPP, Cause::UnknownFlags);
             assert_eq!(refusal.asked, u64::from(flags));
             assert!(refusal.to_string().contains(&format!("{flags:#x}")));
