@@ -64,7 +64,7 @@ test-rdma-core: ## Check that the kernel patches break none of rdma-core's own t
 bench: ## Count instructions in QEMU, beside the baselines; T='a b' picks rows, PROFILE=1 profiles
 	@bench/run $(if $(PROFILE),--profile) $(T)
 
-lint: ## Run rustfmt, clippy, shellcheck, flake8, checkpatch and mandoc
+lint: ## Run rustfmt, clippy, shellcheck, flake8, mypy, checkpatch and mandoc
 	@qemu/lint
 
 clean: ## Remove what was built in the checkout; the cache stays

@@ -89,7 +89,7 @@ void shim_leaf_unlock(const struct shim_leaf *leaf)
 #else
 bool shim_leaf_lock(struct vm_area_struct *vma, u64 address, struct shim_leaf *leaf)
 {
-	spinlock_t *lock;
+	spinlock_t *lock; /* Of the page table that has the entry. */
 	pte_t *entry;
 
 #ifdef HAVE_FOLLOW_PTE_OF_MM

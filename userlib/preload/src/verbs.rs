@@ -10,11 +10,11 @@ use crate::glibc;
 
 pub const ACCESS_MW_BIND: c_uint = 1 << 4;
 /// Local and remote writes, atomics and binding windows.
-pub const ACCESS_WRITING: c_uint = 1 << 0 | 1 << 1 | 1 << 3 | ACCESS_MW_BIND;
+pub const ACCESS_WRITING: c_uint = (1 << 0) | (1 << 1) | (1 << 3) | ACCESS_MW_BIND;
 
 pub const MASK_IOVA: u64 = 1 << 0;
 pub const MASK_ADDRESS: u64 = 1 << 1;
-pub const MASK_FD_AND_OFFSET: u64 = 1 << 2 | 1 << 3;
+pub const MASK_FD_AND_OFFSET: u64 = (1 << 2) | (1 << 3);
 pub const MASK_DMA_HANDLE: u64 = 1 << 4;
 
 /// The start of a `struct ibv_context`, up to its `poll_cq`.
