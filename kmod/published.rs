@@ -119,14 +119,17 @@ impl Published {
             .map(|(_, region)| region.clone())
     }
 
-    /// Takes `name` from `region`, unless someone else has done so meanwhile.
-    pub(crate) fn remove(&self, name: &Name, region: &Region) {
+    /// Takes `name` from `region`. If another region has the name by now, it returns that instead.
+    pub(crate) fn remove(&self, name: &Name, region: &Region) -> Option<Arc<Region>> {
         let mut table = self.table.lock();
-        if let Some((minor, _)) = table.named(name).filter(|(_, now)| now.id == region.id) {
-            table.by_name.remove(name);
-            table.by_minor.remove(&minor);
-            region.set_name(NO_NAME);
+        let (minor, holder) = table.named(name)?;
+        if holder.id != region.id {
+            return Some(holder.clone());
         }
+        table.by_name.remove(name);
+        table.by_minor.remove(&minor);
+        region.set_name(NO_NAME);
+        None
     }
 
     /// The region behind a node, and the most that the node grants.

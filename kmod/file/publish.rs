@@ -70,8 +70,11 @@ pub(super) fn publish(
 pub(super) fn unpublish(published: &Published, call: &mut uapi::peermem_unpublish) -> Outcome {
     require_admin()?;
     let name = check_name(&call.name)?;
-    let region = published.named(&name).ok_or(refusal::NOT_FOUND)?;
-    ioctl::revoke(&region, Reason::Unpublished, &mut call.header)?;
-    published.remove(&name, &region);
+    let mut holder = Some(published.named(&name).ok_or(refusal::NOT_FOUND)?);
+    // The node can be renewed while its region is being revoked.
+    while let Some(region) = holder {
+        ioctl::revoke(&region, Reason::Unpublished, &mut call.header)?;
+        holder = published.remove(&name, &region);
+    }
     Ok(())
 }

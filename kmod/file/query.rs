@@ -100,8 +100,7 @@ fn judge_foreign(
             call.out_memory = uapi::PEERMEM_MEMORY_DRIVER;
             let found = inspect(&space.lock()?, span, true)?;
             describe_memory(call, &found.memory);
-            shared.registry.commons.withheld.check(&found.memory)?;
-            adopt::check_automatic(&found.memory, span.start())?;
+            adopt::check_automatic(&shared.registry, &found.memory, span.start())?;
             Ok(found.writable)
         }
     }

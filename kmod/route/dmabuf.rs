@@ -29,6 +29,11 @@ use kernel::{mm::virt::VmaNew, prelude::*, sync::Arc};
 /// invalidated, but take it for a move: xe does not unmap, and amdgpu pins what it scans out.
 const GPU_CLASSES: [u8; 2] = [0x03, 0x12];
 
+fn gpu_class(device: &dma::Device) -> Option<u8> {
+    let class = pci::Device::nearest(device)?.base_class();
+    GPU_CLASSES.contains(&class).then_some(class)
+}
+
 impl Listener for Recall {
     fn stop(&self) {
         self.invalidate();
@@ -126,8 +131,7 @@ impl Export {
 
     fn admit(&self, importer: Importer) -> Outcome<Tenure> {
         self.held().check_live()?;
-        let class = pci::Device::nearest(&importer.device).map(|function| function.base_class());
-        let tenure = match class.filter(|class| GPU_CLASSES.contains(class)) {
+        let tenure = match gpu_class(&importer.device) {
             None if importer.revocable => Tenure::Revocable,
             None if self.terms.pinned && self.linear_view.is_none() && !importer.dynamic => {
                 return Err(refusal::EXPORT_READ_ONLY.of(uapi::PEERMEM_MISSING_DMA_ONLY));
@@ -224,7 +228,13 @@ impl Exporter for Export {
     }
 
     fn attach(&self, importer: Importer) -> Result<Tenure> {
-        self.admit(importer).map_err(|refusal| self.report(refusal))
+        // videobuf2 never lets go of a dma-buf that it has failed to attach to, so it is refused when
+        // it maps. A display may never map.
+        let may_be_camera = !importer.dynamic && gpu_class(&importer.device).is_none();
+        match self.admit(importer).map_err(|refusal| self.report(refusal)) {
+            Err(error) if may_be_camera => Ok(Tenure::Refused(error)),
+            verdict => verdict,
+        }
     }
 
     /// Only a kernel that cannot cut learns so late that an importer pins.

@@ -25,7 +25,8 @@ use kernel::sync::Arc;
 const ATTEMPTS: usize = 8;
 
 /// Whether `ibv_reg_mr` may adopt `memory` for someone who has not opened `/dev/peermem`.
-pub(crate) fn check_automatic(memory: &Memory, address: UserAddr) -> Outcome {
+pub(crate) fn check_automatic(registry: &Registry, memory: &Memory, address: UserAddr) -> Outcome {
+    registry.commons.withheld.check(memory)?;
     match memory.kind {
         Kind::Bar(_) if !params::adopt_bars() => Err(refusal::ADOPT_BARS_OFF.of(address)),
         Kind::Ram | Kind::Reserved if !params::adopt_ram() => {
@@ -64,7 +65,7 @@ pub(crate) fn adopt(
             stands_for_bar,
         } = inspect(&space.lock()?, range, want_write)?;
         if !matches!(purpose, Purpose::Handle { .. }) {
-            check_automatic(&memory, range.start())?;
+            check_automatic(registry, &memory, range.start())?;
         }
         let tie = match (stands_for_bar, purpose) {
             (false, _) => Tie::Strict,

@@ -57,7 +57,7 @@ pub(crate) fn find(
             Lookup::Adopted(taken, adopted, offsets) if taken == range => (adopted, offsets),
             _ => {
                 check_unclaimed(adoptions, &space, range)?;
-                if let Some(dmabuf) = whole_dmabuf(&space, range)? {
+                if let Some(dmabuf) = whole_dmabuf(registry, &space, range)? {
                     return Ok(dmabuf);
                 }
                 let adopted = adopt(registry, &space, range, Purpose::DmaBuf)?;
@@ -113,9 +113,13 @@ fn check_unclaimed(
 }
 
 /// `None` for a mapping that is left to adoption. With the cut, a part of a dma-buf is one.
-fn whole_dmabuf(space: &AddressSpace, range: Extent<UserAddr>) -> Outcome<Option<Exportable>> {
+fn whole_dmabuf(
+    registry: &Registry,
+    space: &AddressSpace,
+    range: Extent<UserAddr>,
+) -> Outcome<Option<Exportable>> {
     let can_cut = params::iommu_revoke() && compat::HAS_IOVA_RUNS;
-    match foreign_dmabuf::recover(&space.lock()?, range) {
+    match foreign_dmabuf::recover(registry, &space.lock()?, range) {
         Err(refusal) if refusal.code == uapi::PEERMEM_REFUSAL_PARTIAL_DMABUF && can_cut => Ok(None),
         found => Ok(found?.map(|(file, offset)| Exportable::DmaBuf(file, offset))),
     }

@@ -7,6 +7,7 @@ use crate::{
     address::UserAddr,
     extent::{Extent, Position},
     refusal::{self, Outcome},
+    region::Registry,
     sys::{file::NewFile, mapped_file::MappedFile, mm::Locked, task},
 };
 
@@ -16,6 +17,7 @@ use crate::{
 /// A descriptor grants all of the buffer, for writing. So the caller must have all of it mapped that
 /// way already, and be allowed to adopt it.
 pub(super) fn recover(
+    registry: &Registry,
     space: &Locked<'_>,
     range: Extent<UserAddr>,
 ) -> Outcome<Option<(NewFile, u64)>> {
@@ -51,7 +53,7 @@ pub(super) fn recover(
         return Err(refusal::MIXED_MEMORY.of(whole.end()));
     }
     let found = inspect(space, whole, true)?;
-    check_automatic(&found.memory, address)?;
+    check_automatic(registry, &found.memory, address)?;
     if !found.writable {
         return Err(partial);
     }

@@ -156,15 +156,14 @@ impl<T: Exporter> Callbacks<T> {
                 (Self::private(buffer), importer)
             };
             let is_static = !importer.dynamic;
-            let mut tenure = private.exporter.attach(importer);
-            if is_static {
+            let mut tenure = private.exporter.attach(importer)?;
+            if is_static && tenure == Tenure::Pinning {
                 // Capture drivers that have a mapping do not check whether `vmap` has failed.
-                let view = private.exporter.linear_view().filter(|_| tenure.is_ok());
-                let mapped = view.map_or(Ok(()), |view| view.address().map(drop));
-                // videobuf2 never lets go of a dma-buf that it has failed to attach to.
-                tenure = Ok(mapped.and(tenure).unwrap_or_else(Tenure::Refused));
+                if let Some(Err(error)) = private.exporter.linear_view().map(LinearView::address) {
+                    tenure = Tenure::Refused(error);
+                }
             }
-            let state = KBox::new(Attachment::new(tenure?), charged())?;
+            let state = KBox::new(Attachment::new(tenure), charged())?;
             // SAFETY: The field is the exporter's, and nobody else sees the attachment yet.
             unsafe { (*attachment).priv_ = KBox::into_raw(state).cast() };
             Ok(0)

@@ -31,6 +31,11 @@ pub fn apply(specs: &[Spec], replace: bool, format: Format) -> Result<()> {
             continue;
         };
         if !matches(spec, info).with_context(|| format!("region {name:?}"))? {
+            ensure!(
+                !replace || info.pinned == 0,
+                "nothing was changed, because {name:?} cannot be replaced: dma-bufs exported as \
+                 pinned are still open; close them, or run `peermem remove --force {name}`"
+            );
             obstacles.push(format!("{name:?} differs from the file"));
             wanted.push((spec, Node::Replaced));
         } else if info.state != State::Live {

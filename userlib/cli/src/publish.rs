@@ -6,7 +6,7 @@ mod transaction;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use peermem::{
     Bar, BarRange, Bytes, CacheMode, Cause, Control, Info, Options, Permissions, Refusal, Region,
     State,
@@ -69,6 +69,14 @@ pub fn publish_all(control: &Control, wanted: &[(&Spec, Node)]) -> Result<Vec<In
     let mut transaction = Transaction::begin(control)?;
     let add = |transaction: &mut Transaction, (spec, node): (&Spec, Node)| {
         let region = make(control, spec).with_context(|| format!("region {:?}", spec.name))?;
+        if node == Node::Replaced && spec.cache.is_some() {
+            ensure!(
+                spec.cache == Some(region.info()?.cache),
+                "region {0:?}: another mapping, such as the old region, has fixed the cache mode; \
+                 run `peermem remove {0}` first",
+                spec.name
+            );
+        }
         transaction.add(spec.clone(), node, region)
     };
     early

@@ -235,6 +235,14 @@ fn apply_names_every_obstacle_and_replace_mends_them() -> Result<()> {
     let pinned = Memory::create(Kind::Host, PAGE, Options::default())?;
     pinned.publish("held", Default::default())?;
     let _dmabuf = pinned.export_pinned()?;
+    let other = "[[region]]\nname = 'held'\nhost = '8K'\n";
+    write("4K")?;
+    write_text(FILE, &format!("{}\n{other}", read_text(FILE)?))?;
+    cli::fails(
+        &format!("apply --replace {FILE}"),
+        &["nothing was changed", "--force held"],
+    )?;
+    assert_eq!(Region::open("grown")?.length(), 2 * PAGE as u64);
     cli::fails("remove dead held kept kept", &["\"held\"", "--force"])?;
     assert_eq!(names()?.len(), 2);
     Ok(())

@@ -91,7 +91,12 @@ fn display_shows_what_a_peer_wrote(kind: Kind) -> Result<()> {
     let memory = Memory::new(kind, Display::FRAME)?;
     let region = memory.region();
     let mr = region.map()?.register(&nic.domain, Access::READ_WRITE)?;
-    let picture = display.import(region.export_pinned()?)?;
+    assert!(display.import(region.export()?).is_err());
+    assert_eq!(latest_refusal()?.cause, Cause::ImporterIsGpu);
+    let (picture, spare) = (
+        display.import(region.export_pinned()?)?,
+        region.export_pinned()?,
+    );
     let assert_shows = |frame: &[u8]| -> Result<()> {
         display.show(picture)?;
         let pixels = frame.chunks(4).flat_map(|it| [it[2], it[1], it[0]]);
@@ -109,6 +114,7 @@ fn display_shows_what_a_peer_wrote(kind: Kind) -> Result<()> {
     assert!(matches!(region.force_revoke()?, Revocation::Pinned { .. }));
     nic.assert_dead(remote(&mr));
     assert_shows(&frames[1])?;
+    assert!(display.import(spare).is_err());
     assert_revoking(region, Reason::Requested)?;
     drop(display);
     assert_revoked_soon(region, Reason::Requested)

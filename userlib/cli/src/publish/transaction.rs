@@ -35,7 +35,7 @@ impl Node {
 }
 
 /// Dropping it without [`Self::commit`] revokes its regions, removes the nodes that it made, and then
-/// gives its devices back.
+/// gives its devices back. A replacement stays, since the region before it is gone.
 pub struct Transaction<'a> {
     control: &'a Control,
     /// Regions wait here without a name, so that nobody sees them if a later one fails. Each takes
@@ -112,7 +112,13 @@ impl Drop for Transaction<'_> {
         for (name, node, id) in &self.published {
             let undone = match node {
                 Node::Renewed => self.control.revoke_id(*id),
-                Node::New | Node::Replaced => self.control.unpublish(name),
+                Node::New => self.control.unpublish(name),
+                Node::Replaced => {
+                    output::note(&format!(
+                        "peermem: {name:?} was replaced already, and stays so"
+                    ));
+                    continue;
+                }
             };
             if let Err(error) = undone {
                 output::note(&format!("peermem: while undoing: {error}"));
