@@ -43,7 +43,10 @@ static void *map(const char *path, size_t *length, int flags)
 
 int main(int argc, char **argv)
 {
-	ucp_params_t wanted = { .field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_RMA };
+	ucp_params_t wanted = {
+		.field_mask = UCP_PARAM_FIELD_FEATURES,
+		.features = UCP_FEATURE_RMA,
+	};
 	ucp_ep_params_t peer = { .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS };
 	ucp_mem_map_params_t target = {
 		.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
@@ -75,7 +78,8 @@ int main(int argc, char **argv)
 	check("ucp_ep_rkey_unpack", ucp_ep_rkey_unpack(endpoint, packed, &key));
 
 	finish(workers, "ucp_put_nbx",
-	       ucp_put_nbx(endpoint, source, target.length, (uintptr_t)target.address, key, &plain));
+	       ucp_put_nbx(endpoint, source, target.length, (uintptr_t)target.address, key,
+			   &plain));
 	finish(workers, "ucp_ep_flush_nbx", ucp_ep_flush_nbx(endpoint, &plain));
 	return 0;
 }
