@@ -158,10 +158,12 @@ impl MrCache {
             .read()
             .entries
             .get(&key)
-            .filter(|entry| entry.is_live())
+            .map(|entry| &entry.0)
+            .filter(|entry| entry.memory.handle().page_says_live())
         {
-            entry.0.used.store(true, Relaxed);
-            return Ok(entry.clone());
+            let entry = Arc::clone(entry);
+            entry.used.store(true, Relaxed);
+            return Ok(CachedMr(entry));
         }
         self.miss(key)
     }

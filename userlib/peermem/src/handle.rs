@@ -133,6 +133,14 @@ impl Handle {
         }
     }
 
+    /// [`Self::is_live`] without its slow path, for a handle that has mapped or adopted memory. Such
+    /// a handle can read, and so has a status page.
+    #[inline]
+    pub(crate) fn page_says_live(&self) -> bool {
+        let page = self.0.status_page.as_ref();
+        page.is_some_and(|page| page.state() == abi::PEERMEM_STATE_LIVE)
+    }
+
     /// The state and the reason. This makes no system call, unless the handle is write-only.
     pub fn status(&self) -> Status {
         let Some(page) = &self.0.status_page else {
