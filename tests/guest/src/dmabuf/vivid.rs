@@ -2,10 +2,9 @@
 
 //! The kernel's virtual camera, capturing into a dma-buf.
 
-use crate::support::KernelModule;
+use crate::support::{KernelModule, ioctl_words};
 use anyhow::Result;
-use nix::errno::Errno;
-use nix::libc::{self, Ioctl};
+use nix::libc::Ioctl;
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
@@ -74,12 +73,8 @@ impl Camera {
         self.call(command, &words)
     }
 
-    /// `start` is the beginning of the command's argument, whose other words are zero.
     fn call(&self, command: Ioctl, start: &[u32]) -> nix::Result<Vec<u32>> {
-        let mut words = start.to_vec();
-        words.resize(((command as usize >> 16) & 0x3fff) / 4, 0);
-        // SAFETY: the argument has the command's size, and none of these has a pointer.
-        Errno::result(unsafe { libc::ioctl(self.file.as_raw_fd(), command, words.as_mut_ptr()) })?;
-        Ok(words)
+        // SAFETY: none of these arguments has a pointer.
+        unsafe { ioctl_words(&self.file, command, start) }
     }
 }

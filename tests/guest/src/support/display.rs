@@ -2,9 +2,8 @@
 
 //! The display, through its own driver.
 
-use super::{Mmap, PAGE, pci::Binding};
+use super::{Mmap, PAGE, ioctl_words, pci::Binding};
 use anyhow::Result;
-use nix::errno::Errno;
 use nix::libc::Ioctl;
 use peermem_harness::device;
 use std::fs::File;
@@ -26,19 +25,6 @@ pub struct Display {
     _binding: Binding,
 }
 
-/// `start` is the beginning of the command's argument, whose other words are zero.
-///
-/// # Safety
-///
-/// Each pointer in it is null, or points to as many words as the argument says.
-unsafe fn call(card: &File, command: Ioctl, start: &[u32]) -> Result<Vec<u32>> {
-    let mut words = start.to_vec();
-    words.resize(((command as usize >> 16) & 0x3fff) / 4, 0);
-    // SAFETY: the argument has the command's size, and the caller answers for its pointers.
-    Errno::result(unsafe { libc::ioctl(card.as_raw_fd(), command, words.as_mut_ptr()) })?;
-    Ok(words)
-}
-
 impl Display {
     /// The length of a picture, whose pixels are blue, green, red and an unused byte.
     pub const FRAME: usize = (WIDTH * HEIGHT * 4) as usize;
@@ -56,8 +42,8 @@ impl Display {
     pub fn dumb_buffer(&self) -> Result<(u32, Mmap)> {
         // SAFETY: neither argument has a pointer.
         let (handle, place) = unsafe {
-            let handle = call(&self.file, MODE_CREATE_DUMB, &[HEIGHT, WIDTH, 32])?[4];
-            (handle, call(&self.file, MODE_MAP_DUMB, &[handle])?)
+            let handle = ioctl_words(&self.file, MODE_CREATE_DUMB, &[HEIGHT, WIDTH, 32])?[4];
+            (handle, ioctl_words(&self.file, MODE_MAP_DUMB, &[handle])?)
         };
         let offset = u64::from(place[2]) | (u64::from(place[3]) << 32);
         Ok((handle, Mmap::shared(&self.file, offset, Self::FRAME)?))
@@ -67,7 +53,7 @@ impl Display {
     pub fn import(&self, dmabuf: impl AsFd) -> Result<u32> {
         let argument = [0, 0, dmabuf.as_fd().as_raw_fd() as u32];
         // SAFETY: the argument has no pointer.
-        Ok(unsafe { call(&self.file, PRIME_FD_TO_HANDLE, &argument) }?[0])
+        Ok(unsafe { ioctl_words(&self.file, PRIME_FD_TO_HANDLE, &argument) }?[0])
     }
 
     pub fn show(&self, handle: u32) -> Result<()> {
@@ -83,11 +69,12 @@ impl Display {
         let picture = [0, WIDTH, HEIGHT, 4 * WIDTH, 32, 24, handle];
         // SAFETY: each pointer is into `ids`, with a count of one.
         unsafe {
-            call(&self.file, MODE_GETRESOURCES, &resources)?;
+            ioctl_words(&self.file, MODE_GETRESOURCES, &resources)?;
             let crtc = u32::from_ne_bytes(ids.read(0, 4)[..].try_into()?);
-            let picture = call(&self.file, MODE_ADDFB, &picture)?[0];
+            let picture = ioctl_words(&self.file, MODE_ADDFB, &picture)?[0];
             let setting = [&connector[..], &[1, crtc, picture, 0, 0, 0, 1], &mode].concat();
-            call(&self.file, MODE_SETCRTC, &setting).map(drop)
+            ioctl_words(&self.file, MODE_SETCRTC, &setting)?;
+            Ok(())
         }
     }
 }
