@@ -3,6 +3,7 @@
 //! What processes see: the control device, handles and published nodes.
 
 mod argument;
+mod attach;
 mod control;
 mod describe;
 mod export;

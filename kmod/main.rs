@@ -4,12 +4,12 @@
 //!
 //! Each layer uses only those above it; `docs/architecture.md` has the lock order.
 //!
-//! 1. [`uapi`], [`refusal`], [`rights`], [`counters`], [`allocation`]: the ABI and small words.
+//! 1. [`uapi`], [`refusal`], [`rights`], [`counters`], [`allocation`], [`few`]: the ABI and helpers.
 //! 2. [`extent`], [`address`], [`range`]: ranges, and the kinds of address.
 //! 3. [`sys`]: the kernel, behind safe wrappers.
 //! 4. [`memory`], [`region`]: what memory is, its state, and revocation.
 //! 5. [`map`]: addresses for one NIC.
-//! 6. [`source`], [`published`], [`shared`]: where regions come from, and where they are found.
+//! 6. [`source`], [`published`], [`cards`], [`shared`]: where regions come from, and who keeps them.
 //! 7. [`route`], [`file`]: how NICs and processes get at them.
 
 #![deny(unsafe_code)]
@@ -24,8 +24,10 @@
 
 mod address;
 mod allocation;
+mod cards;
 mod counters;
 mod extent;
+mod few;
 mod file;
 mod map;
 mod memory;

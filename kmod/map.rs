@@ -2,6 +2,7 @@
 
 //! Turns memory into addresses that one NIC can use. Both routes come through here.
 
+mod coherence;
 pub(crate) mod guard;
 mod path;
 
@@ -9,12 +10,14 @@ use crate::{
     allocation::charged,
     counters,
     extent::Extent,
-    memory::{Bar, Memory},
+    few::Few,
+    memory::{Bar, Kind, Memory},
     range,
     refusal::{self, Outcome},
-    region::Subscription,
+    region::{Handover, Held, Subscription},
     sys::{
         bus::BusAddresses,
+        cache::Cache,
         compat,
         cut::Cut,
         dma::{self, DirectMapping},
@@ -34,7 +37,7 @@ pub(crate) struct Mapper<'a> {
     device: Option<&'a dma::Device>,
     writable: bool,
     needs_iommu: bool,
-    pieces: KVVec<Piece>,
+    pieces: Few<Piece>,
 }
 
 impl<'a> Mapper<'a> {
@@ -43,7 +46,7 @@ impl<'a> Mapper<'a> {
             device,
             writable,
             needs_iommu: false,
-            pieces: KVVec::new(),
+            pieces: Few::new(),
         }
     }
 
@@ -80,7 +83,8 @@ impl<'a> Mapper<'a> {
         let Some(device) = self.device else {
             return self.push(Piece::Kernel(held.kernel_view()?, offsets));
         };
-        let frames = held.frames()?;
+        let needs_handover = coherence::admit(&held.memory, device)?;
+        let frames = held.frames_for(offsets)?;
         match self.bar_within_switch(&held.memory, device)? {
             Some(bar) => {
                 let bar = (&bar.device, bar.index);
@@ -89,7 +93,16 @@ impl<'a> Mapper<'a> {
                 )?))
             }
             None => self.add_for_device(device, &frames, offsets),
+        }?;
+        self.hand_over_if(needs_handover, held, offsets)
+    }
+
+    fn hand_over_if(&mut self, is_needed: bool, held: &Held, offsets: Extent) -> Outcome {
+        if !is_needed {
+            return Ok(());
         }
+        let handover = Handover::new(held.region()?, offsets, self.writable)?;
+        self.push(Piece::Epilogue(KBox::new(handover, charged())?))
     }
 
     /// As [`Self::add_revocable`], where the listener is `cut`. It fails unless the IOMMU is on the
@@ -105,19 +118,24 @@ impl<'a> Mapper<'a> {
         let device = self.device.ok_or(unguarded)?;
         self.insist_on_iommu();
         self.bar_within_switch(&held.memory, device)?;
-        let mapping = IovaMapping::new(device, &held.frames()?, offsets, self.writable)?;
+        let needs_handover = coherence::admit(&held.memory, device)?;
+        let mapping = IovaMapping::new(device, &held.frames_for(offsets)?, offsets, self.writable)?;
         let cuttable = Cut::arm(cut, mapping);
         held.check_live()?;
-        self.push(Piece::Cuttable(cuttable.ok_or(unguarded)?))
+        self.push(Piece::Cuttable(cuttable.ok_or(unguarded)?))?;
+        self.hand_over_if(needs_handover, held, offsets)
     }
 
     /// Adds a process's own pages, which are never taken back.
     pub(crate) fn add_pinned(&mut self, pages: &Frames, offsets: Extent) -> Outcome {
         match self.device {
-            Some(device) => self.add_for_device(device, pages, offsets),
+            Some(device) => {
+                coherence::admit(&Memory::new(Kind::Ram, Cache::WriteBack), device)?;
+                self.add_for_device(device, pages, offsets)
+            }
             None => {
-                let view =
-                    KernelView::of_ram(pages).ok_or(refusal::DMA_MAP.of(offsets.length()))?;
+                let view = KernelView::direct(pages, Cache::WriteBack)
+                    .ok_or(refusal::DMA_MAP.of(offsets.length()))?;
                 self.push(Piece::Kernel(view, offsets))
             }
         }
@@ -141,7 +159,7 @@ impl<'a> Mapper<'a> {
             task::pause_point()?;
         }
         range::check_extent_count(self.pieces.len().saturating_add(1))?;
-        Ok(self.pieces.push(piece, charged())?)
+        Ok(self.pieces.push(piece)?)
     }
 
     pub(crate) fn finish(self) -> Outcome<Mapped> {

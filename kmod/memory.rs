@@ -49,20 +49,25 @@ impl Bar {
 pub(crate) enum Kind {
     Ram,
     Bar(Bar),
-    /// Set aside by firmware or `memmap=`: no pages, and no device.
+    /// Set aside by firmware, the device tree or `memmap=`: no pages, and no device.
     Reserved,
 }
 
 pub(crate) struct Memory {
     pub(crate) kind: Kind,
     pub(crate) cache: Cache,
+    /// Whether its users hand it over between the CPU's caches and devices.
+    pub(crate) is_synced: bool,
 }
 
 impl Memory {
-    pub(crate) const RAM: Self = Self {
-        kind: Kind::Ram,
-        cache: Cache::WriteBack,
-    };
+    pub(crate) fn new(kind: Kind, cache: Cache) -> Self {
+        Self {
+            kind,
+            cache,
+            is_synced: false,
+        }
+    }
 
     pub(crate) fn is_ram(&self) -> bool {
         matches!(self.kind, Kind::Ram)

@@ -3,6 +3,7 @@
 //! What all callers share. The kernel's callbacks carry no pointer of ours, so it is a static.
 
 use crate::{
+    cards::Cards,
     published::Published,
     region::Registry,
     source::{bar, claims::Adoptions},
@@ -21,6 +22,8 @@ pub(crate) struct Shared {
     pub(crate) adoptions: Arc<Adoptions>,
     #[pin]
     pub(crate) published: Published,
+    #[pin]
+    pub(crate) cards: Cards,
 }
 
 static SHARED: Slot<Shared> = Slot::new();
@@ -32,6 +35,7 @@ impl Shared {
             registry: Registry::new()?,
             adoptions: Adoptions::new()?,
             published <- Published::new(nodes),
+            cards <- Cards::new(),
         });
         SHARED.fill(Arc::pin_init(shared, GFP_KERNEL)?)
     }
@@ -45,6 +49,10 @@ impl Observer for Shared {
     fn before(device: &pci::Device, event: Event) {
         if let Ok(shared) = Self::get() {
             bar::revoke_all(&shared.registry, device, event);
+            // A removal begins with this too.
+            if matches!(event, Event::Unbind) {
+                shared.cards.detach_all(device);
+            }
         }
     }
 }

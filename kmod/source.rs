@@ -9,4 +9,5 @@ pub(crate) mod claims;
 pub(crate) mod exportable;
 mod foreign_dmabuf;
 pub(crate) mod inspect;
+pub(crate) mod placement;
 pub(crate) mod ram;

@@ -28,16 +28,20 @@ arguments! {
     peermem_get_module: 136, 0;
     peermem_create_bar: 64, PEERMEM_CREATE_READ_ONLY;
     peermem_create_physical: 56, PEERMEM_CREATE_READ_ONLY;
-    peermem_create_ram: 48, PEERMEM_CREATE_READ_ONLY;
+    peermem_create_ram: 48, PEERMEM_CREATE_READ_ONLY | PEERMEM_CREATE_WILL_SYNC;
     peermem_adopt: 56, PEERMEM_CREATE_READ_ONLY;
     peermem_query: 88, 0;
     peermem_info: 208, 0;
     peermem_event: 200, PEERMEM_EVENT_WAIT;
     peermem_revoke: 40, PEERMEM_REVOKE_FORCE;
-    peermem_device: 48, 0;
+    peermem_device: 48, PEERMEM_ADMIT_DRY_RUN;
+    peermem_holder: 120, 0;
     peermem_lend: 40, 0;
-    peermem_export: 40, PEERMEM_EXPORT_PINNED;
+    peermem_export: 40, PEERMEM_EXPORT_PINNED | PEERMEM_EXPORT_RING;
     peermem_export_address: 72, 0;
+    peermem_attach: 64, 0;
+    peermem_detach: 48, 0;
+    peermem_sync: 56, PEERMEM_SYNC_RING;
     peermem_publish: 112, PEERMEM_PUBLISH_ALLOW_PIN | PEERMEM_PUBLISH_RENEW;
     peermem_unpublish: 96, PEERMEM_REVOKE_FORCE;
 }

@@ -3,9 +3,9 @@
 //! `/dev/peermem`: making regions, and the administrator's commands.
 
 use super::{
-    describe, export,
+    attach, describe, export,
     handle::Handle,
-    ioctl::{self, check_reserved, hand_out, run, run_with_file},
+    ioctl::{self, address_of, check_reserved, hand_out, run, run_with_file},
     publish, query,
 };
 use crate::{
@@ -19,9 +19,10 @@ use crate::{
     source::{
         bar::{self, Permit},
         claims::Adoptions,
+        placement::Placement,
         ram,
     },
-    sys::{cache::Cache, file::NewFile, pci},
+    sys::{cache::Cache, compat, file::NewFile, pci},
     uapi,
 };
 use kernel::{
@@ -60,11 +61,11 @@ impl MiscDevice for Control {
             uapi::PEERMEM_CMD_NEXT_REGION => run(at, |a| describe::next_region(registry, a)),
             uapi::PEERMEM_CMD_NEXT_EVENT => run(at, |a| describe::next_event(registry, a)),
             uapi::PEERMEM_CMD_REVOKE_ID => run(at, |a| revoke_id(shared, a)),
-            uapi::PEERMEM_CMD_REVOKE_DEVICE => run(at, |a| {
-                on_device(a, |address| bar::withhold(registry, address))
-            }),
-            uapi::PEERMEM_CMD_ADMIT_DEVICE => run(at, |a| {
-                on_device(a, |address| Ok(registry.commons.withheld.remove(address)))
+            uapi::PEERMEM_CMD_NEXT_HOLDER => run(at, |a| describe::next_holder(registry, a)),
+            uapi::PEERMEM_CMD_REVOKE_DEVICE => run(at, |a| revoke_device(shared, a)),
+            uapi::PEERMEM_CMD_ADMIT_DEVICE => run(at, |a| admit_device(shared, a)),
+            uapi::PEERMEM_CMD_DETACH => run(at, |a: &mut uapi::peermem_detach| {
+                attach::detach(&shared.cards, a.id, a.device)
             }),
             uapi::PEERMEM_CMD_UNPUBLISH => run(at, |a| publish::unpublish(&shared.published, a)),
             uapi::PEERMEM_CMD_EXPORT_ADDRESS => {
@@ -80,13 +81,18 @@ fn is_writable(header: &uapi::peermem_header) -> bool {
     header.flags & uapi::PEERMEM_CREATE_READ_ONLY == 0
 }
 
+fn cache_mode(cache: uapi::peermem_cache, default: Cache) -> Outcome<Cache> {
+    match cache {
+        uapi::PEERMEM_CACHE_DEFAULT => Ok(default),
+        uapi::PEERMEM_CACHE_UNCACHED => Ok(Cache::Uncached),
+        uapi::PEERMEM_CACHE_WRITE_COMBINED => Ok(Cache::WriteCombined),
+        _ => Err(refusal::UNKNOWN_VALUE.of(cache)),
+    }
+}
+
 fn bar_options(header: &uapi::peermem_header, cache: uapi::peermem_cache) -> Outcome<bar::Options> {
     Ok(bar::Options {
-        cache: match cache {
-            uapi::PEERMEM_CACHE_DEFAULT | uapi::PEERMEM_CACHE_UNCACHED => Cache::Uncached,
-            uapi::PEERMEM_CACHE_WRITE_COMBINED => Cache::WriteCombined,
-            _ => return Err(refusal::UNKNOWN_VALUE.of(cache)),
-        },
+        cache: cache_mode(cache, Cache::Uncached)?,
         writable: is_writable(header),
     })
 }
@@ -111,15 +117,6 @@ fn read_ranges(pointer: u64, count: u32) -> Outcome<KVVec<Extent>> {
         next = next.wrapping_byte_add(size_of_val(&range));
     }
     Ok(ranges)
-}
-
-fn address_of(bar: uapi::peermem_bar) -> pci::Address {
-    pci::Address {
-        domain: bar.domain,
-        bus: bar.bus,
-        device: bar.device,
-        function: bar.function,
-    }
 }
 
 fn create_bar(shared: &Shared, call: &mut uapi::peermem_create_bar) -> Outcome<Option<NewFile>> {
@@ -157,13 +154,23 @@ fn create_physical(
 }
 
 fn create_ram(shared: &Shared, call: &mut uapi::peermem_create_ram) -> Outcome<Option<NewFile>> {
-    let writable = is_writable(&call.header);
+    check_reserved(call.reserved)?;
     let create = match call.source {
-        uapi::PEERMEM_SOURCE_CMA => ram::cma,
-        uapi::PEERMEM_SOURCE_HOST => ram::host,
+        uapi::PEERMEM_SOURCE_CMA => ram::Request::cma,
+        uapi::PEERMEM_SOURCE_HOST => ram::Request::host,
         source => return Err(refusal::UNKNOWN_VALUE.of(source)),
     };
-    let region = create(&shared.registry, call.length, writable)?;
+    let request = ram::Request {
+        length: range::whole_pages(0, call.length)?.length(),
+        writable: is_writable(&call.header),
+        cache: cache_mode(call.cache, Cache::WriteBack)?,
+        will_sync: call.header.flags & uapi::PEERMEM_CREATE_WILL_SYNC != 0,
+        placement: Placement::new(&call.placement)?,
+    };
+    if request.cache != Cache::WriteBack && !compat::HAS_INCOHERENT_DMA {
+        return Err(refusal::NO_UNCACHED_RAM);
+    }
+    let region = create(&request, &shared.registry)?;
     hand_out(
         Handle::for_creator(Held::Region(region), None)?,
         &mut call.out_fd,
@@ -190,14 +197,28 @@ fn revoke_id(shared: &Shared, call: &mut uapi::peermem_revoke) -> Outcome {
     ioctl::revoke(&core, Reason::Requested, &mut call.header)
 }
 
-/// `change` returns whether the device was withheld.
-fn on_device(
-    call: &mut uapi::peermem_device,
-    change: impl FnOnce(pci::Address) -> Outcome<bool>,
-) -> Outcome {
-    ioctl::require_admin()?;
+fn device_of(call: &uapi::peermem_device) -> Outcome<pci::Address> {
     check_reserved(call.reserved)?;
     check_reserved(call.device.index)?;
-    call.out_was_withheld = change(address_of(call.device))?.into();
+    Ok(address_of(call.device))
+}
+
+fn revoke_device(shared: &Shared, call: &mut uapi::peermem_device) -> Outcome {
+    if call.header.flags != 0 {
+        return Err(refusal::UNKNOWN_FLAGS.of(call.header.flags));
+    }
+    ioctl::require_admin()?;
+    call.out_was_withheld = bar::withhold(&shared.registry, device_of(call)?)?.into();
+    Ok(())
+}
+
+fn admit_device(shared: &Shared, call: &mut uapi::peermem_device) -> Outcome {
+    let withheld = &shared.registry.commons.withheld;
+    call.out_was_withheld = if call.header.flags & uapi::PEERMEM_ADMIT_DRY_RUN != 0 {
+        withheld.has(device_of(call)?).into()
+    } else {
+        ioctl::require_admin()?;
+        withheld.remove(device_of(call)?).into()
+    };
     Ok(())
 }

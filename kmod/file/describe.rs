@@ -7,13 +7,12 @@ use crate::{
     extent::Position,
     memory::Memory,
     refusal::{self, Outcome},
-    region::{Core, Name, Registry, Resource, NO_NAME},
+    region::{Core, Name, Registry, Resource, Usage, NO_NAME},
     rights::Rights,
     sys::{
         cache::Cache,
-        compat,
-        pages::CmaArea,
-        params, peer,
+        cma::Area,
+        compat, params, peer,
         task::{self, Process, User},
     },
     uapi,
@@ -78,7 +77,7 @@ pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -
     let features = [
         (uapi::PEERMEM_FEATURE_PEER_ROUTE, peer::is_registered()),
         (uapi::PEERMEM_FEATURE_DMABUF_ROUTE, true),
-        (uapi::PEERMEM_FEATURE_CMA, CmaArea::get().is_some()),
+        (uapi::PEERMEM_FEATURE_CMA, Area::by_default().is_some()),
         (uapi::PEERMEM_FEATURE_ADOPT_BARS, params::adopt_bars()),
         (uapi::PEERMEM_FEATURE_ADOPT_RAM, params::adopt_ram()),
         (uapi::PEERMEM_FEATURE_CLAIMED_BARS, params::claimed_bars()),
@@ -122,6 +121,12 @@ pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -
 pub(super) fn region(region: &Core, rights: Rights, call: &mut uapi::peermem_info) {
     let status = region.status();
     let (out_bar, out_device_mode) = device(&region.memory);
+    let place = region.place.as_deref();
+    let node = place.and_then(|place| place.node);
+    let flags = [
+        (uapi::PEERMEM_INFO_ON_NODE, node.is_some()),
+        (uapi::PEERMEM_INFO_WILL_SYNC, region.memory.is_synced),
+    ];
     *call = uapi::peermem_info {
         header: call.header,
         after_id: call.after_id,
@@ -142,6 +147,11 @@ pub(super) fn region(region: &Core, rights: Rights, call: &mut uapi::peermem_inf
         out_pinned: status.users.pinned,
         out_creator: process(&region.creator),
         out_name: status.name,
+        out_flags: mask(&flags) as u32,
+        out_numa_node: node.map_or(0, |node| node.number()),
+        out_cards: status.users.cards,
+        out_pinning_cards: status.users.pinning_cards,
+        out_placement: place.map_or_else(FromZeros::new_zeroed, |place| place.asked),
     };
 }
 
@@ -156,6 +166,37 @@ pub(super) fn next_region(registry: &Registry, call: &mut uapi::peermem_info) ->
         Rights::access(found.writable).with(Rights::REVOKE),
         call,
     );
+    Ok(())
+}
+
+pub(super) fn next_holder(registry: &Registry, call: &mut uapi::peermem_holder) -> Outcome {
+    let visible = visibility();
+    let region = registry
+        .get(call.id)
+        .filter(|region| visible(&region.creator, &region.status().name))
+        .ok_or(refusal::NOT_FOUND.of(call.id))?;
+    let found = region
+        .holders_after(call.after_key)
+        .find_map(|(key, holder)| {
+            let usage = holder
+                .usage
+                .filter(|_| visible(&holder.process, &NO_NAME))?;
+            Some(uapi::peermem_holder {
+                out_key: key,
+                out_hold: match usage {
+                    Usage::Mr => uapi::PEERMEM_HOLD_MR,
+                    Usage::DmaBuf | Usage::PinnedDmaBuf => uapi::PEERMEM_HOLD_DMABUF,
+                    Usage::Importer => uapi::PEERMEM_HOLD_IMPORTER,
+                    Usage::Card | Usage::PinningCard => uapi::PEERMEM_HOLD_CARD,
+                    Usage::Cut | Usage::Lingering => return None,
+                },
+                out_pins: usage.pins().into(),
+                out_process: process(&holder.process),
+                out_device: holder.listener.device_name(),
+                ..*call
+            })
+        });
+    *call = found.ok_or(refusal::NOT_FOUND)?;
     Ok(())
 }
 

@@ -30,13 +30,16 @@ pub(super) fn of_handle(
         // names the wider right, which programs expect.
         rights.require(Rights::REVOKE)?;
     }
-    let past_end = refusal::PAST_REGION.of(call.offset).against(held.length);
+    let ring = call.header.flags & uapi::PEERMEM_EXPORT_RING != 0;
+    let all = held.length << u8::from(ring);
+    let past_end = refusal::PAST_REGION.of(call.offset).against(all);
     let length = match call.length {
-        0 => held.length.checked_sub(call.offset).ok_or(past_end)?,
+        0 => all.checked_sub(call.offset).ok_or(past_end)?,
         length => length,
     };
     let terms = Terms {
         offsets: range::whole_pages(call.offset, length)?,
+        ring,
         writable: rights.allows(Rights::WRITE),
         pinned,
     };
@@ -58,6 +61,7 @@ pub(super) fn of_address(
             } => {
                 let terms = Terms {
                     offsets,
+                    ring: true,
                     writable,
                     pinned: false,
                 };

@@ -3,13 +3,13 @@
 //! A file that holds one region or adopted range, with some of its rights.
 
 use super::{
-    describe, export,
+    attach, describe, export,
     ioctl::{self, check_reserved, hand_out, run, run_with_file},
     publish,
 };
 use crate::{
     address::PhysAddr,
-    range::PAGE_SIZE,
+    range::{self, PAGE_SIZE},
     refusal::{self, Outcome},
     region::{Held, Reason, Region},
     rights::Rights,
@@ -18,6 +18,7 @@ use crate::{
     sys::{
         anchor::Anchor,
         file::{FileOperations, NewFile, WaitQueue},
+        maintenance::Target,
         mm,
         node::Open,
     },
@@ -87,6 +88,32 @@ impl Handle {
         hand_out(lent.into_file()?, &mut call.out_fd)
     }
 
+    fn attach(&self, call: &mut uapi::peermem_attach) -> Outcome {
+        self.rights.require(Rights::READ)?;
+        let grant = (self.held.region()?, self.is_writable());
+        attach::attach(&Shared::get()?.cards, grant, call)
+    }
+
+    fn detach(&self, call: &mut uapi::peermem_detach) -> Outcome {
+        check_reserved(call.id)?;
+        attach::detach(&Shared::get()?.cards, self.held.id, call.device)
+    }
+
+    fn sync(&self, call: &mut uapi::peermem_sync) -> Outcome {
+        check_reserved(call.reserved)?;
+        let target = match call.target {
+            uapi::PEERMEM_SYNC_FOR_DEVICE => Target::Device,
+            uapi::PEERMEM_SYNC_FOR_CPU => {
+                self.rights.require(Rights::WRITE).map(|()| Target::Cpu)?
+            }
+            target => return Err(refusal::UNKNOWN_VALUE.of(target)),
+        };
+        let offsets = range::bytes(call.offset, call.length)?;
+        let ring = call.header.flags & uapi::PEERMEM_SYNC_RING != 0;
+        self.held.check_contains(offsets, ring)?;
+        self.held.region()?.sync(offsets, target)
+    }
+
     fn publish(&self, call: &mut uapi::peermem_publish) -> Outcome {
         self.rights.require(Rights::REVOKE)?;
         let region = self.held.region()?;
@@ -139,6 +166,9 @@ impl FileOperations for Handle {
             uapi::PEERMEM_CMD_EXPORT_ADDRESS => {
                 run_with_file(at, |call| export::of_address(&*Shared::get()?, call))
             }
+            uapi::PEERMEM_CMD_ATTACH => run(at, |call| self.attach(call)),
+            uapi::PEERMEM_CMD_DETACH => run(at, |call| self.detach(call)),
+            uapi::PEERMEM_CMD_SYNC => run(at, |call| self.sync(call)),
             uapi::PEERMEM_CMD_PUBLISH => run(at, |call| self.publish(call)),
             _ => Err(ENOTTY),
         }

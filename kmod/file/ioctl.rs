@@ -9,6 +9,7 @@ use crate::{
     region::{Core, Reason},
     sys::{
         file::NewFile,
+        pci,
         task::{self, Capability},
     },
     uapi::{self, peermem_header as Header},
@@ -125,7 +126,7 @@ pub(super) fn read<T: FromBytes + IntoBytes>(
 }
 
 /// Writes as much of `value` as fits in the `size` bytes at `pointer`.
-fn write<T: IntoBytes + Immutable>(pointer: UserPtr, size: usize, value: &T) -> Result {
+pub(super) fn write<T: IntoBytes + Immutable>(pointer: UserPtr, size: usize, value: &T) -> Result {
     let bytes = value
         .as_bytes()
         .get(..size.min(size_of::<T>()))
@@ -154,14 +155,20 @@ pub(super) fn revoke(core: &Core, reason: Reason, header: &mut Header) -> Outcom
 }
 
 pub(super) fn require_admin() -> Outcome {
-    if !task::capable(Capability::Admin) {
-        return Err(refusal::NO_CAPABILITY.of(Capability::Admin as u32));
-    }
-    Ok(())
+    task::require(Capability::Admin)
 }
 
 /// Tells the caller the number that `file` will have.
 pub(super) fn hand_out(file: NewFile, out_fd: &mut i32) -> Outcome<Option<NewFile>> {
     *out_fd = file.number();
     Ok(Some(file))
+}
+
+pub(super) fn address_of(bar: uapi::peermem_bar) -> pci::Address {
+    pci::Address {
+        domain: bar.domain,
+        bus: bar.bus,
+        device: bar.device,
+        function: bar.function,
+    }
 }

@@ -10,7 +10,7 @@ use crate::{
     uapi,
 };
 
-/// What an export asks of the IOMMU.
+/// What an export or an attachment asks of the IOMMU.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Duty {
     BlockWrites,
@@ -25,24 +25,30 @@ pub(crate) fn passes_iommu(nic: &dma::Device, memory: &Memory) -> bool {
 }
 
 impl Duty {
-    /// Fails with `refusal` and all that is missing. Until an importer comes, there is no `nic`.
+    /// A mask of `enum peermem_missing`. Until an importer comes, there is no `nic`.
+    pub(crate) fn missing(self, memory: &Memory, nic: Option<&dma::Device>) -> u32 {
+        let on_the_way = match nic {
+            Some(nic) if !nic.is_translated() => uapi::PEERMEM_MISSING_IOMMU,
+            Some(nic) if !passes_iommu(nic, memory) => uapi::PEERMEM_MISSING_PATH,
+            _ => 0,
+        };
+        match self == Self::Cut && !compat::HAS_IOVA_RUNS {
+            true => on_the_way | uapi::PEERMEM_MISSING_KERNEL,
+            false => on_the_way,
+        }
+    }
+
+    /// Fails with `refusal` and all that is missing for an importer.
     pub(crate) fn check(
         self,
         memory: &Memory,
         nic: Option<&dma::Device>,
         refusal: Refusal,
     ) -> Outcome {
-        let mut missing = match nic {
-            Some(nic) if !nic.is_translated() => uapi::PEERMEM_MISSING_IOMMU,
-            Some(nic) if !passes_iommu(nic, memory) => uapi::PEERMEM_MISSING_PATH,
-            _ => 0,
-        };
+        let mut missing = self.missing(memory, nic);
         // A NIC may take an IOMMU fault for a failure of the whole device.
         if !params::iommu_revoke() {
             missing |= uapi::PEERMEM_MISSING_PARAMETER;
-        }
-        if self == Self::Cut && !compat::HAS_IOVA_RUNS {
-            missing |= uapi::PEERMEM_MISSING_KERNEL;
         }
         match missing {
             0 => Ok(()),

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     refusal::Outcome,
-    sys::{anchor::AnchorFs, view::Remappings},
+    sys::{anchor::AnchorFs, maintenance::Caches, view::Remappings},
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -18,6 +18,7 @@ pub(crate) struct Commons {
     ledger: Arc<Ledger>,
     pub(super) anchors: Arc<AnchorFs>,
     pub(crate) remappings: Arc<Remappings>,
+    pub(crate) caches: Caches,
     #[pin]
     pub(crate) revocations: Log,
     #[pin]
@@ -32,6 +33,7 @@ impl Commons {
             ledger: Ledger::new()?,
             anchors: AnchorFs::new()?,
             remappings: Remappings::new()?,
+            caches: Caches::new()?,
             revocations <- Log::new(),
             refusals <- Log::new(),
             withheld <- Withheld::new(),

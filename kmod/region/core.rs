@@ -11,14 +11,16 @@ use super::{
     commons::Commons,
     log::Event,
     quota::Charge,
-    status::{Name, Reason, Source, State, Status, Usage, Users, NO_NAME},
+    status::{Name, Place, Reason, Source, State, Status, Usage, Users, NO_NAME},
 };
 use crate::{
     address::PhysAddr,
     allocation::charged,
+    extent::Extent,
     memory::Memory,
     refusal::{self, Outcome, Refusal},
     sys::{
+        dma::{DeviceName, NO_DEVICE_NAME},
         file::WaitQueue,
         frames::Frames,
         status_page::StatusPage,
@@ -51,6 +53,19 @@ pub(crate) trait Listener: Send + Sync {
     fn pinning_mappings(&self) -> usize {
         0
     }
+
+    fn device_name(&self) -> DeviceName {
+        NO_DEVICE_NAME
+    }
+}
+
+/// A listener, and who has subscribed it.
+#[derive(Clone)]
+pub(crate) struct Holder {
+    pub(crate) listener: Arc<dyn Listener>,
+    /// `None` for the module's own mappings.
+    pub(crate) usage: Option<Usage>,
+    pub(crate) process: Process,
 }
 
 /// Listeners are told in the order of their keys. Emptying page tables takes long, so it has this
@@ -69,6 +84,7 @@ pub(crate) struct Draft {
     pub(crate) view: Option<KernelView>,
     /// What the memory counts against, until it is given back.
     pub(crate) charge: Option<Charge>,
+    pub(crate) place: Option<KBox<Place>>,
 }
 
 /// All that a revocation gives back, in that order.
@@ -83,7 +99,7 @@ struct Inner {
     /// Its name when the revocation began. A forced one can end after the name is gone.
     last_name: Name,
     backing: Option<Backing>,
-    listeners: RBTree<u64, Arc<dyn Listener>>,
+    listeners: RBTree<u64, Holder>,
     last_key: u64,
     page: Option<StatusPage>,
 }
@@ -98,7 +114,13 @@ impl Inner {
 
     fn set_state(&mut self, state: State) {
         self.status.state = state;
+        self.update_page();
+    }
+
+    fn update_page(&self) {
+        let Status { state, users, .. } = &self.status;
         if let Some(page) = &self.page {
+            page.store::<{ offset_of!(uapi::peermem_status, needs_sync) }>(users.incoherent);
             page.store::<{ offset_of!(uapi::peermem_status, reason) }>(state.reason_number());
             page.store::<{ offset_of!(uapi::peermem_status, state) }>(state.number());
         }
@@ -127,6 +149,7 @@ pub(crate) struct Core {
     pub(crate) writable: bool,
     pub(crate) creator: Process,
     pub(crate) memory: Memory,
+    pub(crate) place: Option<KBox<Place>>,
     pub(crate) commons: Arc<Commons>,
     /// Held for a whole revocation, which makes that a barrier for every caller.
     #[pin]
@@ -179,6 +202,7 @@ impl Core {
             writable: draft.writable,
             creator: Process::current(),
             memory: draft.memory,
+            place: draft.place,
             commons: commons.clone(),
             revoking <- Mutex::new((), class.0, class.1),
             inner <- new_spinlock!(inner, "peermem core"),
@@ -194,6 +218,15 @@ impl Core {
 
     pub(crate) fn check_live(&self) -> Outcome {
         self.inner.lock().live_backing().map(|_| ())
+    }
+
+    /// Whether `offsets` lie within it, or if it is taken as a `ring`, within it and its repetition.
+    pub(crate) fn check_contains(&self, offsets: Extent, ring: bool) -> Outcome {
+        let length = self.length << u8::from(ring);
+        if offsets.end() > length {
+            return Err(refusal::PAST_REGION.of(offsets.end()).against(length));
+        }
+        Ok(())
     }
 
     /// Whether it is live, and its device still answers where it did.
@@ -219,8 +252,7 @@ impl Core {
         let fresh = StatusPage::new()?;
         let mut inner = self.inner.lock();
         let page = inner.page.get_or_insert_with(|| fresh.clone()).clone();
-        let state = inner.status.state;
-        inner.set_state(state);
+        inner.update_page();
         Ok(page)
     }
 
@@ -229,12 +261,30 @@ impl Core {
         Ok(self.inner.lock().live_backing()?.frames.clone())
     }
 
+    /// As [`Self::frames`]. Offsets past the end lie in a ring, where the memory follows itself.
+    pub(crate) fn frames_for(&self, offsets: Extent) -> Outcome<Frames> {
+        match self.frames()? {
+            frames if offsets.end() > self.length => frames.twice(),
+            frames => Ok(frames),
+        }
+    }
+
+    pub(super) fn count_incoherent(&self, change: i32) {
+        let mut inner = self.inner.lock();
+        let count = &mut inner.status.users.incoherent;
+        *count = count.saturating_add_signed(change);
+        inner.update_page();
+    }
+
     /// As [`Self::frames`], with kernel addresses. Those of a device are made once, for all users.
     pub(crate) fn kernel_view(&self) -> Outcome<KernelView> {
         let frames = {
             let mut inner = self.inner.lock();
             let Backing { view, frames, .. } = inner.live_backing()?;
-            match view.clone().or_else(|| KernelView::of_ram(frames)) {
+            match view
+                .clone()
+                .or_else(|| KernelView::direct(frames, self.memory.cache))
+            {
                 Some(view) => return Ok(view),
                 None => frames.clone(),
             }
@@ -251,6 +301,11 @@ impl Core {
     /// Returns the key for [`Self::unsubscribe`]. Fails if the revocation has begun.
     pub(super) fn subscribe(&self, usage: Usage, listener: Arc<dyn Listener>) -> Outcome<u64> {
         let node = RBTreeNodeReservation::new(charged())?;
+        let holder = Holder {
+            listener,
+            usage: Some(usage),
+            process: Process::current(),
+        };
         let mut inner = self.inner.lock();
         inner.live_backing()?;
         inner.last_key = inner.last_key.wrapping_add(1);
@@ -258,14 +313,19 @@ impl Core {
             Usage::PinnedDmaBuf => inner.last_key | OWN_MAPPINGS,
             _ => inner.last_key,
         };
-        inner.listeners.insert(node.into_node(key, listener));
+        inner.listeners.insert(node.into_node(key, holder));
         inner.status.users.count(usage, 1);
         Ok(key)
     }
 
     /// Adds the listener that ends the module's own mappings. Nobody may know the core yet.
     pub(super) fn set_own_mappings(&self, listener: Arc<dyn Listener>) -> Result {
-        let node = RBTreeNode::new(OWN_MAPPINGS, listener, charged())?;
+        let holder = Holder {
+            listener,
+            usage: None,
+            process: self.creator,
+        };
+        let node = RBTreeNode::new(OWN_MAPPINGS, holder, charged())?;
         self.inner.lock().listeners.insert(node);
         Ok(())
     }
@@ -276,7 +336,7 @@ impl Core {
         inner.status.users.count(usage, -1);
         let is_unfinished = matches!(inner.status.state, State::Revoking(_));
         drop(inner);
-        if is_unfinished && matches!(usage, Usage::PinnedDmaBuf | Usage::Lingering) {
+        if is_unfinished && (usage.pins() || usage == Usage::Lingering) {
             let _revoking = self.revoking.lock();
             self.give_back();
         }
@@ -285,8 +345,8 @@ impl Core {
     /// Stops every user that can be stopped, and gives the memory back. For whichever caller, no
     /// NIC and no mapping of ours can reach the memory once this has returned `None`.
     ///
-    /// Otherwise it names the pinned dma-bufs that are left, and the release of the last one ends
-    /// the revocation. Only a region of RAM can have one, and only while it has a holder.
+    /// Otherwise it names the pinned dma-bufs and cards that are left, and the last to let go
+    /// ends the revocation. Only a region of RAM can have one, and only while it has a holder.
     pub(crate) fn revoke(&self, reason: Reason) -> Option<Refusal> {
         let pinned = self.revoke_without_waiting(reason);
         self.wait_for_lingering();
@@ -303,14 +363,15 @@ impl Core {
         self.give_back()
     }
 
-    /// As [`Self::revoke`], but a pinned dma-buf makes it fail and change nothing.
+    /// As [`Self::revoke`], but a pinned dma-buf or a pinning card makes it fail and change nothing.
     pub(crate) fn revoke_unless_pinned(&self, reason: Reason) -> Outcome {
         let revoking = self.revoking.lock();
         let was_live = {
             let mut inner = self.inner.lock();
-            match inner.status.users.pinned {
-                0 => inner.refuse_new_users(reason),
-                pinned => return Err(refusal::PINNED.of(pinned)),
+            match (inner.status.users.pinned, inner.status.users.pinning_cards) {
+                (0, 0) => inner.refuse_new_users(reason),
+                (0, cards) => return Err(refusal::CARD_ATTACHED.of(cards)),
+                (pinned, _) => return Err(refusal::PINNED.of(pinned)),
             }
         };
         if was_live {
@@ -324,7 +385,7 @@ impl Core {
 
     fn wait_for_lingering(&self) {
         drop(task::wait_until(&self.inner, &self.revoked, |inner| {
-            matches!(inner.status.state, State::Revoked(_)) || inner.status.users.pinned != 0
+            matches!(inner.status.state, State::Revoked(_)) || inner.status.users.pin()
         }));
     }
 
@@ -348,7 +409,7 @@ impl Core {
             return None;
         }
         let pinned = inner.status.users.pinned;
-        if pinned != 0 {
+        if inner.status.users.pin() {
             drop(inner);
             let mappings = self
                 .listeners()
@@ -374,17 +435,20 @@ impl Core {
         None
     }
 
-    /// No lock is held between the steps, and nothing is allocated.
     fn listeners(&self) -> impl Iterator<Item = Arc<dyn Listener>> + '_ {
-        let mut last = 0u64;
+        self.holders_after(0).map(|(_, holder)| holder.listener)
+    }
+
+    /// Those with a greater key. No lock is held between the steps, and nothing is allocated.
+    pub(crate) fn holders_after(&self, mut last: u64) -> impl Iterator<Item = (u64, Holder)> + '_ {
         core::iter::from_fn(move || {
             let next = last.checked_add(1)?;
             task::reschedule();
             let inner = self.inner.lock();
             let cursor = inner.listeners.cursor_lower_bound(&next)?;
-            let (key, listener) = cursor.current();
+            let (key, holder) = cursor.current();
             last = *key;
-            Some(listener.clone())
+            Some((last, holder.clone()))
         })
     }
 }

@@ -2,7 +2,7 @@
 
 //! The words that describe a region. Their numbers are those of the header.
 
-use crate::uapi;
+use crate::{sys::pages::Node, uapi};
 
 pub(crate) type Name = [u8; uapi::PEERMEM_NAME_SIZE as usize];
 pub(crate) const NO_NAME: Name = [0; size_of::<Name>()];
@@ -37,6 +37,12 @@ pub(crate) enum Reason {
     DeviceWithheld = uapi::PEERMEM_REASON_DEVICE_WITHHELD,
 }
 
+/// Where a region of RAM was to lie, and where it does.
+pub(crate) struct Place {
+    pub(crate) asked: uapi::peermem_placement,
+    pub(crate) node: Option<Node>,
+}
+
 /// It only ever moves down this list.
 #[derive(Clone, Copy)]
 pub(crate) enum State {
@@ -64,16 +70,28 @@ impl State {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Usage {
+pub(crate) enum Usage {
     Mr,
     DmaBuf,
     /// A dma-buf that cannot be taken back, and so keeps a revocation from ending.
     PinnedDmaBuf,
+    /// A device that has attached to a dma-buf. It is only listed.
+    Importer,
+    /// An attached card, which the IOMMU can cut off.
+    Card,
+    /// One that it cannot, and that so keeps a revocation from ending.
+    PinningCard,
     /// One mapping of a dma-buf, which the IOMMU can take back.
     Cut,
     /// One mapping of an adopted range's dma-buf, which only its importer can end. A revocation ends
     /// when it has.
     Lingering,
+}
+
+impl Usage {
+    pub(crate) fn pins(self) -> bool {
+        matches!(self, Self::PinnedDmaBuf | Self::PinningCard)
+    }
 }
 
 /// The subscriptions of a region, stopped or not.
@@ -82,10 +100,18 @@ pub(crate) struct Users {
     pub(crate) mrs: u32,
     pub(crate) dmabufs: u32,
     pub(crate) pinned: u32,
+    pub(crate) cards: u32,
+    pub(crate) pinning_cards: u32,
     pub(super) lingering: u32,
+    /// Mappings of cached memory for devices that do not see the caches.
+    pub(crate) incoherent: u32,
 }
 
 impl Users {
+    pub(super) fn pin(&self) -> bool {
+        self.pinned != 0 || self.pinning_cards != 0
+    }
+
     pub(super) fn count(&mut self, usage: Usage, change: i32) {
         let apply = |count: &mut u32| *count = count.saturating_add_signed(change);
         match usage {
@@ -95,7 +121,12 @@ impl Users {
                 apply(&mut self.dmabufs);
                 apply(&mut self.pinned);
             }
-            Usage::Cut => {}
+            Usage::Card => apply(&mut self.cards),
+            Usage::PinningCard => {
+                apply(&mut self.cards);
+                apply(&mut self.pinning_cards);
+            }
+            Usage::Importer | Usage::Cut => {}
             Usage::Lingering => apply(&mut self.lingering),
         }
     }

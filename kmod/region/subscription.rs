@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The tie between a region and one MR or dma-buf.
+//! The tie between a region and one MR, dma-buf or card.
 
-use super::{adopted::Adopted, core::Listener, held::Held, status::Usage};
+use super::{adopted::Adopted, core::Listener, held::Held, owned::Region, status::Usage};
 use crate::refusal::{self, Outcome};
 use kernel::sync::Arc;
 
@@ -31,6 +31,24 @@ impl Subscription {
             true => return Err(refusal::PINNED_BAR),
         };
         Self::new(held, usage, listener)
+    }
+
+    pub(crate) fn for_importer(held: Held, listener: Arc<dyn Listener>) -> Outcome<Self> {
+        Self::new(held, Usage::Importer, listener)
+    }
+
+    /// A card that `pins` keeps the memory until it is detached. Only RAM can be kept.
+    pub(crate) fn for_card(
+        region: &Arc<Region>,
+        pins: bool,
+        listener: Arc<dyn Listener>,
+    ) -> Outcome<Self> {
+        let usage = match pins {
+            false => Usage::Card,
+            true if region.memory.is_ram() => Usage::PinningCard,
+            true => return Err(refusal::PINNED_BAR),
+        };
+        Self::new(Held::Region(region.clone()), usage, listener)
     }
 
     /// For one mapping of a dma-buf, which `listener` ends in the IOMMU.

@@ -12,10 +12,11 @@ use crate::{
     sys::{
         anchor::Anchor,
         cut::Cut,
-        dma,
+        dma::{self, DeviceName},
         dmabuf::{self, Exporter, Importer},
         file::NewFile,
         linear::LinearView,
+        maintenance::Target,
         mm, pci,
         recall::{Recall, Tenure},
         sg::Mapped,
@@ -63,10 +64,23 @@ impl Listener for Cut {
     }
 }
 
+/// An importer, for the list of holders. The recall is what stops it.
+struct Importing(DeviceName);
+
+impl Listener for Importing {
+    fn stop(&self) {}
+
+    fn device_name(&self) -> DeviceName {
+        self.0
+    }
+}
+
 /// What a dma-buf has of a region or an adopted range. The caller vouches for the rights.
 pub(crate) struct Terms {
     /// Whole pages.
     pub(crate) offsets: Extent,
+    /// Whether the offsets may go round the memory once more.
+    pub(crate) ring: bool,
     pub(crate) writable: bool,
     pub(crate) pinned: bool,
 }
@@ -90,10 +104,7 @@ struct Export {
 }
 
 pub(crate) fn export(held: Held, terms: Terms) -> Outcome<NewFile> {
-    let end = terms.offsets.end();
-    if end > held.length {
-        return Err(refusal::PAST_REGION.of(end).against(held.length));
-    }
+    held.check_contains(terms.offsets, terms.ring)?;
     if matches!(&held, Held::Adopted(adopted) if adopted.tie == Tie::Strict) {
         Duty::Cut.check(&held.memory, None, refusal::ADOPTED)?;
     }
@@ -109,8 +120,9 @@ pub(crate) fn export(held: Held, terms: Terms) -> Outcome<NewFile> {
     // A kernel address can be neither taken back nor made read-only.
     let linear_view = match terms.pinned && terms.writable {
         true => Some(LinearView::new(
-            subscription.held().frames()?,
+            subscription.held().frames_for(terms.offsets)?,
             terms.offsets,
+            subscription.held().memory.cache,
         )?),
         false => None,
     };
@@ -227,12 +239,20 @@ impl Exporter for Export {
         self.terms.writable
     }
 
-    fn attach(&self, importer: Importer) -> Result<Tenure> {
+    fn attach(&self, importer: Importer) -> Result<(Tenure, Self::Ticket)> {
         // videobuf2 never lets go of a dma-buf that it has failed to attach to, so it is refused when
         // it maps. A display may never map.
         let may_be_camera = !importer.dynamic && gpu_class(&importer.device).is_none();
-        match self.admit(importer).map_err(|refusal| self.report(refusal)) {
-            Err(error) if may_be_camera => Ok(Tenure::Refused(error)),
+        let name = importer.device.name();
+        let listed = self.admit(importer).and_then(|tenure| {
+            let listener = Arc::new(Importing(name), charged())?;
+            Ok((
+                tenure,
+                Some(Subscription::for_importer(self.held().clone(), listener)?),
+            ))
+        });
+        match listed.map_err(|refusal| self.report(refusal)) {
+            Err(error) if may_be_camera => Ok((Tenure::Refused(error), None)),
             verdict => verdict,
         }
     }
@@ -256,5 +276,18 @@ impl Exporter for Export {
         let region = self.held().region().map_err(|_| ENODEV)?;
         mm::skip(vma, self.terms.offsets.start());
         Region::mmap(region, vma, self.terms.writable)
+    }
+
+    fn sync(&self, target: Target) -> Result {
+        match self
+            .held()
+            .region()
+            .ok()
+            .filter(|region| region.needs_sync())
+        {
+            Some(_) if target == Target::Cpu && !self.terms.writable => Err(EACCES),
+            Some(region) => Ok(region.sync(self.terms.offsets, target)?),
+            None => Ok(()),
+        }
     }
 }

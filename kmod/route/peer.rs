@@ -7,9 +7,9 @@
 
 use crate::{
     address::UserAddr,
-    allocation::charged,
     counters::{self, Counted},
     extent::{Extent, Position},
+    few::Few,
     map::{guard, Mapper},
     range,
     refusal::{self, Outcome, Refusal},
@@ -54,7 +54,7 @@ struct Part {
 }
 
 pub(crate) struct Mr {
-    parts: KVVec<Part>,
+    parts: Few<Part>,
     address: UserAddr,
     length: u64,
     _counted: Counted,
@@ -118,7 +118,7 @@ impl Mr {
             }
         }
         let mut mapper = Mapper::new(device, writable);
-        for part in &self.parts {
+        for part in self.parts.iter() {
             match &part.backing {
                 Backing::Revocable(subscription) => {
                     mapper.add_revocable(subscription, part.offsets)?
@@ -127,7 +127,7 @@ impl Mr {
             }
         }
         let mapped = mapper.finish()?;
-        for part in &self.parts {
+        for part in self.parts.iter() {
             if let Backing::Revocable(subscription) = &part.backing {
                 let (offset, length) = (part.offsets.start(), part.offsets.length());
                 trace::register(subscription.held().id, false, offset, length);
@@ -137,15 +137,15 @@ impl Mr {
     }
 }
 
-fn resolve(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Outcome<KVVec<Part>> {
+fn resolve(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Outcome<Few<Part>> {
     let space = AddressSpace::current()?;
     let areas = survey(&space, range::touched_pages(address, length)?)?;
     let mut resolver = Resolver {
-        parts: KVVec::with_capacity(areas.len(), charged())?,
+        parts: Few::new(),
         space,
         fuse,
     };
-    for area in areas {
+    for area in areas.into_elements() {
         match area.content {
             Content::Region(region, offset) => {
                 let offsets = range::bytes(offset, area.span.length())?;
@@ -164,12 +164,12 @@ fn resolve(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Outcome<KVVec<Pa
 }
 
 /// Splits `range` by mapping, and declines it before anything is pinned if it cannot be ours.
-fn survey(space: &AddressSpace, range: Extent<UserAddr>) -> Outcome<KVVec<Area>> {
-    let mut areas = KVVec::new();
+fn survey(space: &AddressSpace, range: Extent<UserAddr>) -> Outcome<Few<Area>> {
+    let mut areas = Few::new();
     let locked = space.lock()?;
     for area in Area::all_in(&locked, range) {
         area.check_readable()?;
-        areas.push(area, charged())?;
+        areas.push(area)?;
     }
     drop(locked);
     if areas
@@ -182,7 +182,7 @@ fn survey(space: &AddressSpace, range: Extent<UserAddr>) -> Outcome<KVVec<Area>>
 }
 
 struct Resolver<'a> {
-    parts: KVVec<Part>,
+    parts: Few<Part>,
     space: AddressSpace,
     fuse: &'a Arc<Fuse>,
 }
@@ -205,7 +205,7 @@ impl Resolver<'_> {
             offsets,
             address,
         };
-        Ok(self.parts.push(part, charged())?)
+        Ok(self.parts.push(part)?)
     }
 
     fn add_foreign(&mut self, shared: &Shared, span: Extent<UserAddr>) -> Outcome {
@@ -242,6 +242,6 @@ impl Resolver<'_> {
             address: span.start(),
             writable,
         };
-        Ok(self.parts.push(part, charged())?)
+        Ok(self.parts.push(part)?)
     }
 }

@@ -108,6 +108,7 @@ pub(crate) fn adopt(
             frames,
             view: None,
             charge: None,
+            place: None,
         };
         if let Some(adopted) = Adopted::new(registry, draft, tie, (&notifier, before_reading))? {
             bar::check_not_overtaken(&adopted)?;

@@ -47,7 +47,7 @@ impl Area {
         };
         let content = match Region::behind(vma, start) {
             Some((region, offset)) => Content::Region(region, offset),
-            None if vma.is_pinnable() => Content::Host,
+            None if vma.is_pinnable(start) => Content::Host,
             None => Content::Foreign,
         };
         Self {

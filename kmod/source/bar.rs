@@ -29,9 +29,7 @@ pub(crate) struct Permit(());
 
 impl Permit {
     pub(crate) fn for_caller() -> Outcome<Self> {
-        if !task::capable(Capability::RawIo) {
-            return Err(refusal::NO_CAPABILITY.of(Capability::RawIo as u32));
-        }
+        task::require(Capability::RawIo)?;
         if task::pci_locked_down() {
             return Err(refusal::LOCKDOWN);
         }
@@ -74,13 +72,11 @@ pub(crate) fn create(
         source: Source::Bar,
         start: ranges.first().map_or(0, |range| range.start()),
         writable: options.writable,
-        memory: Memory {
-            kind: Kind::Bar(bar),
-            cache: view.cache(),
-        },
+        memory: Memory::new(Kind::Bar(bar), view.cache()),
         frames,
         view: Some(view),
         charge: None,
+        place: None,
     };
     let region = Region::new(registry, draft)?;
     check_not_overtaken(&region)?;

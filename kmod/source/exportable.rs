@@ -82,8 +82,10 @@ fn single_area(space: &Locked<'_>, range: Extent<UserAddr>) -> Outcome<Area> {
         let continues = match (&whole.content, &next.content) {
             (Content::Host, Content::Host) | (Content::Foreign, Content::Foreign) => true,
             (Content::Region(region, offset), Content::Region(other, other_offset)) => {
+                // In a ring, the region's start continues its end.
+                let end = offset.checked_add(whole.span.length());
                 Arc::ptr_eq(region, other)
-                    && offset.checked_add(whole.span.length()) == Some(*other_offset)
+                    && end.and_then(|end| end.checked_rem(region.length)) == Some(*other_offset)
             }
             _ => false,
         };

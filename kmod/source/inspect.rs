@@ -17,7 +17,7 @@ use crate::{
         iomem,
         mapped_file::MappedFile,
         mm::{Leaf, Locked, Vma},
-        task,
+        pci, task,
     },
 };
 
@@ -45,7 +45,9 @@ pub(crate) fn inspect(
     let mut rest = Some(range);
     while let Some(range) = rest {
         let (vma, span) = adoptable_vma(space, range)?;
-        is_plain &= MappedFile::of(vma).is_some_and(|file| file.is_sysfs() || file.is_uio());
+        // p2pmem/allocate is in sysfs too, but hands its pages out again.
+        is_plain &= vma.is_pfnmap()
+            && MappedFile::of(vma).is_some_and(|file| file.is_sysfs() || file.is_uio());
         walk.read(vma, span)?;
         rest = Extent::between(span.end(), range.end());
     }
@@ -61,7 +63,7 @@ pub(crate) fn inspect(
     };
     Ok(Inspected {
         stands_for_bar: is_plain && matches!(kind, Kind::Bar(_)),
-        memory: Memory { kind, cache },
+        memory: Memory::new(kind, cache),
         extents: walk.extents,
         writable: walk.writable,
     })
@@ -83,7 +85,7 @@ fn adoptable_vma<'a>(
         Content::Host => refusal::HOST_MEMORY,
         Content::Region(..) => refusal::OWN_MAPPING,
         _ if !vma.is_shared() => refusal::PRIVATE_MAPPING,
-        _ if !vma.is_pfnmap() || vma.owner_polices_access() => refusal::SPECIAL_MAPPING,
+        _ if vma.owner_polices_access() => refusal::SPECIAL_MAPPING,
         _ => return Ok((vma, area.span)),
     };
     Err(refusal.of(address))
@@ -105,9 +107,6 @@ impl Walk {
                 task::pause_point()?;
             }
             let leaf = self.present_leaf(vma, range)?;
-            if !leaf.special {
-                return Err(refusal::SPECIAL_MAPPING.of(address));
-            }
             if leaf.protection.cache() != self.first.get_or_insert(leaf.protection).cache() {
                 return Err(refusal::MIXED_MEMORY.of(address));
             }
@@ -130,7 +129,10 @@ impl Walk {
         let no_page = refusal::NO_PAGE.of(range.start());
         vma.fault_in(range.start(), self.writable)
             .map_err(|error| no_page.unless_transient(error))?;
-        vma.leaf(range).ok_or(no_page)
+        vma.leaf(range).ok_or(match vma.is_walkable() {
+            true => no_page,
+            false => refusal::OPAQUE_MAPPING.of(range.start()),
+        })
     }
 }
 
@@ -169,8 +171,10 @@ fn classify(extents: &ExtentList<PhysAddr>, address: UserAddr) -> Outcome<Kind> 
         check(&in_bar).map(|_| Kind::Bar(bar))
     } else if is_reserved(first) {
         all(&is_reserved).map(|_| Kind::Reserved)
-    } else {
+    } else if pci::Device::all().any(|device| device.bus_has_window(first)) {
         // Most likely the BAR of a device that is gone. The next one could be given its address.
         Err(refusal::ORPHAN_MAPPING.of(address))
+    } else {
+        Err(refusal::UNRESERVED_MEMORY.of(address))
     }
 }

@@ -8,12 +8,18 @@ use crate::{
     allocation::charged,
     extent::{Extent, Position},
     refusal::{self, Outcome},
+    uapi,
 };
 use core::ptr::NonNull;
 use kernel::{
     bindings::{self, dma_data_direction},
-    prelude::*, //
+    prelude::*,
+    str::CStrExt,
 };
+
+/// NUL-terminated.
+pub(crate) type DeviceName = [u8; uapi::PEERMEM_DEVICE_NAME_SIZE as usize];
+pub(crate) const NO_DEVICE_NAME: DeviceName = [0; size_of::<DeviceName>()];
 
 /// A device that does DMA.
 ///
@@ -46,6 +52,34 @@ impl Device {
         unsafe { shim::shim_behind_iommu(self.as_raw()) }
     }
 
+    /// Whether it sees what is in the CPU's caches.
+    pub(crate) fn is_coherent(&self) -> bool {
+        // SAFETY: By the invariant.
+        unsafe { shim::shim_dma_is_coherent(self.as_raw()) }
+    }
+
+    pub(crate) fn name(&self) -> DeviceName {
+        let mut name = NO_DEVICE_NAME;
+        // SAFETY: By the invariant. A name is null or a C string.
+        let text = unsafe {
+            let text = shim::shim_dev_name(self.as_raw());
+            (!text.is_null()).then(|| CStr::from_char_ptr(text).to_bytes())
+        };
+        let room = name.iter_mut().rev().skip(1).rev();
+        room.zip(text.unwrap_or_default())
+            .for_each(|(to, from)| *to = *from);
+        name
+    }
+
+    /// Where its bus shows `extent` to it, if no IOMMU translates. Many boards add an offset.
+    fn sees(&self, extent: Extent<PhysAddr>) -> Option<Extent<DmaAddr>> {
+        // SAFETY: By the invariant. An address that the bus lacks gives all ones.
+        let on_bus = |address: u64| unsafe { shim::shim_phys_to_dma(self.as_raw(), address) };
+        let seen = extent.moved_to(DmaAddr::new(on_bus(extent.start().get())))?;
+        let last = |end: u64| end.saturating_sub(1);
+        (on_bus(last(extent.end().get())) == last(seen.end().get())).then_some(seen)
+    }
+
     /// The highest address that it can put on the bus.
     pub(crate) fn address_limit(&self) -> u64 {
         let raw = self.as_raw();
@@ -58,14 +92,29 @@ impl Device {
     }
 
     /// For addresses that no IOMMU translates.
-    pub(super) fn check_reaches(&self, extent: Extent<impl Position>) -> Outcome {
-        let (last, limit) = (extent.end().get().saturating_sub(1), self.address_limit());
-        if last > limit {
-            let bits = |address: u64| u64::BITS.saturating_sub(address.leading_zeros());
-            return Err(refusal::DMA_MASK.of(bits(last)).against(bits(limit)));
-        }
-        Ok(())
+    pub(super) fn check_reaches(&self, extent: Extent<DmaAddr>) -> Outcome {
+        check_within(extent, self.address_limit())
     }
+
+    fn cannot_map(&self, length: u64) -> refusal::Refusal {
+        // SAFETY: By the invariant.
+        match unsafe { shim::shim_dma_always_bounces(self.as_raw()) } && !self.is_translated() {
+            true => refusal::DMA_MAP
+                .of(length)
+                .against(uapi::PEERMEM_UNMAPPABLE_BOUNCED),
+            false => refusal::DMA_MAP.of(length),
+        }
+    }
+}
+
+/// Whether a device whose highest address is `limit` can reach all of `extent`.
+pub(crate) fn check_within(extent: Extent<DmaAddr>, limit: u64) -> Outcome {
+    let last = extent.end().get().saturating_sub(1);
+    if last > limit {
+        let bits = |address: u64| u64::BITS.saturating_sub(address.leading_zeros());
+        return Err(refusal::DMA_MASK.of(bits(last)).against(bits(limit)));
+    }
+    Ok(())
 }
 
 impl Clone for Device {
@@ -93,7 +142,7 @@ pub(super) fn direction(writable: bool) -> c_int {
 }
 
 /// Memory that is mapped extent by extent. Nothing is ever bounced, and once it is dropped an IOMMU
-/// blocks its addresses.
+/// blocks its addresses. The CPU's caches are left alone.
 ///
 /// # Invariants
 ///
@@ -123,20 +172,47 @@ impl DirectMapping {
             frames: frames.clone(),
         };
         for extent in frames.extents().slice(offsets) {
+            let off_bus = refusal::DMA_MAP
+                .of(extent.length())
+                .against(uapi::PEERMEM_UNMAPPABLE_OFF_BUS);
+            let expected = (!translated)
+                .then(|| device.sees(extent).ok_or(off_bus))
+                .transpose()?;
             // The DMA API would warn about this.
-            if !translated {
-                device.check_reaches(extent)?;
-            }
+            expected.map_or(Ok(()), |seen| device.check_reaches(seen))?;
             task::pause_point()?;
             this.addresses.reserve(1, charged())?;
-            this.append(extent)
-                .ok_or(refusal::DMA_MAP.of(extent.length()))?;
+            let address = this
+                .append(extent)
+                .ok_or_else(|| device.cannot_map(extent.length()))?;
+            if expected.is_some_and(|seen| !this.leads_there(address, extent, seen)) {
+                return Err(match frames.is_ram() {
+                    true => device.cannot_map(extent.length()),
+                    false => off_bus,
+                });
+            }
         }
         Ok(this)
     }
 
+    /// Whether `address`, which no IOMMU translates, leads to `extent` itself.
+    fn leads_there(
+        &self,
+        address: DmaAddr,
+        extent: Extent<PhysAddr>,
+        seen: Extent<DmaAddr>,
+    ) -> bool {
+        match (self.frames.is_ram(), self.device.is_coherent()) {
+            // SAFETY: The device is held, and has the address mapped.
+            (true, true) => !unsafe { compat::is_bounced(self.device.as_raw(), address) },
+            (true, false) => address == seen.start(),
+            // Older kernels leave the bus's offset out of the address of device memory.
+            (false, _) => address == seen.start() || seen.start().get() == extent.start().get(),
+        }
+    }
+
     /// `extent` is a part of the frames, and `addresses` has room for it.
-    fn append(&mut self, extent: Extent<PhysAddr>) -> Option<()> {
+    fn append(&mut self, extent: Extent<PhysAddr>) -> Option<DmaAddr> {
         let (raw, ram) = (self.device.as_raw(), self.frames.is_ram());
         let (start, length) = (extent.start().get(), extent.length());
         // SAFETY: The device is held, and so are the frames for as long as they are mapped.
@@ -149,8 +225,7 @@ impl DirectMapping {
         self.addresses
             .push_within_capacity(extent.moved_to(address)?)
             .ok()?;
-        // SAFETY: It was just mapped.
-        (!ram || !unsafe { compat::is_incoherent(raw, address) }).then_some(())
+        Some(address)
     }
 
     pub(super) fn addresses(&self) -> &[Extent<DmaAddr>] {

@@ -7,6 +7,7 @@ use super::{
     arch, compat, dma,
     file::NewFile,
     linear::LinearView,
+    maintenance::Target,
     module::this_module,
     recall::{Attachment, Recall, Tenure},
     sg::Mapped,
@@ -33,7 +34,7 @@ pub(crate) struct Importer {
 
 /// The private data of a dma-buf, dropped when that is released.
 pub(crate) trait Exporter: Send + Sync + Sized + 'static {
-    /// Kept with each mapping, and dropped after it.
+    /// Kept with each attachment and each mapping, and dropped after it.
     type Ticket: Send;
 
     /// `None` if it cannot be mapped into a process.
@@ -42,17 +43,25 @@ pub(crate) trait Exporter: Send + Sync + Sized + 'static {
     fn linear_view(&self) -> Option<&LinearView>;
     fn length(&self) -> u64;
     fn is_writable(&self) -> bool;
-    fn attach(&self, importer: Importer) -> Result<Tenure>;
+    fn attach(&self, importer: Importer) -> Result<(Tenure, Self::Ticket)>;
     /// Whether an importer that was admitted as revocable may stay, now that it turns out to pin.
     fn allow_pinning(&self) -> Result;
     /// Runs under the reservation lock.
     fn map(&self, device: &dma::Device, tenure: Tenure) -> Result<(Mapped, Self::Ticket)>;
     fn mmap(&self, vma: &VmaNew) -> Result;
+    fn sync(&self, target: Target) -> Result;
 }
 
 struct Private<T> {
     exporter: T,
     recall: Arc<Recall>,
+}
+
+/// What the private data of an attachment really is.
+#[repr(C)]
+struct Attached<T: Exporter> {
+    state: Attachment,
+    _ticket: T::Ticket,
 }
 
 /// What an importer's `sg_table` pointer really points to.
@@ -117,8 +126,8 @@ impl<T: Exporter> Callbacks<T> {
         map_dma_buf: Some(Self::map),
         unmap_dma_buf: Some(Self::unmap),
         release: Some(Self::release),
-        begin_cpu_access: Some(Self::sync),
-        end_cpu_access: Some(Self::sync),
+        begin_cpu_access: Some(Self::begin_cpu_access),
+        end_cpu_access: Some(Self::end_cpu_access),
         mmap: Some(Self::mmap),
         ..pin_init::zeroed()
     };
@@ -156,14 +165,15 @@ impl<T: Exporter> Callbacks<T> {
                 (Self::private(buffer), importer)
             };
             let is_static = !importer.dynamic;
-            let mut tenure = private.exporter.attach(importer)?;
+            let (mut tenure, _ticket) = private.exporter.attach(importer)?;
             if is_static && tenure == Tenure::Pinning {
                 // Capture drivers that have a mapping do not check whether `vmap` has failed.
                 if let Some(Err(error)) = private.exporter.linear_view().map(LinearView::address) {
                     tenure = Tenure::Refused(error);
                 }
             }
-            let state = KBox::new(Attachment::new(tenure), charged())?;
+            let state = Attachment::new(tenure);
+            let state = KBox::new(Attached::<T> { state, _ticket }, charged())?;
             // SAFETY: The field is the exporter's, and nobody else sees the attachment yet.
             unsafe { (*attachment).priv_ = KBox::into_raw(state).cast() };
             Ok(0)
@@ -178,7 +188,7 @@ impl<T: Exporter> Callbacks<T> {
         attachment: *mut bindings::dma_buf_attachment,
     ) {
         // SAFETY: `attach` made it, and the attachment has left the buffer's list.
-        drop(unsafe { KBox::from_raw((*attachment).priv_.cast::<Attachment>()) });
+        drop(unsafe { KBox::from_raw((*attachment).priv_.cast::<Attached<T>>()) });
     }
 
     /// # Safety
@@ -275,16 +285,41 @@ impl<T: Exporter> Callbacks<T> {
         private.recall.remove_mapping(state);
     }
 
-    /// All mappings are coherent, so only write-combined stores need a push.
-    ///
     /// # Safety
     ///
     /// See [`Callbacks`].
-    unsafe extern "C" fn sync(buffer: *mut bindings::dma_buf, _: dma_data_direction) -> c_int {
+    unsafe fn sync(buffer: *mut bindings::dma_buf, target: Option<Target>) -> c_int {
         arch::flush_writes();
         // SAFETY: The buffer is valid during the call.
         let private = unsafe { Self::private(buffer) };
-        from_result(|| private.recall.check().map(|()| 0))
+        from_result(|| {
+            private.recall.check()?;
+            target.map_or(Ok(0), |target| private.exporter.sync(target).map(|()| 0))
+        })
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn begin_cpu_access(
+        buffer: *mut bindings::dma_buf,
+        direction: dma_data_direction,
+    ) -> c_int {
+        let will_read = direction != dma_data_direction::DMA_TO_DEVICE;
+        // SAFETY: By the caller's promise.
+        unsafe { Self::sync(buffer, will_read.then_some(Target::Cpu)) }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn end_cpu_access(
+        buffer: *mut bindings::dma_buf,
+        direction: dma_data_direction,
+    ) -> c_int {
+        let has_written = direction != dma_data_direction::DMA_FROM_DEVICE;
+        // SAFETY: By the caller's promise.
+        unsafe { Self::sync(buffer, has_written.then_some(Target::Device)) }
     }
 
     /// # Safety

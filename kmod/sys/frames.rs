@@ -2,7 +2,7 @@
 
 //! Physical memory together with what keeps it there.
 
-use crate::{address::PhysAddr, allocation::charged, range::ExtentList};
+use crate::{address::PhysAddr, allocation::charged, range::ExtentList, refusal::Outcome};
 use kernel::{prelude::*, sync::Arc};
 
 /// The proof that every wrapper asks for before it maps memory. Each mapping keeps a clone, so the
@@ -62,6 +62,16 @@ impl Frames {
     pub(crate) unsafe fn unowned(extents: ExtentList<PhysAddr>, nature: Nature) -> Result<Self> {
         // SAFETY: The caller's promise takes the owner's place.
         unsafe { Self::owned_by((), extents, nature) }
+    }
+
+    /// The same frames, followed by themselves once more.
+    pub(crate) fn twice(&self) -> Outcome<Self> {
+        let mut extents = ExtentList::new();
+        for extent in (0..2).flat_map(|_| self.extents().iter()) {
+            extents.push(extent.start(), extent.length())?;
+        }
+        // SAFETY: The clone keeps every one of them.
+        Ok(unsafe { Self::owned_by(self.clone(), extents, self.0.nature) }?)
     }
 
     pub(crate) fn extents(&self) -> &ExtentList<PhysAddr> {

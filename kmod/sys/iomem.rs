@@ -2,7 +2,7 @@
 
 //! What lies at a physical address.
 
-use super::shim;
+use super::{reserved, shim};
 use crate::{
     address::PhysAddr,
     extent::{Extent, Position},
@@ -30,7 +30,8 @@ pub(crate) fn is_ram(range: Extent<PhysAddr>) -> Option<bool> {
     }
 }
 
-/// Whether firmware or `memmap=` has set the range aside, so that no device is ever placed there.
+/// Whether firmware, the device tree or `memmap=` has set the range aside, so that no device is ever
+/// placed there.
 pub(crate) fn is_reserved(range: Extent<PhysAddr>) -> bool {
     [
         bindings::IORES_DESC_RESERVED,
@@ -39,6 +40,7 @@ pub(crate) fn is_reserved(range: Extent<PhysAddr>) -> bool {
     ]
     .into_iter()
     .any(|kind| intersects(range, bindings::IORESOURCE_MEM, kind) == bindings::REGION_INTERSECTS)
+        || reserved::find(|it| it.span.is_some_and(|span| span.contains(range))).is_some()
 }
 
 const CLAIMED: u32 = bindings::IORESOURCE_MEM | bindings::IORESOURCE_BUSY;

@@ -51,8 +51,10 @@ impl IovaMapping {
             address: 0,
             opaque: 0,
         };
+        // After a failure below 4 GiB the allocator refuses every such size there, whatever the mask.
+        let is_hopeless = total > device.address_limit() || total >= 1 << 62;
         // SAFETY: The device is held.
-        if total >= 1 << 62 || !unsafe { shim::shim_iova_try_alloc(raw, &mut state, total) } {
+        if is_hopeless || !unsafe { shim::shim_iova_try_alloc(raw, &mut state, total) } {
             return Err(refusal::NO_IOVA.of(length).against(device.address_limit()));
         }
         let mut this = Self {

@@ -85,8 +85,6 @@ pub(crate) struct Leaf {
     pub(crate) physical: PhysAddr,
     pub(crate) length: u64,
     pub(crate) writable: bool,
-    /// False for an ordinary page, such as a private copy.
-    pub(crate) special: bool,
     pub(crate) protection: Protection,
 }
 
@@ -98,9 +96,12 @@ pub(crate) struct Leaf {
 ///
 /// `first` and the `count` entries from it lie in one page table, which is locked.
 unsafe fn run_length(first: *mut bindings::pte_t, count: usize) -> u64 {
-    // SAFETY: By the caller's promise, for each index below.
-    let entry = |index| PageTableEntry(unsafe { shim::shim_pte_value(first.add(index).cast()) });
-    let successors = entry(0).count_successors((1..count).map(entry));
+    // SAFETY: By the caller's promise, for each index below. The hardware may set bits meanwhile, so
+    // each is read whole, as by `READ_ONCE`.
+    let entry = |index| PageTableEntry(unsafe { first.cast::<u64>().add(index).read_volatile() });
+    let successors = entry(0).count_successors(count.saturating_sub(1), |index| {
+        entry(index.wrapping_add(1))
+    });
     (successors as u64).saturating_add(1) << PAGE_SHIFT
 }
 
@@ -148,8 +149,39 @@ impl Vma<'_> {
         self.has(flags::MAYSHARE)
     }
 
-    pub(crate) fn is_pinnable(self) -> bool {
-        !self.has(flags::PFNMAP | flags::IO)
+    /// Whether the kernel lets a module read its page table entries.
+    pub(crate) fn is_walkable(self) -> bool {
+        self.has(flags::PFNMAP | flags::IO)
+    }
+
+    /// Whether `address` has an ordinary page. A mixed map can have device memory instead, and only
+    /// its entry tells.
+    pub(crate) fn is_pinnable(self, address: UserAddr) -> bool {
+        let has_page = || self.page(address, false, false).is_some();
+        !self.is_walkable()
+            && (!self.has(flags::MIXEDMAP)
+                || has_page()
+                || self.fault_in(address, false).is_err()
+                || has_page())
+    }
+
+    /// The page that is at `address` now. Only with `p2p` may that be one of a BAR.
+    fn page(self, address: UserAddr, write: bool, p2p: bool) -> Option<PhysAddr> {
+        // SAFETY: No requirements. It takes no lock.
+        let physical = unsafe { shim::shim_lookup_page(address.get(), write, p2p) };
+        (physical != u64::MAX).then_some(PhysAddr::new(physical))
+    }
+
+    /// As [`Self::leaf`], in a mapping that is not walkable.
+    fn leaf_by_page(self, address: UserAddr) -> Option<Leaf> {
+        let for_writing = self.page(address, true, true);
+        Some(Leaf {
+            physical: for_writing.or_else(|| self.page(address, false, true))?,
+            length: PAGE_SIZE,
+            writable: for_writing.is_some(),
+            // SAFETY: The VMA is valid and locked.
+            protection: Protection(unsafe { shim::shim_vma_protection(self.0.as_ptr()) }),
+        })
     }
 
     pub(crate) fn is_pfnmap(self) -> bool {
@@ -161,22 +193,29 @@ impl Vma<'_> {
         unsafe { (*self.0.as_ptr()).vm_ops }
     }
 
-    /// Whether the owner wants to see first writes (perf, GEM shmem) or vets rights itself (SGX).
+    /// Whether the owner wants to see first writes (perf, GEM shmem, a frame buffer with deferred
+    /// I/O) or vets rights itself (SGX).
     pub(crate) fn owner_polices_access(self) -> bool {
         // SAFETY: The table, if there is one, outlives the VMA.
-        unsafe { self.operations().as_ref() }
-            .is_some_and(|ops| ops.pfn_mkwrite.is_some() || ops.mprotect.is_some())
+        unsafe { self.operations().as_ref() }.is_some_and(|ops| {
+            // A raw frame never reaches `page_mkwrite`, and sysfs has that for every file.
+            let sees_pages = ops.page_mkwrite.is_some() && self.has(flags::IO) && !self.is_pfnmap();
+            sees_pages || ops.pfn_mkwrite.is_some() || ops.mprotect.is_some()
+        })
     }
 
     /// The entry for the start of `range`, if one is present, with those in `range` that continue
     /// it. Only a notifier tells how long it stays true.
     pub(crate) fn leaf(self, range: Extent<UserAddr>) -> Option<Leaf> {
         let address = range.start().get();
-        if !self.is_pfnmap() || !Extent::between(self.start(), self.end())?.contains(range) {
+        if !Extent::between(self.start(), self.end())?.contains(range) {
             return None;
         }
+        if !self.is_walkable() {
+            return self.leaf_by_page(range.start());
+        }
         let mut found = MaybeUninit::uninit();
-        // SAFETY: `mmap_lock` is held, and the address lies in this `VM_PFNMAP` mapping.
+        // SAFETY: `mmap_lock` is held, and the address lies in this walkable mapping.
         if !unsafe { shim::shim_leaf_lock(self.0.as_ptr(), address, found.as_mut_ptr()) } {
             return None;
         }
@@ -196,7 +235,6 @@ impl Vma<'_> {
             physical: PhysAddr::new(found.pfn << PAGE_SHIFT),
             length,
             writable: found.writable,
-            special: found.special,
             protection: Protection(found.protection),
         })
     }

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Owners of RAM: CMA runs, blocks of host pages and pinned user pages. Each turns into [`Frames`].
+//! Owners of RAM: blocks of host pages, and pinned user pages. Each turns into [`Frames`].
 
 use super::{
-    arch::{HUGE_PAGE_ORDER, HUGE_PAGE_SIZE},
-    compat::cma,
+    arch::HUGE_PAGE_ORDER,
     frames::{Frames, Nature},
     shim, task,
 };
@@ -12,66 +11,48 @@ use crate::{
     address::{PhysAddr, UserAddr},
     allocation::charged,
     extent::{Extent, Position},
-    range::{self, ExtentList, PAGE_SHIFT, PAGE_SIZE},
+    range::{ExtentList, PAGE_SHIFT, PAGE_SIZE},
     refusal::Outcome,
 };
 use core::ptr::NonNull;
 use kernel::{bindings, error::to_result, prelude::*};
 
-fn physical(page: *mut bindings::page) -> PhysAddr {
+pub(super) fn physical(page: *mut bindings::page) -> PhysAddr {
     // SAFETY: This is arithmetic on the pointer only.
     PhysAddr::new(unsafe { shim::shim_page_to_phys(page) })
 }
 
-/// Proof that there is a default CMA area.
-#[derive(Clone, Copy)]
-pub(crate) struct CmaArea(());
+/// A NUMA node that has memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Node(u32);
 
-impl CmaArea {
-    pub(crate) fn get() -> Option<Self> {
-        cma::has_area().then_some(Self(()))
-    }
-
-    /// How much of the area an allocation of `length` bytes takes.
-    pub(crate) fn footprint(length: u64) -> u64 {
-        length.max((cma::Run::LEAST_PAGES as u64) << PAGE_SHIFT)
-    }
-
-    /// CMA bytes that nothing occupies, in all areas.
-    pub(crate) fn free_bytes() -> u64 {
+impl Node {
+    pub(crate) fn new(number: u32) -> Option<Self> {
         // SAFETY: No requirements.
-        unsafe { shim::shim_free_cma_pages() }.saturating_mul(PAGE_SIZE)
+        unsafe { shim::shim_node_has_memory(number) }.then_some(Self(number))
     }
 
-    /// Allocates zeroed pages, aligned so that a NIC's large pages fit. `ENOSPC` if there is no
-    /// such run.
-    pub(crate) fn allocate(self, length: u64) -> Outcome<Frames> {
-        let pages = length >> PAGE_SHIFT;
-        let order = if length < HUGE_PAGE_SIZE {
-            0
-        } else {
-            HUGE_PAGE_ORDER
-        };
-        let Some(run) = cma::Run::new(pages as usize, order) else {
-            task::pause_point()?;
-            return Err(ENOSPC.into());
-        };
-        let extent = range::bytes(physical(run.first.as_ptr()), pages << PAGE_SHIFT)?;
-        if !cma::Run::COMES_ZEROED {
-            for part in extent.cut_at_multiples(HUGE_PAGE_SIZE) {
-                task::pause_point()?;
-                // SAFETY: These bytes lie in the run, which is ours and in the direct map.
-                unsafe {
-                    shim::shim_phys_to_virt(part.start().get())
-                        .write_bytes(0, part.length() as usize)
-                };
-            }
-        }
-        let mut extents = ExtentList::new();
-        extents.push(extent.start(), extent.length())?;
-        // SAFETY: The extent lies in the run, which nothing else uses.
-        Ok(unsafe { Frames::owned_by(run, extents, Nature::OWN_RAM) }?)
+    /// The node that has all of `frames`, if they are RAM of one node.
+    pub(crate) fn of(frames: &Frames) -> Option<Self> {
+        let extents = frames.extents().iter().filter(|_| frames.is_ram());
+        let ends = extents.flat_map(|it| [it.start().get(), it.end().get().saturating_sub(1)]);
+        // SAFETY: Each address is RAM, and so has a page.
+        let mut nodes = ends.map(|address| unsafe { shim::shim_phys_to_node(address) });
+        let first = nodes.next()?;
+        nodes.all(|node| node == first).then_some(Self(first))
     }
+
+    pub(crate) fn number(self) -> u32 {
+        self.0
+    }
+}
+
+/// What an attempt to add a block has come to.
+pub(crate) enum Growth {
+    Added,
+    NoneFree,
+    /// Not even the lowest zone has given a block that is low enough.
+    TooHigh,
 }
 
 /// Zeroed pages that are charged to the caller's cgroup, gathered block by block.
@@ -82,11 +63,19 @@ impl CmaArea {
 pub(crate) struct HostPages {
     extents: ExtentList<PhysAddr>,
     blocks: KVVec<PageBlock>,
+    node: Option<Node>,
+    below: PhysAddr,
+    /// How many of the higher zones have given a block that was too high.
+    zones_left_out: usize,
 }
 
 impl HostPages {
-    pub(crate) fn with_room_for(blocks: usize) -> Outcome<Self> {
+    /// All blocks will lie on `node`, if there is one, and end at or before `below`.
+    pub(crate) fn new(blocks: usize, node: Option<Node>, below: PhysAddr) -> Outcome<Self> {
         Ok(Self {
+            node,
+            below,
+            zones_left_out: 0,
             blocks: KVVec::with_capacity(blocks, charged())?,
             extents: ExtentList::with_capacity(blocks)?,
         })
@@ -96,27 +85,23 @@ impl HostPages {
         self.extents.length()
     }
 
-    /// Adds `1 << order` contiguous pages, and returns whether there were any. It tries hard only
-    /// for a single page, and never wakes the OOM killer.
-    pub(crate) fn grow(&mut self, order: u32) -> Outcome<bool> {
-        let order = order.min(HUGE_PAGE_ORDER);
-        // SAFETY: The statics are constant, and the order is one that the allocator has.
-        let first = unsafe {
-            let effort = match order {
-                0 => shim::shim_gfp_retry_mayfail,
-                _ => shim::shim_gfp_noretry,
+    /// Adds `1 << order` contiguous pages.
+    pub(crate) fn grow(&mut self, order: u32) -> Outcome<Growth> {
+        // SAFETY: The statics are constant.
+        let zones = unsafe { [0, shim::shim_gfp_dma32, shim::shim_gfp_dma] };
+        for zone in zones.into_iter().skip(self.zones_left_out) {
+            let Some(block) = PageBlock::new(order.min(HUGE_PAGE_ORDER), self.node, zone) else {
+                return Ok(Growth::NoneFree);
             };
-            let flags =
-                bindings::GFP_KERNEL_ACCOUNT | bindings::__GFP_ZERO | bindings::__GFP_NOWARN;
-            shim::shim_alloc_pages(flags | effort, order)
-        };
-        let Some(first) = NonNull::new(first) else {
-            return Ok(false);
-        };
-        self.blocks.push(PageBlock { first, order }, charged())?;
-        self.extents
-            .push(physical(first.as_ptr()), PAGE_SIZE << order)?;
-        Ok(true)
+            let (start, length) = (physical(block.first.as_ptr()), PAGE_SIZE << block.order);
+            if start.get().saturating_add(length) <= self.below.get() {
+                self.blocks.push(block, charged())?;
+                self.extents.push(start, length)?;
+                return Ok(Growth::Added);
+            }
+            self.zones_left_out = self.zones_left_out.saturating_add(1);
+        }
+        Ok(Growth::TooHigh)
     }
 
     pub(crate) fn into_frames(self) -> Result<Frames> {
@@ -137,6 +122,26 @@ struct PageBlock {
 unsafe impl Send for PageBlock {}
 // SAFETY: It has no methods.
 unsafe impl Sync for PageBlock {}
+
+impl PageBlock {
+    /// It tries hard only for a single page, and never wakes the OOM killer.
+    fn new(order: u32, node: Option<Node>, zone: u32) -> Option<Self> {
+        // SAFETY: The statics are constant, and the allocator has this order and this node.
+        let first = unsafe {
+            let effort = match order {
+                0 => shim::shim_gfp_retry_mayfail,
+                _ => shim::shim_gfp_noretry,
+            };
+            let flags =
+                bindings::GFP_KERNEL_ACCOUNT | bindings::__GFP_ZERO | bindings::__GFP_NOWARN;
+            match node {
+                Some(node) => shim::shim_alloc_pages_on(node.0, flags | effort | zone, order),
+                None => shim::shim_alloc_pages(flags | effort | zone, order),
+            }
+        };
+        NonNull::new(first).map(|first| Self { first, order })
+    }
+}
 
 impl Drop for PageBlock {
     fn drop(&mut self) {

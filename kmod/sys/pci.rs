@@ -259,6 +259,34 @@ impl Device {
         unsafe { shim::shim_p2p_distance(self.as_raw(), client.as_raw()) >= 0 }
     }
 
+    /// Whether its bus passes on requests for all of `range`.
+    pub(crate) fn bus_has_window(&self, range: Extent<PhysAddr>) -> bool {
+        let mut wanted = bindings::resource {
+            start: range.start().get(),
+            end: range.end().get().saturating_sub(1),
+            flags: (bindings::IORESOURCE_MEM | bindings::IORESOURCE_PREFETCH) as usize,
+            ..pin_init::zeroed()
+        };
+        // SAFETY: The device holds its bus, and the result is only compared.
+        !unsafe { bindings::pci_find_parent_resource(self.as_raw(), &mut wanted) }.is_null()
+    }
+
+    pub(crate) fn for_dma(&self) -> Option<dma::Device> {
+        // SAFETY: By the invariant.
+        unsafe { dma::Device::get(&raw mut (*self.as_raw()).dev) }
+    }
+
+    /// Takes Bus Master away, and waits for the requests that are under way.
+    pub(crate) fn stop_dma(&self) {
+        // SAFETY: By the invariant.
+        unsafe {
+            bindings::pci_clear_master(self.as_raw());
+            bindings::pci_wait_for_pending_transaction(self.as_raw());
+        }
+        // The answer to a read does not overtake the device's earlier writes.
+        self.config_dword(bindings::PCI_COMMAND);
+    }
+
     /// Holds off binding, unbinding and resets.
     pub(crate) fn lock(&self) -> Result<Locked<'_>> {
         // SAFETY: By the invariant.
@@ -295,6 +323,55 @@ impl Drop for Device {
 
 /// Holds `device_lock`.
 pub(crate) struct Locked<'a>(&'a Device, NotThreadSafe);
+
+/// Who decides how a device does DMA.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Driver {
+    None,
+    Ours,
+    /// It uses the DMA API, and so keeps the device in the kernel's IOMMU domain.
+    Other,
+    /// It may move the device to another domain, as VFIO does.
+    ManagesDma,
+}
+
+impl Locked<'_> {
+    pub(crate) fn driver(&self) -> Driver {
+        let raw = self.0.as_raw();
+        // SAFETY: The device is held, and its lock keeps its driver.
+        unsafe {
+            match (*raw).driver {
+                driver if driver.is_null() => Driver::None,
+                driver if driver == our_driver() => Driver::Ours,
+                _ if shim::shim_pci_driver_manages_dma(raw) => Driver::ManagesDma,
+                _ => Driver::Other,
+            }
+        }
+    }
+
+    /// Runs `map` under another DMA mask, if we are the driver and the platform has that mask.
+    pub(crate) fn with_dma_mask<T>(&self, mask: u64, map: impl FnOnce() -> T) -> T {
+        if self.driver() != Driver::Ours {
+            return map();
+        }
+        let raw = self.0.as_raw();
+        // SAFETY: The mask is its driver's to set, and we map for the device only under its lock.
+        let set = |mask| unsafe { bindings::dma_set_mask(&raw mut (*raw).dev, mask) };
+        set(mask);
+        let mapped = map();
+        // The next driver expects what the PCI core has set.
+        set(u32::MAX.into());
+        mapped
+    }
+
+    /// Lets the device do DMA, if we are its driver.
+    pub(crate) fn allow_dma(&self) {
+        if self.driver() == Driver::Ours {
+            // SAFETY: The device is held and enabled.
+            unsafe { bindings::pci_set_master(self.0.as_raw()) };
+        }
+    }
+}
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {

@@ -10,6 +10,7 @@ use super::{
 use crate::{
     counters::{self, Counted},
     extent::{Extent, Position},
+    few::Few,
     range,
     refusal::Outcome,
 };
@@ -26,6 +27,8 @@ pub(crate) enum Piece {
     Bus(BusAddresses),
     /// These offsets of a view, for a software NIC, which copies with the CPU.
     Kernel(KernelView, Extent),
+    /// No addresses: something to drop once the pieces before it are unmapped.
+    Epilogue(#[expect(dead_code, reason = "it is only dropped")] KBox<dyn Send + Sync>),
 }
 
 impl Piece {
@@ -36,6 +39,7 @@ impl Piece {
             Self::Cuttable(mapping) => mapping.writable,
             Self::Bus(addresses) => addresses.frames.is_writable(),
             Self::Kernel(view, _) => view.frames.is_writable(),
+            Self::Epilogue(_) => true,
         }
     }
 
@@ -56,13 +60,14 @@ impl Piece {
                 .runs()
                 .for_each(|run| visit(run.and_then(untyped))),
             Self::Kernel(view, offsets) => view.for_each(*offsets, |run| visit(untyped(run))),
+            Self::Epilogue(_) => {}
         }
     }
 }
 
 /// Keeps the addresses of a table valid. Once it is dropped, an IOMMU blocks them.
 pub(super) struct Mappings {
-    pieces: KVVec<Piece>,
+    pieces: Few<Piece>,
     _counted: Counted,
 }
 
@@ -107,7 +112,13 @@ impl Mapped {
         Ok(self)
     }
 
-    pub(crate) fn new(pieces: KVVec<Piece>) -> Outcome<Self> {
+    /// Visits each contiguous run of its addresses, in order.
+    pub(crate) fn for_each_run(&self, mut visit: impl FnMut(Extent)) {
+        let pieces = self.mappings.pieces.iter();
+        pieces.for_each(|piece| piece.for_each_run(&mut visit));
+    }
+
+    pub(crate) fn new(pieces: Few<Piece>) -> Outcome<Self> {
         let for_each_run = |visit: &mut dyn FnMut(Extent)| {
             pieces
                 .iter()

@@ -11,6 +11,7 @@
 
 struct class;
 struct cma;
+struct device_node;
 struct dma_buf;
 struct dma_buf_attachment;
 struct dma_resv;
@@ -25,6 +26,7 @@ struct notifier_block;
 struct page;
 struct pci_dev;
 struct poll_table_struct;
+struct reserved_mem;
 struct resource;
 struct scatterlist;
 struct vfsmount;
@@ -85,18 +87,25 @@ struct inode *shim_alloc_inode(struct vfsmount *mount);
 /* shim/pages.c */
 extern const u32 shim_gfp_noretry;
 extern const u32 shim_gfp_retry_mayfail;
+extern const u32 shim_gfp_dma;
+extern const u32 shim_gfp_dma32;
 u64 shim_free_cma_pages(void);
 struct page *shim_alloc_pages(u32 flags, u32 order);
+struct page *shim_alloc_pages_on(u32 node, u32 flags, u32 order);
+bool shim_node_has_memory(u32 node);
+u32 shim_phys_to_node(u64 phys);
+int shim_page_references(struct page *first, u64 index);
 u64 shim_page_to_phys(struct page *page);
 void *shim_phys_to_virt(u64 phys);
 bool shim_phys_has_page(u64 phys);
 struct page *shim_phys_to_page(u64 phys);
-void *shim_vmap(struct page **pages, u32 count);
+void *shim_vmap(struct page **pages, u32 count, bool cached);
 
 /* shim/io.c */
 void *shim_ioremap(u64 phys, u64 length);
 void *shim_ioremap_wc(u64 phys, u64 length);
 void *shim_ioremap_cache(u64 phys, u64 length);
+void shim_flush_writes(void);
 void shim_iounmap(void *address);
 void shim_copy_from_io(void *to, const void *from, size_t length);
 void shim_copy_to_io(void *to, const void *from, size_t length);
@@ -111,7 +120,9 @@ void shim_vma_set_uncached(struct vm_area_struct *vma);
 void shim_vma_set_write_combined(struct vm_area_struct *vma);
 struct vm_area_struct *shim_fault_vma(const struct vm_fault *fault);
 u64 shim_fault_address(const struct vm_fault *fault);
-u64 shim_pte_value(void *entry);
+u64 shim_pgprot_decrypted(u64 protection);
+u64 shim_direct_map_protection(void);
+u64 shim_vma_protection(const struct vm_area_struct *vma);
 bool shim_pte_is_empty(void *entry);
 void shim_set_frame(struct vm_area_struct *vma, u64 address, void *entry, u64 phys);
 bool shim_map_is_fixed(unsigned long flags);
@@ -145,6 +156,21 @@ void shim_pci_remove_notifier(struct notifier_block *notifier);
 struct scatterlist *shim_sg_fill(struct scatterlist *entry, u64 address, u32 length);
 bool shim_behind_iommu(struct device *dev);
 bool shim_dma_mapping_error(struct device *dev, u64 address);
+bool shim_dma_is_coherent(struct device *dev);
+bool shim_dma_always_bounces(struct device *dev);
+u64 shim_phys_to_dma(struct device *dev, u64 phys);
+void shim_dma_sync_for_cpu(struct device *dev, u64 address, u64 length);
+void shim_dma_sync_for_device(struct device *dev, u64 address, u64 length);
+const char *shim_dev_name(const struct device *dev);
+void shim_set_dev_node(struct device *dev, u32 node);
+
+/* shim/reserved.c */
+struct device_node *shim_find_node(const char *path);
+struct device_node *shim_next_child(struct device_node *parent, struct device_node *previous);
+void shim_put_node(struct device_node *node);
+bool shim_node_has(struct device_node *node, const char *property);
+bool shim_node_is_compatible(struct device_node *node, const char *with);
+struct reserved_mem *shim_reserved_mem_of(struct device_node *node);
 
 /* shim/dmabuf.c */
 struct dma_buf_attachment *shim_next_attachment(struct dma_buf *buffer,
@@ -153,11 +179,19 @@ void shim_dmabuf_get(struct dma_buf *buffer);
 void shim_resv_lock(struct dma_resv *resv);
 void shim_resv_unlock(struct dma_resv *resv);
 
-/* The C file in arch/ */
-u64 shim_pgprot_decrypted(u64 protection);
-u64 shim_direct_map_protection(void);
+/* arch/x86.c */
 u64 shim_kernel_protection(const void *address);
-void shim_flush_writes(void);
+bool shim_is_xen_pv(void);
+
+/* arch/arm64.c */
+extern const u64 shim_pte_valid;
+extern const u64 shim_pte_usage;
+extern const u64 shim_pte_memory_type;
+extern const u64 shim_pte_normal;
+extern const u64 shim_pte_normal_tagged;
+extern const u64 shim_pte_normal_uncached;
+u64 shim_pte_of_next_page(u64 entry);
+bool shim_memory_is_encrypted(void);
 
 /* kernel/compat.c */
 /* A page table entry, locked. */
@@ -169,7 +203,6 @@ struct shim_leaf {
 	u64 protection;
 	u64 huge_mask;
 	bool writable;
-	bool special;
 };
 
 /* A struct dma_iova_state. */
@@ -198,11 +231,17 @@ int shim_iova_sync(struct device *dev, struct shim_iova *iova, u64 offset, u64 l
 void shim_iova_unlink(struct device *dev, struct shim_iova *iova, u64 offset, u64 length,
 		      int direction, bool ram);
 void shim_iova_free(struct device *dev, struct shim_iova *iova);
-bool shim_dma_is_coherent(struct device *dev);
 bool shim_dma_need_sync(struct device *dev, u64 address);
 void shim_flush_deferred_unmaps(struct device *dev);
+bool shim_pci_driver_manages_dma(const struct pci_dev *dev);
+u64 shim_lookup_page(u64 address, bool write, bool p2p);
+extern const u32 shim_cma_alignment;
+void shim_set_cma_area(struct device *dev, struct cma *area);
+void shim_clear_pages(u64 phys, u32 pages);
 struct cma *shim_default_cma(void);
-int shim_page_references(struct page *first, u64 index);
+struct page *shim_cma_alloc(struct cma *area, u64 pages, u32 order);
+void shim_cma_release(struct cma *area, struct page *first, u64 pages);
+struct cma *shim_cma_by_index(u32 index, const char **name);
 
 /* shim/trace.c */
 void shim_trace_register(u64 id, bool dmabuf, u64 offset, u64 length);

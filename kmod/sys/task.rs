@@ -3,6 +3,7 @@
 //! The calling task: who it is, what it may do, and how it waits.
 
 use super::shim;
+use crate::refusal::{self, Outcome};
 use kernel::{
     bindings,
     prelude::*,
@@ -17,12 +18,15 @@ pub(crate) enum Capability {
     Admin = bindings::CAP_SYS_ADMIN,
 }
 
-pub(crate) fn capable(capability: Capability) -> bool {
+pub(crate) fn require(capability: Capability) -> Outcome {
     // SAFETY: The number is a valid capability.
-    unsafe { bindings::capable(capability as c_int) }
+    let has_it = unsafe { bindings::capable(capability as c_int) };
+    has_it
+        .then_some(())
+        .ok_or(refusal::NO_CAPABILITY.of(capability as u32))
 }
 
-/// Whether to show the caller more. Unlike [`capable`], a "no" is not audited.
+/// Whether to show the caller more. Unlike [`require`], a "no" is not audited.
 pub(crate) fn is_admin() -> bool {
     // SAFETY: The number is a valid capability.
     unsafe { shim::shim_capable_noaudit(Capability::Admin as c_int) }

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Kernel addresses for frames: the direct map for RAM, and `ioremap` for the rest.
+//! Kernel addresses for frames: the direct map for cached RAM, `vmap` for other RAM, and `ioremap`
+//! for the rest.
 
-use super::{arch, cache::Cache, frames::Frames, shim, task};
+use super::{arch, cache::Cache, frames::Frames, shim, task, vmap::Vmap};
 use crate::{
     address::{KernelAddr, PhysAddr},
     allocation::charged,
     extent::{Extent, Position},
-    range::{ExtentList, PAGE_SHIFT},
+    range::{self, ExtentList, PAGE_SHIFT},
     refusal::{self, Outcome, Refusal},
 };
 use core::ptr::NonNull;
@@ -18,12 +19,13 @@ use kernel::{
     sync::{Arc, SpinLock},
 };
 
-/// It also reserves the range's cache mode, which user mappings of the range then follow.
+/// A mapping, and the cache mode that was asked for. On x86 it also reserves the range's mode, which
+/// user mappings of the range then follow.
 ///
 /// # Invariants
 ///
 /// The pointer came from `ioremap` and is still mapped.
-struct IoMapping(NonNull<c_void>);
+struct IoMapping(NonNull<c_void>, Cache);
 
 // SAFETY: Any thread may unmap it.
 unsafe impl Send for IoMapping {}
@@ -37,23 +39,30 @@ impl IoMapping {
             Cache::WriteBack => shim::shim_ioremap_cache,
         };
         // SAFETY: The range is not RAM, and mapping touches nothing.
-        NonNull::new(unsafe { remap(extent.start().get(), extent.length()) }).map(Self)
+        let address = unsafe { remap(extent.start().get(), extent.length()) };
+        Some(Self(NonNull::new(address)?, cache))
     }
 
     /// The mode obtained, which an earlier mapping of the range may have decided.
     fn cache(&self) -> Cache {
         // SAFETY: By the invariant.
-        unsafe { arch::kernel_protection(self.0.as_ptr()) }.cache()
+        unsafe { arch::remapped_cache(self.0.as_ptr(), self.1) }
     }
 }
 
 /// Why `extent` could not be mapped. `ioremap` does not say, so this looks for two neighbouring
-/// parts that other mappings hold in different cache modes.
+/// parts that other mappings hold in different cache modes, or a page that only another mode maps.
 fn explain_failure(mut extent: Extent<PhysAddr>, cache: Cache) -> Refusal {
     loop {
         let half = (extent.length() >> PAGE_SHIFT >> 1) << PAGE_SHIFT;
         let Some(low) = Extent::new(extent.start(), half) else {
-            return ENOMEM.into();
+            let mut modes = [Cache::Uncached, Cache::WriteCombined, Cache::WriteBack].into_iter();
+            let is_taken = IoMapping::new(extent, cache).is_none()
+                && modes.any(|other| other != cache && IoMapping::new(extent, other).is_some());
+            return match is_taken {
+                true => refusal::CACHE_CONFLICT,
+                false => ENOMEM.into(),
+            };
         };
         let high = Extent::between(low.end(), extent.end()).unwrap_or(low);
         let mode = |part| IoMapping::new(part, cache).map(|mapping| mapping.cache());
@@ -153,6 +162,7 @@ struct Remapped {
     addresses: ExtentList<KernelAddr>,
     cache: Cache,
     _shares: KVVec<Share>,
+    _ram: Option<Vmap>,
 }
 
 /// # Invariants
@@ -165,18 +175,40 @@ pub(crate) struct KernelView {
 }
 
 impl KernelView {
-    /// `None` unless the frames are RAM, which is always mapped.
-    pub(crate) fn of_ram(frames: &Frames) -> Option<Self> {
-        frames.is_ram().then(|| Self {
+    /// `None` unless the direct map shows what a mapping of the frames in `cache` mode does.
+    pub(crate) fn direct(frames: &Frames, cache: Cache) -> Option<Self> {
+        (frames.is_ram() && cache.agrees_with_direct_map()).then(|| Self {
             remapped: None,
             frames: frames.clone(),
         })
     }
 
-    /// Maps the frames, unless they are RAM.
+    fn of_uncached_ram(frames: &Frames, cache: Cache) -> Outcome<Self> {
+        let all = range::bytes(0, frames.extents().length())?;
+        let (mapping, mut addresses) = (Vmap::new(frames, all, false)?, ExtentList::new());
+        addresses.push(
+            KernelAddr::new(mapping.address.as_ptr() as u64),
+            all.length(),
+        )?;
+        let remapped = Remapped {
+            addresses,
+            cache,
+            _shares: KVVec::new(),
+            _ram: Some(mapping),
+        };
+        Ok(Self {
+            remapped: Some(Arc::new(remapped, charged())?),
+            frames: frames.clone(),
+        })
+    }
+
+    /// Maps the frames, unless the direct map will do.
     pub(crate) fn remap(table: &Arc<Remappings>, frames: &Frames, wanted: Cache) -> Outcome<Self> {
-        if let Some(view) = Self::of_ram(frames) {
+        if let Some(view) = Self::direct(frames, wanted) {
             return Ok(view);
+        }
+        if frames.is_ram() {
+            return Self::of_uncached_ram(frames, wanted);
         }
         let mut shares = KVVec::with_capacity(frames.extents().count(), charged())?;
         let mut addresses = ExtentList::new();
@@ -194,6 +226,7 @@ impl KernelView {
             addresses,
             cache: obtained.unwrap_or(wanted),
             _shares: shares,
+            _ram: None,
         };
         Ok(Self {
             remapped: Some(Arc::new(remapped, charged())?),

@@ -28,19 +28,19 @@
  * - EOPNOTSUPP: a flag, a value or a combination is not supported.
  * - EPERM: the caller lacks a capability, or system policy forbids it.
  * - EACCES: the handle, mapping or page does not grant this access.
- * - ENODEV: there is no such PCI device.
+ * - ENODEV: there is no such PCI device or NUMA node.
  * - ENXIO: there is no such BAR.
  * - EMEDIUMTYPE: this is the wrong kind of memory.
  * - ERANGE: a range reaches past the end of its BAR or region.
  * - EHOSTDOWN: the device does not answer at that address now.
- * - EHOSTUNREACH: the NIC cannot reach the memory.
+ * - EHOSTUNREACH: the NIC, or another device, cannot reach the memory.
  * - EBUSY: someone else holds it.
- * - ENOMEDIUM: the kernel has no CMA area.
- * - ENOSPC: the CMA area has no free run that long.
+ * - ENOMEDIUM: the kernel has no such CMA area.
+ * - ENOSPC: no memory is free where it was asked for.
  * - ENOMEM: the kernel is out of memory.
  * - EDQUOT: a quota or limit would be passed.
  * - EEXIST: the name or range is taken.
- * - ENOENT: there is no such region, name or event.
+ * - ENOENT: there is no such region, name, event, holder or attachment.
  * - EKEYREVOKED: the region has been revoked.
  * - EAGAIN: the mapping kept changing; try again.
  * - EINTR: a signal ended the call.
@@ -106,7 +106,7 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_ADDRESS_UNOWNED = 24,
 	/* ENOMEDIUM: PEERMEM_LACKS_CMA if it applies. Otherwise boot with cma=. */
 	PEERMEM_REFUSAL_NO_CMA = 25,
-	/* ENOSPC: length, free CMA bytes (which may be scattered). */
+	/* ENOSPC: length, free bytes in all CMA areas (which may be scattered). */
 	PEERMEM_REFUSAL_CMA_EXHAUSTED = 26,
 	/* EDQUOT: length, bytes left of the user's quota. */
 	PEERMEM_REFUSAL_CMA_QUOTA = 27,
@@ -166,7 +166,7 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_DMA_MASK = 54,
 	/* EHOSTUNREACH: length, the NIC's DMA mask. No IOVA range is free. */
 	PEERMEM_REFUSAL_NO_IOVA = 55,
-	/* EHOSTUNREACH: length. The DMA API failed, or would have bounced. */
+	/* EHOSTUNREACH: length, enum peermem_unmappable. The DMA API would not map it. */
 	PEERMEM_REFUSAL_DMA_MAP = 56,
 	/* EOPNOTSUPP: enum peermem_missing. The importer cannot be revoked. */
 	PEERMEM_REFUSAL_IMPORTER_NOT_REVOCABLE = 57,
@@ -180,7 +180,7 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_ALREADY_PUBLISHED = 61,
 	/* ENOENT: the id, if one was given. */
 	PEERMEM_REFUSAL_NOT_FOUND = 62,
-	/* ENXIO: address. No RAM, reserved memory or present BAR lies there. */
+	/* ENXIO: address. It maps a PCI bridge's window, where no BAR is now. */
 	PEERMEM_REFUSAL_ORPHAN_MAPPING = 63,
 	/* EOPNOTSUPP: PCI base class. A GPU or accelerator needs a pinned export. */
 	PEERMEM_REFUSAL_IMPORTER_IS_GPU = 64,
@@ -194,6 +194,46 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_PARTIAL_DMABUF = 68,
 	/* EHOSTDOWN. PEERMEM_REVOKE_DEVICE has withheld the device. */
 	PEERMEM_REFUSAL_DEVICE_WITHHELD = 69,
+	/* EINVAL: the alignment. It is no power of two, or the memory is not CMA. */
+	PEERMEM_REFUSAL_BAD_ALIGNMENT = 70,
+	/* ENODEV: the NUMA node. It does not exist, or has no memory. */
+	PEERMEM_REFUSAL_NO_NODE = 71,
+	/* ENOMEDIUM. No CMA area that a module can use has that name. */
+	PEERMEM_REFUSAL_NO_CMA_AREA = 72,
+	/* ENOSPC: length, the NUMA node. No CMA there has a free run that long. */
+	PEERMEM_REFUSAL_NOT_ON_NODE = 73,
+	/* ENOSPC: length, the address that it was to lie below. */
+	PEERMEM_REFUSAL_NOT_BELOW = 74,
+	/* EOPNOTSUPP. Every device is coherent here, so RAM is always cached. */
+	PEERMEM_REFUSAL_NO_UNCACHED_RAM = 75,
+	/* EHOSTUNREACH. The memory is cached, and the device is not coherent. */
+	PEERMEM_REFUSAL_NOT_COHERENT = 76,
+	/* EHOSTUNREACH. The RAM is not cached, and the device uses the caches. */
+	PEERMEM_REFUSAL_UNCACHED_VIEW = 77,
+	/* EHOSTDOWN. The card has no driver. */
+	PEERMEM_REFUSAL_CARD_UNBOUND = 78,
+	/* EBUSY. The card's driver is VFIO, or bypasses the DMA API as that does. */
+	PEERMEM_REFUSAL_CARD_UNDER_VFIO = 79,
+	/* EOPNOTSUPP: enum peermem_missing. A BAR or read-only memory needs the IOMMU. */
+	PEERMEM_REFUSAL_CARD_NOT_CONFINED = 80,
+	/* EEXIST. The card is attached to the region with other rights. */
+	PEERMEM_REFUSAL_ALREADY_ATTACHED = 81,
+	/* ENOENT: id. The card is not attached to that region. */
+	PEERMEM_REFUSAL_NOT_ATTACHED = 82,
+	/* EBUSY: the number of attached cards that pin the region. */
+	PEERMEM_REFUSAL_CARD_ATTACHED = 83,
+	/* EMEDIUMTYPE: address. It maps raw page frames without VM_IO. */
+	PEERMEM_REFUSAL_OPAQUE_MAPPING = 84,
+	/* ENXIO: address. It is neither the kernel's RAM, nor reserved, nor PCI's. */
+	PEERMEM_REFUSAL_UNRESERVED_MEMORY = 85,
+};
+
+/* Why the DMA API would not map some memory; zero if that is not known. */
+enum peermem_unmappable {
+	/* All DMA of the device is bounced, as in a confidential guest. */
+	PEERMEM_UNMAPPABLE_BOUNCED = 1,
+	/* The device's bus has no address for it; see dma-ranges. */
+	PEERMEM_UNMAPPABLE_OFF_BUS = 2,
 };
 
 /*
@@ -258,7 +298,7 @@ enum peermem_source {
 };
 
 enum peermem_cache {
-	/* On input: uncached for a BAR. */
+	/* On input: uncached for a BAR, and write-back for RAM. */
 	PEERMEM_CACHE_DEFAULT = 0,
 	PEERMEM_CACHE_UNCACHED = 1,
 	PEERMEM_CACHE_WRITE_COMBINED = 2,
@@ -341,10 +381,14 @@ enum peermem_reason {
  * @state: An enum peermem_state; load it with acquire ordering. It leaves
  *         PEERMEM_STATE_LIVE before any MR dies.
  * @reason: An enum peermem_reason, valid once @state is not live.
+ * @needs_sync: Not zero while a device that is not cache-coherent has the cached
+ *              memory mapped. Otherwise PEERMEM_SYNC would do nothing. Load it
+ *              after a full barrier.
  */
 struct peermem_status {
 	__u32 state;
 	__u32 reason;
+	__u32 needs_sync;
 };
 
 struct peermem_bar {
@@ -376,14 +420,18 @@ enum peermem_command {
 	PEERMEM_CMD_UNPUBLISH = 0xA9,
 	PEERMEM_CMD_REVOKE_DEVICE = 0xAA,
 	PEERMEM_CMD_ADMIT_DEVICE = 0xAB,
+	PEERMEM_CMD_NEXT_HOLDER = 0xAC,
 	/* Handles. */
 	PEERMEM_CMD_GET_INFO = 0xC0,
 	PEERMEM_CMD_REVOKE = 0xC1,
 	PEERMEM_CMD_LEND = 0xC2,
 	PEERMEM_CMD_EXPORT = 0xC3,
 	PEERMEM_CMD_PUBLISH = 0xC4,
+	PEERMEM_CMD_ATTACH = 0xC5,
+	PEERMEM_CMD_SYNC = 0xC6,
 	/* Both. */
 	PEERMEM_CMD_EXPORT_ADDRESS = 0xE0,
+	PEERMEM_CMD_DETACH = 0xE1,
 };
 
 enum peermem_features {
@@ -468,6 +516,11 @@ struct peermem_get_module {
 enum peermem_create_flags {
 	/* No mapping, MR or handle of the region can ever write. */
 	PEERMEM_CREATE_READ_ONLY = 1 << 0,
+	/*
+	 * For PEERMEM_CREATE_RAM: the region's users call PEERMEM_SYNC, so devices
+	 * that are not cache-coherent may have it although it is cached.
+	 */
+	PEERMEM_CREATE_WILL_SYNC = 1 << 1,
 };
 
 /**
@@ -516,18 +569,49 @@ struct peermem_create_physical {
 
 #define PEERMEM_CREATE_PHYSICAL _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_CREATE_PHYSICAL)
 
+enum peermem_placement_flags {
+	/* @numa_node counts. */
+	PEERMEM_PLACEMENT_ON_NODE = 1 << 0,
+};
+
+/**
+ * struct peermem_placement - where RAM must lie
+ * @flags: A mask of enum peermem_placement_flags.
+ * @numa_node: The node that has all of it. Zero without its flag.
+ * @below: All of it lies below this physical address. Needs CAP_SYS_RAWIO.
+ * @alignment: CMA only: it starts at a multiple of this power of two.
+ * @area: CMA only: the NUL-terminated name of an area, as in /sys/kernel/mm/cma
+ *        or below the device tree's /reserved-memory. Needs CAP_SYS_ADMIN.
+ *
+ * Zero asks for nothing. What the kernel cannot give is refused.
+ */
+struct peermem_placement {
+	__u32 flags;
+	__u32 numa_node;
+	__aligned_u64 below;
+	__aligned_u64 alignment;
+	__u8 area[PEERMEM_NAME_SIZE];
+};
+
 /**
  * struct peermem_create_ram - ioctl(PEERMEM_CREATE_RAM)
  * @header: Takes enum peermem_create_flags.
  * @length: Whole pages. The memory is zeroed.
  * @source: PEERMEM_SOURCE_CMA or PEERMEM_SOURCE_HOST.
  * @out_fd: A handle with the revoke right.
+ * @cache: An enum peermem_cache: how the CPU sees it. Only an architecture with
+ *         DMA that is not cache-coherent offers a choice.
+ * @reserved: Zero.
+ * @placement: Where it must lie.
  */
 struct peermem_create_ram {
 	struct peermem_header header;
 	__aligned_u64 length;
 	__u32 source;
 	__s32 out_fd;
+	__u32 cache;
+	__u32 reserved;
+	struct peermem_placement placement;
 };
 
 #define PEERMEM_CREATE_RAM _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_CREATE_RAM)
@@ -535,7 +619,8 @@ struct peermem_create_ram {
 /**
  * struct peermem_adopt - ioctl(PEERMEM_ADOPT)
  * @header: Takes enum peermem_create_flags.
- * @address: A page-aligned address in the caller's shared VM_PFNMAP mappings.
+ * @address: A page-aligned address in the caller's shared mappings that have
+ *           VM_PFNMAP or VM_IO, or that p2pmem/allocate made.
  * @length: Whole pages, all RAM or all in one BAR.
  * @out_fd: A handle with the revoke right. It can write if the mappings can.
  * @reserved: Zero.
@@ -605,6 +690,13 @@ struct peermem_process {
 	__u8 comm[16];
 };
 
+enum peermem_info_flags {
+	/* It is a CMA or host region, and all of it is on @out_numa_node. */
+	PEERMEM_INFO_ON_NODE = 1 << 0,
+	/* It was made with PEERMEM_CREATE_WILL_SYNC. */
+	PEERMEM_INFO_WILL_SYNC = 1 << 1,
+};
+
 /**
  * struct peermem_info - ioctl(PEERMEM_GET_INFO), ioctl(PEERMEM_NEXT_REGION)
  * @header: No flags.
@@ -629,6 +721,11 @@ struct peermem_process {
  * @out_pinned: Those of them that were exported as pinned.
  * @out_creator: Who made it.
  * @out_name: Its published name, or empty.
+ * @out_flags: A mask of enum peermem_info_flags.
+ * @out_numa_node: The node that was obtained.
+ * @out_cards: The cards that are attached.
+ * @out_pinning_cards: Those of them that no IOMMU can cut off.
+ * @out_placement: What its creator asked for.
  */
 struct peermem_info {
 	struct peermem_header header;
@@ -650,10 +747,55 @@ struct peermem_info {
 	__u32 out_pinned;
 	struct peermem_process out_creator;
 	__u8 out_name[PEERMEM_NAME_SIZE];
+	__u32 out_flags;
+	__u32 out_numa_node;
+	__u32 out_cards;
+	__u32 out_pinning_cards;
+	struct peermem_placement out_placement;
 };
 
 #define PEERMEM_GET_INFO _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_GET_INFO)
 #define PEERMEM_NEXT_REGION _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_NEXT_REGION)
+
+/* Later versions add values. */
+enum peermem_hold {
+	/* An MR on the peer route. */
+	PEERMEM_HOLD_MR = 1,
+	/* An exported dma-buf that is open. */
+	PEERMEM_HOLD_DMABUF = 2,
+	/* A device that has attached to such a dma-buf, as a NIC does for an MR. */
+	PEERMEM_HOLD_IMPORTER = 3,
+	/* A card of PEERMEM_ATTACH. */
+	PEERMEM_HOLD_CARD = 4,
+};
+
+/* The size of a device's name with its NUL. A longer one is cut. */
+#define PEERMEM_DEVICE_NAME_SIZE 32
+
+/**
+ * struct peermem_holder - ioctl(PEERMEM_NEXT_HOLDER)
+ * @header: No flags.
+ * @id: A region or adopted range that PEERMEM_NEXT_REGION shows the caller.
+ * @after_key: Describe its first holder with a greater key, or fail with ENOENT.
+ *             Without CAP_SYS_ADMIN only the caller's user's own are shown.
+ * @out_key: The holder's key.
+ * @out_hold: An enum peermem_hold.
+ * @out_pins: 1 if it makes a revocation without force fail, or else 0.
+ * @out_process: Who made it, which need not be who has it now.
+ * @out_device: The kernel's name for the importer or the card, or empty.
+ */
+struct peermem_holder {
+	struct peermem_header header;
+	__aligned_u64 id;
+	__aligned_u64 after_key;
+	__aligned_u64 out_key;
+	__u32 out_hold;
+	__u32 out_pins;
+	struct peermem_process out_process;
+	__u8 out_device[PEERMEM_DEVICE_NAME_SIZE];
+};
+
+#define PEERMEM_NEXT_HOLDER _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_NEXT_HOLDER)
 
 /* Each log keeps its latest PEERMEM_LOG_SIZE events. */
 #define PEERMEM_LOG_SIZE 1024
@@ -711,14 +853,14 @@ struct peermem_event {
 
 enum peermem_revoke_flags {
 	/*
-	 * Do not fail because of pinned dma-bufs. Every MR, mapping and
-	 * revocable importer is stopped, and no new one is admitted.
+	 * Do not fail because of pinned dma-bufs or pinning cards. Every MR,
+	 * mapping and revocable importer is stopped, and no new one is admitted.
 	 *
-	 * If pinned dma-bufs are still open, the call succeeds with
-	 * PEERMEM_REFUSAL_PINNED in its header: @out_asked counts them, and
-	 * @out_limit the mappings that devices still hold of them. Their
-	 * importers can still reach the memory, so it stays allocated and the
-	 * state stays PEERMEM_STATE_REVOKING until the last one is released.
+	 * If any of those are left, the call succeeds with
+	 * PEERMEM_REFUSAL_PINNED in its header: @out_asked counts the dma-bufs,
+	 * and @out_limit the mappings that their importers and the cards hold.
+	 * These can still reach the memory, so it stays allocated and the state
+	 * stays PEERMEM_STATE_REVOKING until the last one has let go.
 	 */
 	PEERMEM_REVOKE_FORCE = 1 << 0,
 };
@@ -739,9 +881,14 @@ struct peermem_revoke {
 #define PEERMEM_REVOKE _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_REVOKE)
 #define PEERMEM_REVOKE_ID _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_REVOKE_ID)
 
+enum peermem_admit_flags {
+	/* Only tell whether it is withheld. This needs no capability. */
+	PEERMEM_ADMIT_DRY_RUN = 1 << 0,
+};
+
 /**
  * struct peermem_device - ioctl(PEERMEM_REVOKE_DEVICE), ioctl(PEERMEM_ADMIT_DEVICE)
- * @header: No flags.
+ * @header: PEERMEM_ADMIT_DEVICE takes enum peermem_admit_flags.
  * @device: A PCI function. Its index is zero.
  * @out_was_withheld: 1 if it was withheld before the call, or else 0.
  * @reserved: Zero.
@@ -783,6 +930,11 @@ enum peermem_export_flags {
 	 * get a kernel address for it, as displays and capture drivers do.
 	 */
 	PEERMEM_EXPORT_PINNED = 1 << 0,
+	/*
+	 * The range lies in a ring: the region, followed by itself once more. The
+	 * second half cannot be mapped into a process through the dma-buf.
+	 */
+	PEERMEM_EXPORT_RING = 1 << 1,
 };
 
 /**
@@ -825,7 +977,8 @@ struct peermem_export {
  * not the file. The range must lie in one of these:
  *
  * - One region, or one range that PEERMEM_ADOPT adopted. The pages that the
- *   range touches are exported as by PEERMEM_EXPORT.
+ *   range touches are exported as by PEERMEM_EXPORT. The range may run on from
+ *   the end of a region to its start, as in a ring.
  * - A shared, writable mapping of the whole of someone else's dma-buf. That
  *   dma-buf is returned, and peermem cannot revoke it.
  * - A sysfs or uio mapping of a BAR. The export outlives the mapping, and is
@@ -845,6 +998,101 @@ struct peermem_export_address {
 };
 
 #define PEERMEM_EXPORT_ADDRESS _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_EXPORT_ADDRESS)
+
+/* Addresses at which a card finds contiguous bytes of a region. */
+struct peermem_run {
+	__aligned_u64 address;
+	__aligned_u64 length;
+};
+
+/**
+ * struct peermem_attach - ioctl(PEERMEM_ATTACH)
+ * @header: No flags.
+ * @device: The card: a PCI function, whose index is zero.
+ * @runs: Points to room for struct peermem_run. They cover the region in order.
+ * @capacity: How many fit there. The region's number of extents is enough.
+ * @address_bits: How many the card can drive, from 12 to 64. Zero means those
+ *                that its driver has set, and 32 if that is peermem.
+ * @out_count: How many runs there are, even if they did not all fit.
+ * @out_pins: 1 if the card pins the region, or else 0.
+ *
+ * Maps a region for a card, with the rights of the handle. It needs
+ * CAP_SYS_RAWIO, and a card that is bound to peermem or to a driver that uses the
+ * DMA API. peermem turns Bus Master on for its own. Attaching again gives the
+ * same runs.
+ *
+ * Behind a translating IOMMU there is one run, and a revocation makes the IOMMU
+ * block it. Otherwise, and with PEERMEM_LACKS_IOVA_RUN, the card pins the region
+ * as a pinned dma-buf does, and cannot have a BAR.
+ *
+ * A card does not stop when its program dies. So the attachment holds the region
+ * and keeps its addresses until PEERMEM_DETACH, or until the card is unbound or
+ * removed, which clears its Bus Master bit first.
+ */
+struct peermem_attach {
+	struct peermem_header header;
+	struct peermem_bar device;
+	__aligned_u64 runs;
+	__u32 capacity;
+	__u32 address_bits;
+	__u32 out_count;
+	__u32 out_pins;
+};
+
+#define PEERMEM_ATTACH _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_ATTACH)
+
+/**
+ * struct peermem_detach - ioctl(PEERMEM_DETACH)
+ * @header: No flags.
+ * @device: The card, which must have stopped using the addresses.
+ * @id: The region, on the control device. Zero for a handle.
+ *
+ * Needs CAP_SYS_RAWIO. A card that is bound to peermem loses Bus Master with its
+ * last attachment.
+ */
+struct peermem_detach {
+	struct peermem_header header;
+	struct peermem_bar device;
+	__aligned_u64 id;
+};
+
+#define PEERMEM_DETACH _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_DETACH)
+
+enum peermem_sync_flags {
+	/* The range lies in a ring, as for PEERMEM_EXPORT_RING. */
+	PEERMEM_SYNC_RING = 1 << 0,
+};
+
+enum peermem_sync_for {
+	/* The CPU has written the range, and a device is to read or write it. */
+	PEERMEM_SYNC_FOR_DEVICE = 1,
+	/*
+	 * A device has written the range, and the CPU is to use it. This can discard
+	 * what the CPU writes there meanwhile, so it needs the write right.
+	 */
+	PEERMEM_SYNC_FOR_CPU = 2,
+};
+
+/**
+ * struct peermem_sync - ioctl(PEERMEM_SYNC)
+ * @header: Takes enum peermem_sync_flags.
+ * @offset: Any offset in the region.
+ * @length: Not zero.
+ * @target: An enum peermem_sync_for.
+ * @reserved: Zero.
+ *
+ * Hands a range over between the CPU's caches and devices that do not see them.
+ * DMA_BUF_IOCTL_SYNC does the same for all of a dma-buf.
+ */
+struct peermem_sync {
+	struct peermem_header header;
+	__aligned_u64 offset;
+	__aligned_u64 length;
+	__u32 target;
+	__u32 reserved;
+};
+
+#define PEERMEM_SYNC _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_SYNC)
 
 enum peermem_publish_flags {
 	/* The node's handles have PEERMEM_RIGHT_PIN. CMA and host regions only. */

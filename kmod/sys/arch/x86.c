@@ -1,19 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Page table flags and barriers of the architecture. */
+/* x86-64: the kernel's own page table entries. */
 #include <linux/mm.h>
 #include <linux/pgtable.h>
 
 #include "shim.h"
-
-u64 shim_pgprot_decrypted(u64 protection)
-{
-	return pgprot_val(pgprot_decrypted(__pgprot(protection)));
-}
-
-u64 shim_direct_map_protection(void)
-{
-	return pgprot_val(PAGE_KERNEL);
-}
 
 u64 shim_kernel_protection(const void *address)
 {
@@ -22,8 +12,7 @@ u64 shim_kernel_protection(const void *address)
 	return pte_flags(ptep_get(lookup_address((unsigned long)address, &level)));
 }
 
-void shim_flush_writes(void)
+bool shim_is_xen_pv(void)
 {
-	/* Drains the write-combining buffers before a device reads. */
-	wmb();
+	return cpu_feature_enabled(X86_FEATURE_XENPV);
 }

@@ -2,23 +2,18 @@
 
 //! x86-64: its page table bits, and its cache modes under Linux's layout of the PAT.
 
+use super::Protection;
 use crate::{
     range::PAGE_SIZE,
     sys::{cache::Cache, shim},
 };
 use kernel::prelude::*;
 
-pub(crate) const HUGE_PAGE_ORDER: u32 = 9;
-
 const PRESENT: u64 = 1 << 0;
 const WRITE_THROUGH: u64 = 1 << 3;
 const CACHE_DISABLED: u64 = 1 << 4;
 const ACCESSED: u64 = 1 << 5;
 const DIRTY: u64 = 1 << 6;
-
-/// The flags of a page table entry.
-#[derive(Clone, Copy)]
-pub(crate) struct Protection(pub(in crate::sys) u64);
 
 impl Protection {
     /// Write-through and write-protected, which no BAR mapping uses, pass for their stricter
@@ -32,15 +27,6 @@ impl Protection {
             Cache::WriteBack
         }
     }
-
-    /// Whether the direct map would show the same bytes, on a machine that encrypts memory.
-    pub(crate) fn is_encrypted_like_ram(self) -> bool {
-        // SAFETY: This is arithmetic only.
-        let encryption_bits = |flags: u64| flags ^ unsafe { shim::shim_pgprot_decrypted(flags) };
-        // SAFETY: No requirements.
-        let direct_map = unsafe { shim::shim_direct_map_protection() };
-        encryption_bits(self.0) == encryption_bits(direct_map)
-    }
 }
 
 /// An entry of the lowest level.
@@ -48,20 +34,35 @@ impl Protection {
 pub(in crate::sys) struct PageTableEntry(pub(in crate::sys) u64);
 
 impl PageTableEntry {
-    /// How many of `later` map the pages that follow this one's, in the same way.
-    pub(in crate::sys) fn count_successors(self, later: impl Iterator<Item = Self>) -> usize {
-        // The address in an entry that the hardware must not use is inverted.
-        if self.0 & PRESENT == 0 {
+    /// How many of the `count` entries after this one map the pages that follow, in the same way.
+    /// `later` reads one of them.
+    pub(in crate::sys) fn count_successors(
+        self,
+        count: usize,
+        later: impl Fn(usize) -> Self,
+    ) -> usize {
+        /// One branch for so many entries halves the cost of a long run.
+        const BATCH: usize = 8;
+        // The address in an entry that the hardware must not use is inverted. Under Xen's
+        // paravirtualization it is the host's.
+        // SAFETY: No requirements.
+        if self.0 & PRESENT == 0 || unsafe { shim::shim_is_xen_pv() } {
             return 0;
         }
-        let mut expected = self.0 | ACCESSED | DIRTY;
-        let follows = |entry: &Self| {
-            expected = expected.wrapping_add(PAGE_SIZE);
-            entry.0 | ACCESSED | DIRTY == expected
+        let difference = |index: usize| {
+            let distance = (index as u64).wrapping_add(1).wrapping_mul(PAGE_SIZE);
+            later(index).0 ^ self.0.wrapping_add(distance)
         };
-        later
-            .take_while(follows)
-            .fold(0, |count, _| count.wrapping_add(1))
+        let is_alike = |difference: u64| difference & !(ACCESSED | DIRTY) == 0;
+        let batch_is_alike = |batch: &usize| {
+            let indexes = (0..BATCH).map(|index| batch.wrapping_mul(BATCH).wrapping_add(index));
+            is_alike(indexes.fold(0, |bits, index| bits | difference(index)))
+        };
+        let batches = count / BATCH;
+        let alike = (0..batches).find(|batch| !batch_is_alike(batch));
+        (alike.unwrap_or(batches).wrapping_mul(BATCH)..count)
+            .find(|index| !is_alike(difference(*index)))
+            .unwrap_or(count)
     }
 }
 
@@ -73,18 +74,22 @@ pub(crate) fn effective_bar_cache(mapped: Cache) -> Cache {
     }
 }
 
-/// How the kernel maps `address`.
+/// The mode of a mapping from `ioremap`, which an earlier mapping of the range may have decided.
 ///
 /// # Safety
 ///
 /// `address` is mapped in the kernel's address space.
-pub(in crate::sys) unsafe fn kernel_protection(address: *const c_void) -> Protection {
+pub(in crate::sys) unsafe fn remapped_cache(address: *const c_void, _wanted: Cache) -> Cache {
     // SAFETY: By the caller's promise the address has a page table entry.
-    Protection(unsafe { shim::shim_kernel_protection(address) })
+    Protection(unsafe { shim::shim_kernel_protection(address) }).cache()
 }
 
-/// Sends the CPU's pending write-combined stores on their way.
-pub(crate) fn flush_writes() {
-    // SAFETY: No requirements.
-    unsafe { shim::shim_flush_writes() };
+/// False if the DMA API has decrypted this page of its own, as it does in a confidential guest.
+///
+/// # Safety
+///
+/// `address` is mapped in the kernel's address space.
+pub(in crate::sys) unsafe fn is_still_encrypted(address: *const c_void) -> bool {
+    // SAFETY: By the caller's promise the address has a page table entry.
+    Protection(unsafe { shim::shim_kernel_protection(address) }).is_encrypted_like_ram()
 }

@@ -22,6 +22,7 @@ enum dma_data_direction;
 #include <linux/mmu_notifier.h>
 #include <linux/module.h>
 #include <linux/mount.h>
+#include <linux/of_reserved_mem.h>
 #include <linux/pci.h>
 #include <linux/pid_namespace.h>
 #include <linux/platform_device.h>

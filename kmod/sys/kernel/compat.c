@@ -35,6 +35,33 @@ bool shim_pci_bars_unmappable(const struct pci_dev *dev)
 #endif
 }
 
+bool shim_pci_driver_manages_dma(const struct pci_dev *dev)
+{
+#ifdef HAVE_DRIVER_MANAGED_DMA
+	return dev->driver->driver_managed_dma;
+#else
+	return strstr(dev->driver->name, "vfio");
+#endif
+}
+
+#ifndef HAVE_FOLL_PCI_P2PDMA
+#define FOLL_PCI_P2PDMA 0
+#endif
+
+/* The physical address of the page that is mapped there now, or all ones. */
+u64 shim_lookup_page(u64 address, bool write, bool p2p)
+{
+	unsigned int flags = (write ? FOLL_WRITE : 0) | (p2p ? FOLL_PCI_P2PDMA : 0);
+	struct page *page;
+	u64 phys;
+
+	if (get_user_pages_fast_only(address, 1, flags, &page) != 1)
+		return U64_MAX;
+	phys = page_to_phys(page);
+	put_page(page);
+	return phys;
+}
+
 void shim_vma_set_flags(struct vm_area_struct *vma, unsigned long flags)
 {
 #ifdef HAVE_VM_FLAGS_SET
@@ -75,7 +102,6 @@ bool shim_leaf_lock(struct vm_area_struct *vma, u64 address, struct shim_leaf *l
 		.huge_mask = PMD_MASK,
 #endif
 		.writable = args.writable,
-		.special = args.special,
 	};
 	return true;
 }
@@ -104,7 +130,6 @@ bool shim_leaf_lock(struct vm_area_struct *vma, u64 address, struct shim_leaf *l
 		.pfn = pte_pfn(ptep_get(entry)),
 		.protection = pgprot_val(pte_pgprot(ptep_get(entry))),
 		.writable = pte_write(ptep_get(entry)),
-		.special = pte_special(ptep_get(entry)),
 	};
 	return true;
 }
@@ -150,20 +175,23 @@ long shim_wait_for_all_fences(struct dma_resv *resv, unsigned long timeout)
 }
 
 #ifdef HAVE_REQUIRE_COHERENT
-/* Either attribute makes the DMA API fail where it would otherwise bounce. */
-#define ATTRS(ram) ((ram) ? DMA_ATTR_REQUIRE_COHERENT : DMA_ATTR_MMIO)
+/* The first two make the DMA API fail where it would otherwise bounce. */
+#define ATTRS(dev, ram) \
+	(!(ram) ? DMA_ATTR_MMIO : \
+	 dev_is_dma_coherent(dev) ? DMA_ATTR_REQUIRE_COHERENT : \
+	 DMA_ATTR_SKIP_CPU_SYNC | DMA_ATTR_NO_WARN)
 
 static_assert(sizeof(struct shim_iova) == sizeof(struct dma_iova_state));
 static_assert(offsetof(struct shim_iova, address) == offsetof(struct dma_iova_state, addr));
 
 u64 shim_dma_map(struct device *dev, u64 phys, u64 length, int direction, bool ram)
 {
-	return dma_map_phys(dev, phys, length, direction, ATTRS(ram));
+	return dma_map_phys(dev, phys, length, direction, ATTRS(dev, ram));
 }
 
 void shim_dma_unmap(struct device *dev, u64 address, u64 length, int direction, bool ram)
 {
-	dma_unmap_phys(dev, address, length, direction, ATTRS(ram));
+	dma_unmap_phys(dev, address, length, direction, ATTRS(dev, ram));
 }
 
 bool shim_iova_try_alloc(struct device *dev, struct shim_iova *iova, u64 length)
@@ -175,7 +203,7 @@ int shim_iova_link(struct device *dev, struct shim_iova *iova, u64 phys, u64 off
 		   int direction, bool ram)
 {
 	return dma_iova_link(dev, (struct dma_iova_state *)iova, phys, offset, length, direction,
-			     ATTRS(ram));
+			     ATTRS(dev, ram));
 }
 
 int shim_iova_sync(struct device *dev, struct shim_iova *iova, u64 offset, u64 length)
@@ -186,7 +214,8 @@ int shim_iova_sync(struct device *dev, struct shim_iova *iova, u64 offset, u64 l
 void shim_iova_unlink(struct device *dev, struct shim_iova *iova, u64 offset, u64 length,
 		      int direction, bool ram)
 {
-	dma_iova_unlink(dev, (struct dma_iova_state *)iova, offset, length, direction, ATTRS(ram));
+	dma_iova_unlink(dev, (struct dma_iova_state *)iova, offset, length, direction,
+			ATTRS(dev, ram));
 }
 
 void shim_iova_free(struct device *dev, struct shim_iova *iova)
@@ -208,11 +237,6 @@ void shim_dma_unmap(struct device *dev, u64 address, u64 length, int direction, 
 		dma_unmap_page_attrs(dev, address, length, direction, DMA_ATTR_SKIP_CPU_SYNC);
 	else
 		dma_unmap_resource(dev, address, length, direction, 0);
-}
-
-bool shim_dma_is_coherent(struct device *dev)
-{
-	return dev_is_dma_coherent(dev);
 }
 
 bool shim_dma_need_sync(struct device *dev, u64 address)
@@ -255,14 +279,61 @@ void shim_iova_free(struct device *dev, struct shim_iova *iova)
 }
 #endif
 
-#if defined(HAVE_CMA_ALLOC) && defined(HAVE_DEV_GET_CMA_AREA)
+#ifdef CONFIG_DMA_CMA
+const u32 shim_cma_alignment = CONFIG_CMA_ALIGNMENT;
+#else
+const u32 shim_cma_alignment;
+#endif
+
+void shim_set_cma_area(struct device *dev, struct cma *area)
+{
+#ifdef CONFIG_DMA_CMA
+	dev->cma_area = area;
+#endif
+}
+
 struct cma *shim_default_cma(void)
 {
+#if defined(HAVE_CMA_ALLOC) && defined(HAVE_DEV_GET_CMA_AREA)
 	return dev_get_cma_area(NULL);
-}
 #else
-int shim_page_references(struct page *first, u64 index)
-{
-	return page_ref_count(pfn_to_page(page_to_pfn(first) + index));
-}
+	return NULL;
 #endif
+}
+
+struct page *shim_cma_alloc(struct cma *area, u64 pages, u32 order)
+{
+#ifdef HAVE_CMA_ALLOC
+	return cma_alloc(area, pages, order, true);
+#else
+	return NULL;
+#endif
+}
+
+void shim_cma_release(struct cma *area, struct page *first, u64 pages)
+{
+#ifdef HAVE_CMA_ALLOC
+	cma_release(area, first, pages);
+#endif
+}
+
+void shim_clear_pages(u64 phys, u32 pages)
+{
+#ifdef HAVE_CLEAR_PAGES
+	clear_pages(phys_to_virt(phys), pages);
+#else
+	memset(phys_to_virt(phys), 0, (size_t)pages << PAGE_SHIFT);
+#endif
+}
+
+struct cma *shim_cma_by_index(u32 index, const char **name)
+{
+#ifdef HAVE_CMA_AREA_BY_INDEX
+	struct cma *area = dma_contiguous_get_area_by_idx(index);
+
+	*name = area ? cma_get_name(area) : NULL;
+	return area;
+#else
+	return NULL;
+#endif
+}

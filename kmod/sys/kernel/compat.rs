@@ -3,17 +3,16 @@
 //! What the wrappers do differently on kernels that lack an interface. `probes` sets the `HAVE_`
 //! names, and `compat.c` has the differences that need no decision.
 
-#[cfg_attr(all(HAVE_CMA_ALLOC, HAVE_DEV_GET_CMA_AREA), path = "cma_direct.rs")]
-#[cfg_attr(
-    not(all(HAVE_CMA_ALLOC, HAVE_DEV_GET_CMA_AREA)),
-    path = "cma_by_dma_api.rs"
-)]
-pub(super) mod cma;
-
 use crate::{address::DmaAddr, sys::shim};
 use kernel::bindings;
 
 pub(crate) const HAS_CMA: bool = cfg!(CONFIG_DMA_CMA);
+
+/// Whether a module may allocate from a CMA area itself, and can find the default one.
+pub(super) const HAS_CMA_ALLOC: bool = cfg!(all(HAVE_CMA_ALLOC, HAVE_DEV_GET_CMA_AREA));
+
+/// Whether some devices may not see the CPU's caches.
+pub(crate) const HAS_INCOHERENT_DMA: bool = cfg!(CONFIG_ARCH_HAS_SYNC_DMA_FOR_DEVICE);
 
 /// Without it `pci_p2pdma_distance` is a stub that refuses every path.
 pub(crate) const HAS_P2P_CHECK: bool = cfg!(CONFIG_PCI_P2PDMA);
@@ -41,24 +40,14 @@ pub(super) type DevnodeArgument = *const bindings::device;
 #[cfg(not(HAVE_CONST_DEVNODE))]
 pub(super) type DevnodeArgument = *mut bindings::device;
 
-/// Whether a mapping of RAM is a copy, or needs cache maintenance. Newer kernels refuse to make one.
+/// Whether a mapping of RAM for a coherent device is a copy. Newer kernels refuse to make one.
 ///
 /// # Safety
 ///
-/// `device` is valid, and has `address` mapped.
-pub(super) unsafe fn is_incoherent(device: *mut bindings::device, address: DmaAddr) -> bool {
-    if HAS_IOVA_RUNS {
-        return false;
-    }
+/// `device` is valid, is behind no IOMMU, and has `address` mapped.
+pub(super) unsafe fn is_bounced(device: *mut bindings::device, address: DmaAddr) -> bool {
     // SAFETY: By the caller's promise.
-    unsafe {
-        // An IOMMU never bounces whole pages, though `dma_need_sync` says that it might.
-        if shim::shim_behind_iommu(device) {
-            !shim::shim_dma_is_coherent(device)
-        } else {
-            shim::shim_dma_need_sync(device, address.into())
-        }
-    }
+    !HAS_IOVA_RUNS && unsafe { shim::shim_dma_need_sync(device, address.into()) }
 }
 
 /// Makes the IOMMU forget what was unmapped extent by extent, which in lazy mode it would put off.

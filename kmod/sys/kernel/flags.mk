@@ -18,12 +18,13 @@ kasan-flags = -Zsanitizer=kernel-address -Zsanitizer-recover=kernel-address \
 		stack=$(if $(CONFIG_KASAN_STACK),1,0) globals=1 \
 		$(if $(CONFIG_CC_HAS_KASAN_MEMINTRINSIC_PREFIX),kernel-mem-intrinsic-prefix=1))
 
-# An architecture sets these five, and is named in `check`:
+# An architecture sets these six, and is named in `check`:
 #   arch-target        the bare-metal target of rustc to start from
 #   arch-features      what to add to that target's features
 #   arch-flags         flags for rustc
 #   arch-clang-flags   flags for bindgen
 #   arch-opaque-types  C types whose layout Rust cannot express
+#   arch-unexported    C functions that its headers declare, but only a helper can reach
 
 ifdef CONFIG_X86_64
 retpoline := $(CONFIG_RETPOLINE)$(CONFIG_MITIGATION_RETPOLINE)
@@ -41,4 +42,14 @@ arch-flags = -Zplt=yes -Cno-redzone=y -Ccode-model=kernel \
 		-Zpatchable-function-entry=$(CONFIG_FUNCTION_PADDING_BYTES)$(comma)$(CONFIG_FUNCTION_PADDING_BYTES))
 arch-clang-flags := --target=x86_64-linux-gnu $(if $(CONFIG_X86_KERNEL_IBT),-fcf-protection=branch)
 arch-opaque-types := xregs_state desc_struct arch_lbr_state local_apic alt_instr x86_msi_data x86_msi_addr_lo
+endif
+
+ifdef CONFIG_ARM64
+arch-target := aarch64-unknown-none-softfloat
+# x18 holds the shadow call stack. A kernel that patches that in at boot leaves our functions alone.
+arch-flags = -Zfixed-x18 \
+	$(if $(CONFIG_ARM64_PTR_AUTH_KERNEL),-Zbranch-protection=$(if $(CONFIG_ARM64_BTI_KERNEL),bti$(comma))pac-ret) \
+	$(if $(CONFIG_SHADOW_CALL_STACK),$(if $(CONFIG_DYNAMIC_SCS),,-Zsanitizer=shadow-call-stack))
+arch-clang-flags := --target=aarch64-linux-gnu
+arch-unexported := _copy_from_user _copy_to_user
 endif

@@ -36,6 +36,19 @@
 
 #include "unreached.h"
 
+/* Linux's own helpers know this case only by its newer name, INLINE_COPY_USER. */
+#ifdef INLINE_COPY_FROM_USER
+unsigned long rust_helper__copy_from_user(void *to, const void __user *from, unsigned long n)
+{
+	return copy_from_user(to, from, n);
+}
+
+unsigned long rust_helper__copy_to_user(void __user *to, const void *from, unsigned long n)
+{
+	return copy_to_user(to, from, n);
+}
+#endif
+
 void rust_helper___spin_lock_init(spinlock_t *lock, const char *name, struct lock_class_key *key)
 {
 	spin_lock_init(lock);

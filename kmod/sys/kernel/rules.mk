@@ -88,6 +88,7 @@ $(gen)/bindings.rs: private bindgen-flags = $(crate-bindgen-flags) \
 	--allowlist-item "(RUST_CONST_HELPER_)?($$(paste -sd'|' $(gen)/names))" \
 	--blocklist-item "$$(sed -En 's/.*RUST_CONST_HELPER_(\w+).*/\1/p' $< | paste -sd'|')" \
 	--blocklist-type '__kernel_(s?size|ptrdiff)_t' --newtype-enum dma_data_direction \
+	$(addprefix --blocklist-function=,$(arch-unexported)) \
 	--opaque-type '$(call alternatives,spinlock $(arch-opaque-types))' \
 	--with-derive-custom-struct '.*=MaybeZeroable' --with-derive-custom-union '.*=MaybeZeroable'
 # bindgen 0.73 wraps an opaque type in a struct that the derives above do not reach.

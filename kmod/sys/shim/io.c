@@ -19,6 +19,12 @@ void *shim_ioremap_cache(u64 phys, u64 length)
 	return (__force void *)ioremap_cache(phys, length);
 }
 
+void shim_flush_writes(void)
+{
+	/* Drains the write-combining buffers before a device reads. */
+	wmb();
+}
+
 void shim_iounmap(void *address)
 {
 	iounmap((__force void __iomem *)address);

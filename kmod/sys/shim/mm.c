@@ -57,9 +57,19 @@ u64 shim_fault_address(const struct vm_fault *fault)
 	return fault->address;
 }
 
-u64 shim_pte_value(void *entry)
+u64 shim_pgprot_decrypted(u64 protection)
 {
-	return pte_val(ptep_get(entry));
+	return pgprot_val(pgprot_decrypted(__pgprot(protection)));
+}
+
+u64 shim_direct_map_protection(void)
+{
+	return pgprot_val(PAGE_KERNEL);
+}
+
+u64 shim_vma_protection(const struct vm_area_struct *vma)
+{
+	return pgprot_val(vma->vm_page_prot);
 }
 
 bool shim_pte_is_empty(void *entry)

@@ -8,6 +8,8 @@
 
 const u32 shim_gfp_noretry = (__force u32)__GFP_NORETRY;
 const u32 shim_gfp_retry_mayfail = (__force u32)__GFP_RETRY_MAYFAIL;
+const u32 shim_gfp_dma = (__force u32)GFP_DMA;
+const u32 shim_gfp_dma32 = (__force u32)GFP_DMA32;
 
 u64 shim_free_cma_pages(void)
 {
@@ -17,6 +19,26 @@ u64 shim_free_cma_pages(void)
 struct page *shim_alloc_pages(u32 flags, u32 order)
 {
 	return alloc_pages((__force gfp_t)flags, order);
+}
+
+struct page *shim_alloc_pages_on(u32 node, u32 flags, u32 order)
+{
+	return alloc_pages_node(node, (__force gfp_t)flags | __GFP_THISNODE, order);
+}
+
+bool shim_node_has_memory(u32 node)
+{
+	return node < MAX_NUMNODES && node_state(node, N_MEMORY);
+}
+
+u32 shim_phys_to_node(u64 phys)
+{
+	return page_to_nid(pfn_to_page(PHYS_PFN(phys)));
+}
+
+int shim_page_references(struct page *first, u64 index)
+{
+	return page_ref_count(pfn_to_page(page_to_pfn(first) + index));
 }
 
 u64 shim_page_to_phys(struct page *page)
@@ -39,7 +61,7 @@ struct page *shim_phys_to_page(u64 phys)
 	return pfn_to_page(PHYS_PFN(phys));
 }
 
-void *shim_vmap(struct page **pages, u32 count)
+void *shim_vmap(struct page **pages, u32 count, bool cached)
 {
-	return vmap(pages, count, VM_MAP, PAGE_KERNEL);
+	return vmap(pages, count, VM_MAP, cached ? PAGE_KERNEL : pgprot_writecombine(PAGE_KERNEL));
 }

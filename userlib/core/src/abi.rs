@@ -4,4 +4,4 @@
 
 #![allow(missing_docs, non_camel_case_types, clippy::undocumented_unsafe_blocks)]
 
-include!(concat!(env!("OUT_DIR"), "/abi.rs"));
+include!("abi/generated.rs");

@@ -4,10 +4,10 @@
 
 use crate::codes::open_enum;
 use crate::missing;
-use crate::{Bytes, Lacks, Reason, Rights};
+use crate::{Bytes, Lacks, Reason, Rights, abi};
 
 /// Makes [`Cause`] from the table. Its first line names the values that a sentence can use; a
-/// remedy can use the first.
+/// remedy can use the first two.
 macro_rules! causes {
     (
         |$asked:ident, $limit:ident, $size:ident, $room:ident|
@@ -38,7 +38,7 @@ macro_rules! causes {
                 }
             }
 
-            pub(crate) fn remedy(self, $asked: u64) -> Option<&'static str> {
+            pub(crate) fn remedy(self, $asked: u64, $limit: u64) -> Option<&'static str> {
                 match self {
                     $($(Self::$variant => Some($remedy),)?)*
                     Self::Unknown(_) => Some("update the library"),
@@ -126,7 +126,7 @@ causes! {
             "boot with cma=SIZE, or ask for host memory"
         };
     CmaExhausted = PEERMEM_REFUSAL_CMA_EXHAUSTED, "cma-exhausted", ENOSPC,
-        ("the CMA area has no free run of {size}; {room} is free in all"),
+        ("the CMA area has no free run of {size}; {room} is free in all areas together"),
         "free some, or boot with a larger cma=";
     CmaQuota = PEERMEM_REFUSAL_CMA_QUOTA, "cma-quota", EDQUOT,
         ("{size} is more than the {room} left of this user's CMA quota"),
@@ -135,7 +135,8 @@ causes! {
         ("{size} is more than the {room} left of this user's host quota"),
         "raise the module parameter host_quota_mib";
     HostExhausted = PEERMEM_REFUSAL_HOST_EXHAUSTED, "host-exhausted", ENOMEM,
-        ("only {room} of {size} could be allocated");
+        ("only {room} of {size} could be allocated"),
+        "free some memory, on the NUMA node if you named one, or raise the cgroup's limit";
     TooManyRegions = PEERMEM_REFUSAL_TOO_MANY_REGIONS, "too-many-regions", EDQUOT,
         ("this user would have {asked} regions; the limit is {limit}"),
         "close some, or raise the module parameter max_regions";
@@ -151,10 +152,10 @@ causes! {
         ("the memory is revoked or being revoked, because {}", Reason::from_raw(asked as u32).describe());
     Pinned = PEERMEM_REFUSAL_PINNED, "pinned", EBUSY,
         ("dma-bufs exported as pinned are still open: {asked}"),
-        "deregister their MRs and close them first, or stop all other access now with --force \
-         (PEERMEM_REVOKE_FORCE)";
+        "have their holders and importers, which `peermem show` lists, let go first, or stop all \
+         other access now with --force (PEERMEM_REVOKE_FORCE)";
     ExportReadOnly = PEERMEM_REFUSAL_EXPORT_READ_ONLY, "export-read-only", EOPNOTSUPP,
-        ("NICs map every dma-buf writable, so only the IOMMU can keep one read-only{}", missing::clause(asked)),
+        ("importers map every dma-buf writable, so only the IOMMU can keep one read-only{}", missing::clause(asked)),
         missing::remedy!(asked, "use the peer route, or map the memory writable");
     Adopted = PEERMEM_REFUSAL_ADOPTED, "adopted", EOPNOTSUPP,
         ("{}", adopted(asked)),
@@ -163,7 +164,8 @@ causes! {
         ("a BAR can vanish, so it cannot be pinned"),
         "use the peer route, or an export that is not pinned with the module parameter iommu_revoke";
     Unmapped = PEERMEM_REFUSAL_UNMAPPED, "unmapped", EFAULT,
-        ("nothing is mapped at {asked:#x}");
+        ("nothing is mapped at {asked:#x}"),
+        "end the range there";
     HostMemory = PEERMEM_REFUSAL_HOST_MEMORY, "host-memory", EMEDIUMTYPE,
         ("{asked:#x} is ordinary memory"),
         "register it as it is";
@@ -180,9 +182,11 @@ causes! {
         ("write access was asked for, and {asked:#x} is read-only"),
         "leave out write, atomic and window-bind access";
     SpecialMapping = PEERMEM_REFUSAL_SPECIAL_MAPPING, "special-mapping", EMEDIUMTYPE,
-        ("the owner of {asked:#x} tracks writes to it, or encrypts it");
+        ("the owner of {asked:#x} tracks writes to it, or encrypts it"),
+        "register the buffer's own dma-buf instead, such as the PRIME descriptor of a DRM buffer";
     NoPage = PEERMEM_REFUSAL_NO_PAGE, "no-page", EFAULT,
-        ("the driver could not supply a page at {asked:#x}");
+        ("the driver could not supply a page at {asked:#x}"),
+        "get the buffer from the driver anew, and map it again";
     MixedMemory = PEERMEM_REFUSAL_MIXED_MEMORY, "mixed-memory", EMEDIUMTYPE,
         ("another BAR or kind of memory starts at {asked:#x}"),
         "adopt or register each part by itself";
@@ -193,31 +197,35 @@ causes! {
         ("{asked:#x} maps a driver's buffer, and adopt_ram is off"),
         "adopt the range first, or turn that module parameter on";
     AlreadyAdopted = PEERMEM_REFUSAL_ALREADY_ADOPTED, "already-adopted", EEXIST,
-        ("it overlaps the adopted range with id {asked}");
+        ("it overlaps the adopted range with id {asked}"),
+        "use that range's handle, or close it first";
     MappingChanged = PEERMEM_REFUSAL_MAPPING_CHANGED, "mapping-changed", EAGAIN,
         ("the mapping at {asked:#x} kept changing"),
         "try again";
     PinFailed = PEERMEM_REFUSAL_PIN_FAILED, "pin-failed", EFAULT,
-        ("the ordinary pages at {asked:#x} could not be pinned");
+        ("the ordinary pages at {asked:#x} could not be pinned"),
+        "ask for no more access than the mapping has, and stay within its file; a shared mapping \
+         of a file on disk can be pinned only for reading";
     Topology = PEERMEM_REFUSAL_TOPOLOGY, "topology", EHOSTUNREACH,
         ("the kernel does not vouch for peer-to-peer DMA between the NIC and the device{}",
             cause_if(asked, Lacks::P2P_CHECK, "CONFIG_PCI_P2PDMA")),
         "put both under one PCIe switch, or set the module parameter trust_p2p and check the path \
          with `peermem selftest` and its option --bar; `peermem doctor` shows the path";
     DmaMask = PEERMEM_REFUSAL_DMA_MASK, "dma-mask", EHOSTUNREACH,
-        ("the memory needs {asked} address bits and the NIC has {limit}"),
-        "turn the IOMMU on, in a translating mode";
+        ("the memory needs {asked} address bits and the device has {limit}"),
+        "turn the IOMMU on, in a translating mode, or place the region lower with --below; for a \
+         card that has more bits, attach it with --address-bits";
     NoIova = PEERMEM_REFUSAL_NO_IOVA, "no-iova", EHOSTUNREACH,
-        ("the IOMMU has no free run of {size} under the NIC's mask {limit:#x}"),
+        ("the IOMMU has no free run of {size} under the device's mask {limit:#x}"),
         "split it into smaller parts";
     DmaMap = PEERMEM_REFUSAL_DMA_MAP, "dma-map", EHOSTUNREACH,
-        ("{size} could not be mapped for the NIC, or not without a bounce buffer"),
-        "turn the IOMMU on, in a translating mode; if it is, register smaller parts";
+        ("{size} could not be mapped for the device{}", unmappable(limit).0),
+        unmappable(limit).1;
     ImporterNotRevocable = PEERMEM_REFUSAL_IMPORTER_NOT_REVOCABLE, "importer-not-revocable", EOPNOTSUPP,
-        ("the NIC's driver cannot give a dma-buf back, so only the IOMMU can take it away{}", missing::clause(asked)),
+        ("the importer's driver cannot give a dma-buf back, so only the IOMMU can take it away{}", missing::clause(asked)),
         missing::remedy!(asked, "export a CMA or host region as pinned, or use the peer route");
     ImporterNoP2p = PEERMEM_REFUSAL_IMPORTER_NO_P2P, "importer-no-p2p", EOPNOTSUPP,
-        ("the NIC's driver cannot import a dma-buf of device memory"),
+        ("the importer's driver cannot import a dma-buf of device memory"),
         "use the peer route";
     BadName = PEERMEM_REFUSAL_BAD_NAME, "bad-name", EINVAL,
         ("{}", bad_name(asked)),
@@ -234,7 +242,7 @@ causes! {
         ("the device behind the mapping at {asked:#x} is gone"),
         "map the device again";
     ImporterIsGpu = PEERMEM_REFUSAL_IMPORTER_IS_GPU, "importer-is-gpu", EOPNOTSUPP,
-        ("the importer is a GPU or accelerator (PCI class {asked:#04x}), which cannot be revoked"),
+        ("the importer is a display, GPU or accelerator (PCI class {asked:#04x}), which cannot be revoked"),
         "export a CMA or host region as pinned";
     DeviceBusy = PEERMEM_REFUSAL_DEVICE_BUSY, "device-busy", EBUSY,
         ("the device behind the mapping at {asked:#x} is being bound, unbound or reset"),
@@ -251,11 +259,86 @@ causes! {
     DeviceWithheld = PEERMEM_REFUSAL_DEVICE_WITHHELD, "device-withheld", EHOSTDOWN,
         ("an administrator has withheld the device with `peermem revoke --device`"),
         "`peermem admit` ends that";
+    BadAlignment = PEERMEM_REFUSAL_BAD_ALIGNMENT, "bad-alignment", EINVAL,
+        ("{}", match asked.is_power_of_two() {
+            true => "only CMA is one run that can be aligned".into(),
+            false => format!("the alignment, {size}, is not a power of two"),
+        }),
+        "ask for CMA, aligned to a power of two such as 2M";
+    NoNode = PEERMEM_REFUSAL_NO_NODE, "no-node", ENODEV,
+        ("there is no NUMA node {asked} that has memory"),
+        "/sys/devices/system/node/has_memory lists the nodes";
+    NoCmaArea = PEERMEM_REFUSAL_NO_CMA_AREA, "no-cma-area", ENOMEDIUM,
+        ("no CMA area of that name is open to modules, or the memory is not CMA"),
+        "name a reusable shared-dma-pool of the device tree as /sys/kernel/mm/cma does, or ask for \
+         a NUMA node's own area by its node";
+    NotOnNode = PEERMEM_REFUSAL_NOT_ON_NODE, "not-on-node", ENOSPC,
+        ("NUMA node {limit} has no CMA with a free run of {size}"),
+        "free some, boot with numa_cma=NODE:SIZE, or ask for host memory on that node";
+    NotBelow = PEERMEM_REFUSAL_NOT_BELOW, "not-below", ENOSPC,
+        ("the kernel has no {size} of that memory to give below {limit:#x}"),
+        "boot with cma=SIZE@START-END to put the CMA area there, or turn the IOMMU on";
+    NoUncachedRam = PEERMEM_REFUSAL_NO_UNCACHED_RAM, "no-uncached-ram", EOPNOTSUPP,
+        ("every device sees the CPU's caches on this architecture, so RAM is always cached"),
+        "leave the cache mode out";
+    NotCoherent = PEERMEM_REFUSAL_NOT_COHERENT, "not-coherent", EHOSTUNREACH,
+        ("the device does not see the CPU's caches, and the memory is cached"),
+        "make a region with --cache wc, or with --will-sync if its users call sync";
+    UncachedView = PEERMEM_REFUSAL_UNCACHED_VIEW, "uncached-view", EHOSTUNREACH,
+        ("the device works through the CPU's caches, and the CPU's view of this RAM goes past them"),
+        "make a cached region, with --will-sync if other devices are not coherent";
+    CardUnbound = PEERMEM_REFUSAL_CARD_UNBOUND, "card-unbound", EHOSTDOWN,
+        ("the card has no driver, so nothing keeps it in its IOMMU domain"),
+        "bind its own driver, or let peermem take it (--take-device)";
+    CardUnderVfio = PEERMEM_REFUSAL_CARD_UNDER_VFIO, "card-under-vfio", EBUSY,
+        ("the card's driver is VFIO, or like it keeps the card out of the kernel's DMA API"),
+        "let peermem take the card (--take-device), and reach its registers through a BAR region";
+    CardNotConfined = PEERMEM_REFUSAL_CARD_NOT_CONFINED, "card-not-confined", EOPNOTSUPP,
+        ("only the IOMMU can take a BAR from a card, or keep it from writing{}", missing::clause(asked)),
+        match missing::has(asked, abi::PEERMEM_MISSING_KERNEL | abi::PEERMEM_MISSING_PATH) {
+            true => "attach a writable CMA or host region",
+            false => "turn the IOMMU on, in a translating mode, or attach a writable CMA or host region",
+        };
+    AlreadyAttached = PEERMEM_REFUSAL_ALREADY_ATTACHED, "already-attached", EEXIST,
+        ("the card is attached to the region with other rights"),
+        "detach it first";
+    NotAttached = PEERMEM_REFUSAL_NOT_ATTACHED, "not-attached", ENOENT,
+        ("the card is not attached to region {asked}"),
+        "`peermem show` lists a region's cards";
+    CardAttached = PEERMEM_REFUSAL_CARD_ATTACHED, "card-attached", EBUSY,
+        ("cards that no IOMMU can cut off are still attached: {asked}"),
+        "stop them and run `peermem detach`, or stop all other access now with --force \
+         (PEERMEM_REVOKE_FORCE)";
+    OpaqueMapping = PEERMEM_REFUSAL_OPAQUE_MAPPING, "opaque-mapping", EMEDIUMTYPE,
+        ("the driver maps raw page frames at {asked:#x} without VM_IO, so no module may look them up"),
+        "make a region of the BAR instead, or have the driver set VM_IO";
+    UnreservedMemory = PEERMEM_REFUSAL_UNRESERVED_MEMORY, "unreserved-memory", ENXIO,
+        ("{asked:#x} maps neither the kernel's RAM, nor reserved memory, nor a PCI device"),
+        "if mem= hides it, set it aside with memmap=SIZE$ADDRESS instead, or with a node below the \
+         device tree's /reserved-memory";
+}
+
+/// The end of the sentence, and the remedy.
+fn unmappable(why: u64) -> (&'static str, &'static str) {
+    match why as u32 {
+        abi::PEERMEM_UNMAPPABLE_BOUNCED => (
+            ", because the kernel bounces all its DMA, as in a confidential guest",
+            "peermem never copies, so use ordinary memory there; elsewhere boot without swiotlb=force",
+        ),
+        abi::PEERMEM_UNMAPPABLE_OFF_BUS => (
+            ", because the kernel has no address for it on the device's bus",
+            "use RAM within the bus's dma-ranges, which --below or --cma-area can pick",
+        ),
+        _ => (
+            ", or not without a bounce buffer",
+            "turn the IOMMU on, in a translating mode; if it is, register smaller parts",
+        ),
+    }
 }
 
 fn adopted(missing: u64) -> String {
     match missing {
-        0 => "an adopted range cannot be mapped again, pinned or published, nor copied through its handle".into(),
+        0 => "an adopted range cannot be mapped again, pinned, attached or published, nor copied through its handle".into(),
         _ => format!(
             "its driver can take this memory back at any moment, so only the IOMMU can end a dma-buf of it in time{}",
             missing::clause(missing)

@@ -145,6 +145,16 @@ open_enum! {
     }
 }
 
+open_enum! {
+    /// How something other than a handle or a mapping holds memory.
+    Hold {
+        Mr = PEERMEM_HOLD_MR, "mr";
+        DmaBuf = PEERMEM_HOLD_DMABUF, "dma-buf";
+        Importer = PEERMEM_HOLD_IMPORTER, "importer";
+        Card = PEERMEM_HOLD_CARD, "card";
+    }
+}
+
 /// How memory reaches the NIC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

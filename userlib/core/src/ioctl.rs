@@ -61,6 +61,10 @@ arguments! {
     peermem_event: PEERMEM_NEXT_EVENT;
     peermem_revoke: PEERMEM_REVOKE, PEERMEM_REVOKE_ID;
     peermem_device: PEERMEM_REVOKE_DEVICE, PEERMEM_ADMIT_DEVICE;
+    peermem_holder: PEERMEM_NEXT_HOLDER;
+    peermem_attach: PEERMEM_ATTACH;
+    peermem_detach: PEERMEM_DETACH;
+    peermem_sync: PEERMEM_SYNC;
     peermem_lend: PEERMEM_LEND => out_fd;
     peermem_export: PEERMEM_EXPORT => out_fd;
     peermem_export_address: PEERMEM_EXPORT_ADDRESS => out_fd;

@@ -20,6 +20,6 @@ mod refusal;
 pub use bytes::Bytes;
 pub use cause::Cause;
 pub use codes::{
-    CacheMode, DeviceMode, Features, Lacks, MemoryKind, Reason, Rights, Route, Source, State,
+    CacheMode, DeviceMode, Features, Hold, Lacks, MemoryKind, Reason, Rights, Route, Source, State,
 };
 pub use refusal::Refusal;

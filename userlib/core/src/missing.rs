@@ -15,11 +15,11 @@ const CAUSES: [(u32, &str); 5] = [
     ),
     (
         abi::PEERMEM_MISSING_IOMMU,
-        "no IOMMU translates for the NIC",
+        "no IOMMU translates for the device",
     ),
     (
         abi::PEERMEM_MISSING_PATH,
-        "the NIC reaches the BAR within a PCIe switch, past the IOMMU",
+        "the device reaches the BAR within a PCIe switch, past the IOMMU",
     ),
     (
         abi::PEERMEM_MISSING_DMA_ONLY,

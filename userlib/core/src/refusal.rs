@@ -44,7 +44,7 @@ impl Refusal {
 
     /// What to do about it, where there is something to do.
     pub fn remedy(&self) -> Option<&'static str> {
-        self.cause.remedy(self.asked)
+        self.cause.remedy(self.asked, self.limit)
     }
 }
 
@@ -63,7 +63,7 @@ mod tests {
     /// The header's comment on each refusal starts with its errno.
     #[test]
     fn every_refusal_in_the_header_has_its_name_errno_and_a_sentence() {
-        let header = include_str!("../../../uapi/linux/peermem.h");
+        let header = include_str!("../peermem.h");
         let lines: Vec<_> = header.lines().map(str::trim).collect();
         let mut sentences = std::collections::HashSet::new();
         for pair in lines.windows(2) {
