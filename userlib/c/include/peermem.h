@@ -44,6 +44,17 @@ struct peermem_mr_cache;
 struct peermem_taken_device;
 struct peermem_window_pool;
 
+/* The release of this header, as in `#if PEERMEM_VERSION >= PEERMEM_VERSION_OF(0, 1, 1)`. */
+#define PEERMEM_VERSION_MAJOR 0
+#define PEERMEM_VERSION_MINOR 1
+#define PEERMEM_VERSION_PATCH 1
+#define PEERMEM_VERSION_OF(major, minor, patch) ((major) << 16 | (minor) << 8 | (patch))
+#define PEERMEM_VERSION \
+	PEERMEM_VERSION_OF(PEERMEM_VERSION_MAJOR, PEERMEM_VERSION_MINOR, PEERMEM_VERSION_PATCH)
+
+/* The PEERMEM_VERSION of the library that the program runs with. */
+uint32_t peermem_version(void);
+
 /* As a length: from the offset to the end. */
 #define PEERMEM_TO_END SIZE_MAX
 
@@ -117,6 +128,14 @@ struct peermem_handle *peermem_cma_region(const struct peermem_control *control,
 					  uint64_t length, uint32_t flags);
 struct peermem_handle *peermem_host_region(const struct peermem_control *control,
 					   uint64_t length, uint32_t flags);
+/*
+ * Either of those two, as the enum peermem_source says, with a choice of cache
+ * mode and of place. @placement may be NULL.
+ */
+struct peermem_handle *peermem_ram_region(const struct peermem_control *control,
+					  uint32_t source, uint64_t length,
+					  uint32_t flags, uint32_t cache,
+					  const struct peermem_placement *placement);
 
 /*
  * Adopts whole pages of a driver's shared mapping. End it with peermem_unmap(),
@@ -133,9 +152,11 @@ int peermem_module_info(const struct peermem_control *control,
 int peermem_query_range(const struct peermem_control *control,
 			const void *address, size_t length,
 			struct peermem_query *query, size_t size);
-/* These two fail with ENOENT after the last. @flags may be PEERMEM_EVENT_WAIT. */
+/* These three fail with ENOENT after the last. @flags may be PEERMEM_EVENT_WAIT. */
 int peermem_next_region(const struct peermem_control *control, uint64_t after_id,
 			struct peermem_info *info, size_t size);
+int peermem_next_holder(const struct peermem_control *control, uint64_t id,
+			uint64_t after_key, struct peermem_holder *holder, size_t size);
 int peermem_next_event(const struct peermem_control *control, uint32_t log,
 		       uint64_t after_sequence, uint32_t flags,
 		       struct peermem_event *event, size_t size);
@@ -144,10 +165,11 @@ int peermem_revoke_id(const struct peermem_control *control, uint64_t id);
 /*
  * Revokes every region and adopted range in the BARs of the device at a PCI
  * address, and refuses new ones until peermem_admit_device(). That returns 1 if
- * the device was withheld, and 0 if not.
+ * the device was withheld, and 0 if not; peermem_is_withheld() only tells.
  */
 int peermem_revoke_device(const struct peermem_control *control, const char *address);
 int peermem_admit_device(const struct peermem_control *control, const char *address);
+int peermem_is_withheld(const struct peermem_control *control, const char *address);
 /* Revokes a published region and removes its node. */
 int peermem_unpublish_name(const struct peermem_control *control, const char *name);
 
@@ -202,13 +224,27 @@ int peermem_read(const struct peermem_handle *handle, uint64_t offset,
 int peermem_write(const struct peermem_handle *handle, uint64_t offset,
 		  const void *buffer, size_t length);
 
+/* Cards */
+
+/*
+ * Maps a region for the card at a PCI address; see PEERMEM_ATTACH. It stores up
+ * to @capacity runs, and returns how many there are. Attaching again gives the
+ * same runs. The attachment holds the region, and outlives this process.
+ */
+int peermem_attach_card(const struct peermem_handle *handle, const char *address,
+			uint32_t address_bits, struct peermem_run *runs, size_t capacity);
+/* The card must have stopped using the addresses. */
+int peermem_detach_card(const struct peermem_handle *handle, const char *address);
+int peermem_detach_id(const struct peermem_control *control, uint64_t id,
+		      const char *address);
+
 /* Forced revocation */
 
 /* What can still reach the memory. */
 struct peermem_revocation {
 	/* Dma-bufs that were exported as pinned and are still open. */
 	uint64_t pinned;
-	/* Devices' mappings of them. Some drivers use a dma-buf without one. */
+	/* Mappings by their importers, and by cards that no IOMMU can cut off. */
 	uint64_t mappings;
 };
 
@@ -218,8 +254,8 @@ struct peermem_revocation {
  *
  * - PEERMEM_STATE_REVOKED: nothing touches the memory again.
  * - PEERMEM_STATE_REVOKING: every mapping, peer-route MR and revocable importer
- *   has stopped, but the importers of pinned dma-bufs can still reach the
- *   memory. It stays allocated until the last of those dma-bufs is released,
+ *   has stopped, but the importers of pinned dma-bufs, or such cards, can still
+ *   reach the memory. It stays allocated until the last of those has let go,
  *   which peermem_wait() waits for.
  *
  * @left may be NULL.
@@ -237,6 +273,8 @@ int peermem_force_unpublish_name(const struct peermem_control *control,
 /* Writable if the handle is. End it with peermem_unmap(). */
 struct peermem_mapping *peermem_map(const struct peermem_handle *handle,
 				    uint64_t offset, size_t length);
+/* All of a region twice, back to back, so that no range has to wrap around. */
+struct peermem_mapping *peermem_map_ring(const struct peermem_handle *handle);
 void peermem_unmap(struct peermem_mapping *mapping);
 
 void *peermem_mapping_address(const struct peermem_mapping *mapping);
@@ -255,6 +293,16 @@ void peermem_copy_from_device(void *target, const void *device, size_t length);
 void peermem_fill_device(void *device, int byte, size_t length);
 /* Pushes this thread's writes out to the device, by reading one byte of it. */
 void peermem_flush(const void *device);
+
+/*
+ * Hand bytes over to the devices after the CPU has written them, and to the CPU
+ * after a device has; see PEERMEM_SYNC. They make no system call while every
+ * device that has the region is cache-coherent.
+ */
+int peermem_sync_for_device(const struct peermem_mapping *mapping, size_t offset,
+			    size_t length);
+int peermem_sync_for_cpu(const struct peermem_mapping *mapping, size_t offset,
+			 size_t length);
 
 /*
  * Registration. @access is an enum ibv_access_flags. End each MR with

@@ -3,9 +3,12 @@
 //! The control device.
 
 use std::ffi::{c_int, c_void};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::slice;
 
-use peermem::{Bar, BarRange, CacheMode, Control, Handle, Memory, Options, Region, sys};
+use peermem::{
+    Bar, BarRange, Bytes, CacheMode, Control, Handle, Memory, Options, Region, Source, sys,
+};
 
 use crate::boundary::{Result, check_flags, export, export_destructor, fill, give};
 
@@ -15,12 +18,16 @@ pub(crate) fn is_read_only(flags: u32) -> Result<bool> {
 }
 
 fn options(flags: u32) -> Result<Options> {
-    let options = Options::default();
-    Ok(if is_read_only(flags)? {
-        options.read_only()
-    } else {
-        options
-    })
+    let choices = [
+        (
+            sys::PEERMEM_CREATE_READ_ONLY,
+            Options::read_only as fn(_) -> _,
+        ),
+        (sys::PEERMEM_CREATE_WILL_SYNC, Options::will_sync),
+    ];
+    check_flags(flags, choices.iter().map(|(flag, _)| flag).sum())?;
+    let chosen = choices.iter().filter(|(flag, _)| flags & flag != 0);
+    Ok(chosen.fold(Options::default(), |options, (_, choose)| choose(options)))
 }
 
 pub(crate) fn give_region(region: Region) -> Result<*mut Handle> {
@@ -61,6 +68,25 @@ export! {
         give_region(control.create_host(length, options(flags)?)?)
     }
 
+    fn peermem_ram_region(
+        control: &Control, source: u32, length: u64, flags: u32, cache: u32,
+        placement: *const sys::peermem_placement
+    ) -> *mut Handle {
+        let request = sys::peermem_create_ram {
+            header: sys::peermem_header { flags, ..Default::default() },
+            length,
+            source,
+            cache,
+            // SAFETY: The header asks for NULL or a valid struct.
+            placement: unsafe { placement.as_ref() }.copied().unwrap_or_default(),
+            ..Default::default()
+        };
+        let operation = format!("make a {} region of {}", Source::from_raw(source), Bytes(length));
+        let answer = sys::call(control, sys::PEERMEM_CREATE_RAM, request, &operation)?;
+        // SAFETY: The call has just made the descriptor.
+        give(Handle::from_fd(unsafe { OwnedFd::from_raw_fd(answer.out_fd) })?)
+    }
+
     fn peermem_adopt_range(
         control: &Control, address: *const c_void, length: usize, flags: u32
     ) -> *mut Memory {
@@ -96,6 +122,15 @@ export! {
         let answer = sys::call(control, sys::PEERMEM_NEXT_REGION, question, "find the next region")?;
         // SAFETY: The header asks for a struct of that size.
         unsafe { fill(info, size, answer) }
+    }
+
+    fn peermem_next_holder(
+        control: &Control, id: u64, after_key: u64, holder: *mut sys::peermem_holder, size: usize
+    ) -> c_int {
+        let question = sys::peermem_holder { id, after_key, ..Default::default() };
+        let answer = sys::call(control, sys::PEERMEM_NEXT_HOLDER, question, "find the next holder")?;
+        // SAFETY: The header asks for a struct of that size.
+        unsafe { fill(holder, size, answer) }
     }
 
     fn peermem_next_event(

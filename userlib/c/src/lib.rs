@@ -7,6 +7,7 @@
 
 mod boundary;
 mod cache;
+mod card;
 mod control;
 mod error;
 mod failure;
@@ -16,9 +17,10 @@ mod machine;
 mod mapping;
 mod register;
 mod revoke;
+mod version;
 mod window;
 
 pub use {
-    cache::*, control::*, error::*, handle::*, machine::*, mapping::*, register::*, revoke::*,
-    window::*,
+    cache::*, card::*, control::*, error::*, handle::*, machine::*, mapping::*, register::*,
+    revoke::*, version::*, window::*,
 };

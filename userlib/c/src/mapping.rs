@@ -5,10 +5,16 @@
 use std::ffi::{c_int, c_void};
 use std::slice;
 
-use peermem::{Handle, Memory, io};
+use peermem::{Handle, Memory, io, sys};
 
-use crate::boundary::{export, export_destructor, give};
+use crate::boundary::{Result, export, export_destructor, give};
 use crate::handle::{region, resolve_length};
+
+fn sync(mapping: &Memory, offset: usize, length: usize, target: u32) -> Result<c_int> {
+    let length = resolve_length(length, offset as u64, mapping.length() as u64);
+    mapping.sync(offset, length, target)?;
+    Ok(0)
+}
 
 export_destructor!(peermem_unmap(Memory));
 
@@ -16,6 +22,18 @@ export! {
     fn peermem_map(handle: &Handle, offset: u64, length: usize) -> *mut Memory {
         let length = resolve_length(length, offset, handle.length());
         give(Memory::clone(&*region(handle)?.map_range(offset, length)?))
+    }
+
+    fn peermem_map_ring(handle: &Handle) -> *mut Memory {
+        give(Memory::clone(&*region(handle)?.map_ring()?))
+    }
+
+    fn peermem_sync_for_device(mapping: &Memory, offset: usize, length: usize) -> c_int {
+        sync(mapping, offset, length, sys::PEERMEM_SYNC_FOR_DEVICE)
+    }
+
+    fn peermem_sync_for_cpu(mapping: &Memory, offset: usize, length: usize) -> c_int {
+        sync(mapping, offset, length, sys::PEERMEM_SYNC_FOR_CPU)
     }
 
     fn peermem_mapping_address(mapping: &Memory) -> *mut c_void {

@@ -52,6 +52,10 @@ export! {
         Ok(control.admit_device(address.parse()?)?.into())
     }
 
+    fn peermem_is_withheld(control: &Control, address: &str) -> c_int {
+        Ok(control.is_withheld(address.parse()?)?.into())
+    }
+
     fn peermem_unpublish_name(control: &Control, name: &str) -> c_int {
         control.unpublish(name)?;
         Ok(0)

@@ -8,47 +8,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use crate::error::{During, Failure};
 use crate::node::{CONTROL, open_control};
 use crate::{
-    Adopted, Bar, BarRange, Bytes, CacheMode, Event, Handle, Info, Log, Module, PciAddress, Query,
-    Region, Result, Revocation, Source, abi, ioctl, name,
+    Adopted, Bar, BarRange, Bytes, Cause, Event, Handle, Holder, Info, Log, Module, Options,
+    PciAddress, Query, Refusal, Region, Result, Revocation, Source, abi, ioctl, name,
 };
-
-/// How to make a region or adopt a range. The default is writable, and uncached for a BAR.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    flags: u32,
-    cache: u32,
-}
-
-impl Options {
-    /// No mapping, MR or handle of the memory can ever write.
-    #[must_use]
-    pub fn read_only(self) -> Self {
-        Self {
-            flags: self.flags | abi::PEERMEM_CREATE_READ_ONLY,
-            ..self
-        }
-    }
-
-    /// Asks for a cache mode, for a BAR. [`Info::cache`] tells which was obtained.
-    #[must_use]
-    pub fn cache(self, mode: CacheMode) -> Self {
-        Self {
-            cache: mode.to_raw(),
-            ..self
-        }
-    }
-
-    /// The header for memory whose cache mode cannot be chosen.
-    fn without_cache(self) -> Result<abi::peermem_header, Failure> {
-        if self.cache != abi::PEERMEM_CACHE_DEFAULT {
-            return Err(Failure::new(
-                libc::EOPNOTSUPP,
-                "only a BAR region has a choice of cache mode",
-            ));
-        }
-        Ok(ioctl::flags(self.flags))
-    }
-}
 
 /// An open `/dev/peermem`. What it makes does not depend on it.
 #[derive(Debug)]
@@ -77,15 +39,18 @@ impl Control {
     pub fn create_bar(&self, bar: Bar, ranges: &[BarRange], options: Options) -> Result<Region> {
         let raw = |&BarRange { offset, length }| abi::peermem_range { offset, length };
         let raw_ranges: Vec<_> = ranges.iter().map(raw).collect();
-        let argument = abi::peermem_create_bar {
-            header: ioctl::flags(options.flags),
+        let argument = |header| abi::peermem_create_bar {
+            header,
             bar: bar.to_raw(),
             ranges: raw_ranges.as_ptr().expose_provenance() as u64,
             range_count: ranges.len().try_into().unwrap_or(u32::MAX),
             cache: options.cache,
             ..Default::default()
         };
-        self.create(argument).map(Region).during(|| match ranges {
+        let handle = options
+            .for_bar()
+            .and_then(|header| self.create(argument(header)));
+        handle.map(Region).during(|| match ranges {
             [one] => format!(
                 "make a region of {} at offset {:#x} of BAR {bar}",
                 Bytes(one.length),
@@ -97,14 +62,17 @@ impl Control {
 
     /// Makes a region of the BAR that contains a physical address. Needs `CAP_SYS_RAWIO`.
     pub fn create_physical(&self, address: u64, length: u64, options: Options) -> Result<Region> {
-        let argument = abi::peermem_create_physical {
-            header: ioctl::flags(options.flags),
+        let argument = |header| abi::peermem_create_physical {
+            header,
             address,
             length,
             cache: options.cache,
             out_fd: 0,
         };
-        self.create(argument).map(Region).during(|| {
+        let handle = options
+            .for_bar()
+            .and_then(|header| self.create(argument(header)));
+        handle.map(Region).during(|| {
             format!(
                 "make a region of {} at physical address {address:#x}",
                 Bytes(length)
@@ -125,12 +93,13 @@ impl Control {
     }
 
     fn create_ram(&self, source: Source, length: u64, options: Options) -> Result<Region, Failure> {
-        let header = options.without_cache()?;
         self.create(abi::peermem_create_ram {
-            header,
+            header: ioctl::flags(options.flags),
             length,
             source: source.to_raw(),
-            out_fd: 0,
+            cache: options.cache,
+            placement: options.placement,
+            ..Default::default()
         })
         .map(Region)
     }
@@ -167,7 +136,7 @@ impl Control {
             ..Default::default()
         };
         let handle = options
-            .without_cache()
+            .for_adoption()
             .and_then(|header| self.create(argument(header)));
         handle
             .map(|handle| Adopted::new(handle, address.cast_mut(), length))
@@ -207,6 +176,28 @@ impl Control {
         };
         found(ioctl::call(self, abi::PEERMEM_NEXT_REGION, argument).map(Info::from))
             .during(|| "list the regions")
+    }
+
+    /// The MRs, dma-bufs, importers and cards that hold one of [`Self::regions`]; without
+    /// `CAP_SYS_ADMIN`, those of one's own user.
+    pub fn holders(&self, id: u64) -> Result<Vec<Holder>> {
+        let mut holders = Vec::new();
+        let mut argument = abi::peermem_holder {
+            id,
+            ..Default::default()
+        };
+        loop {
+            argument = match ioctl::call(self, abi::PEERMEM_NEXT_HOLDER, argument) {
+                Ok(answer) => answer,
+                // With a number, it is the region that is missing.
+                Err(end) if end.refusal == Some(Refusal::new(Cause::NotFound, 0, 0)) => {
+                    return Ok(holders);
+                }
+                Err(failure) => return Err(failure.during(format!("list who holds region {id}"))),
+            };
+            argument.after_key = argument.out_key;
+            holders.push(argument.into());
+        }
     }
 
     /// The first event in `log` with a sequence number above `after`.
@@ -254,19 +245,30 @@ impl Control {
     /// Revokes every region and adopted range in the BARs of `device`, and refuses new ones until
     /// [`Self::admit_device`], even across a removal and a rescan. Needs `CAP_SYS_ADMIN`.
     pub fn revoke_device(&self, device: PciAddress) -> Result<()> {
-        self.on_device(abi::PEERMEM_REVOKE_DEVICE, device)
+        self.on_device(abi::PEERMEM_REVOKE_DEVICE, 0, device)
             .map(drop)
             .during(|| format!("revoke the device {device}"))
     }
 
     /// Lets `device` be used again, and returns whether it was withheld. Needs `CAP_SYS_ADMIN`.
     pub fn admit_device(&self, device: PciAddress) -> Result<bool> {
-        self.on_device(abi::PEERMEM_ADMIT_DEVICE, device)
+        self.on_device(abi::PEERMEM_ADMIT_DEVICE, 0, device)
             .during(|| format!("admit the device {device}"))
     }
 
-    fn on_device(&self, command: u32, device: PciAddress) -> Result<bool, Failure> {
+    /// Whether [`Self::revoke_device`] has withheld `device`.
+    pub fn is_withheld(&self, device: PciAddress) -> Result<bool> {
+        self.on_device(
+            abi::PEERMEM_ADMIT_DEVICE,
+            abi::PEERMEM_ADMIT_DRY_RUN,
+            device,
+        )
+        .during(|| format!("ask about the device {device}"))
+    }
+
+    fn on_device(&self, command: u32, flags: u32, device: PciAddress) -> Result<bool, Failure> {
         let argument = abi::peermem_device {
+            header: ioctl::flags(flags),
             device: Bar::new(device, 0).to_raw(),
             ..Default::default()
         };

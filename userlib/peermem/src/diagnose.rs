@@ -8,20 +8,22 @@ use std::time::{Duration, SystemTime};
 use nix::errno::Errno;
 use nix::time::{ClockId, clock_gettime};
 
+use crate::address_space::has_device_memory;
 use crate::bounds::check_within;
 use crate::error::Failure;
 use crate::export::NO_WINDOWS;
 use crate::mmap::page_size;
 use crate::node::{is_loaded, not_loaded};
 use crate::{
-    Access, Cause, Control, Error, Features, Log, Memlock, Mr, Pd, Refusal, Rights, Route, What,
-    peer_route_remedy,
+    Access, Cause, Control, Error, Log, Memlock, Mr, Pd, Refusal, Rights, Route, What,
+    dmabuf_route_obstacle, peer_route_obstacle,
 };
 
 /// How far back in the refusal log to look for ours.
 const RECENT_REFUSALS: u64 = 256;
 
 /// What was being registered.
+#[derive(Clone, Copy)]
 pub(crate) enum Subject<'a> {
     /// Memory of the handle with this id.
     Handle(u64),
@@ -135,40 +137,71 @@ impl<'a> Attempts<'a> {
     }
 
     fn find_on_peer_route(&self, errno: Errno, control: Option<&Control>) -> Finding {
-        if matches!(errno, Errno::ENOMEM | Errno::EPERM) {
-            let blamed = Memlock::current().blame(errno as i32, self.address, self.length);
-            return Finding::Specific(blamed.unwrap_or_else(|| errno.into()));
+        match errno {
+            Errno::ENOMEM | Errno::EPERM => self.find_behind_memlock(errno, control),
+            Errno::EFAULT => self.find_behind_efault(control),
+            _ if control.is_none() => Finding::Specific(unexplained(errno)),
+            _ => Finding::Specific(errno.into()),
         }
-        let Some(control) = control else {
-            let unloaded = matches!(self.subject, Subject::Pointer) && !is_loaded();
-            return Finding::Specific(match errno {
-                Errno::EFAULT if unloaded => Failure {
-                    errno: libc::EFAULT,
-                    ..not_loaded()
-                },
-                _ => unexplained(errno),
-            });
-        };
-        if errno != Errno::EFAULT {
+    }
+
+    /// The RDMA core tests the limit before it looks at the memory, so the limit hides every other
+    /// cause. It is blamed only if raising it could help.
+    fn find_behind_memlock(&self, errno: Errno, control: Option<&Control>) -> Finding {
+        let Some(blamed) = Memlock::current().blame(errno as i32, self.address, self.length) else {
             return Finding::Specific(errno.into());
+        };
+        if self.is_ordinary_memory() {
+            return Finding::Specific(blamed);
         }
-        if let Some(refusal) = self.queried_refusal(control) {
+        peer_route_obstacle(control)
+            .map(Finding::Absent)
+            .or_else(|| self.find_by_first_byte(control))
+            .unwrap_or(Finding::Specific(blamed))
+    }
+
+    /// What keeps even one byte from being registered, unless that is the limit again.
+    fn find_by_first_byte(&self, control: Option<&Control>) -> Option<Finding> {
+        let trial = Self::begin(self.pd, self.subject, self.address, 1, self.access);
+        let start = std::ptr::without_provenance_mut(self.address as usize);
+        // SAFETY: The MR is dropped before its keys get out.
+        match unsafe { Mr::peer(self.pd, start, 1, self.access) } {
+            Ok(_) | Err(Errno::ENOMEM | Errno::EPERM) => None,
+            Err(errno) => Some(trial.find(Route::Peer, errno, control)),
+        }
+    }
+
+    fn find_behind_efault(&self, control: Option<&Control>) -> Finding {
+        if let Some(refusal) = control.and_then(|control| self.queried_refusal(control)) {
             return Finding::Specific(refusal.into());
         }
-        let has_route = control
-            .module()
-            .is_ok_and(|module| module.features.contains(Features::PEER_ROUTE));
-        Finding::Absent(if has_route {
-            let nic = self.pd.device_name();
-            format!(
-                "the driver of {nic} does not use peer-memory clients; use a driver that does, or the dma-buf route"
-            )
-        } else {
-            format!(
-                "this kernel's RDMA core has no peer-memory ABI, or was loaded after peermem; {}",
-                peer_route_remedy()
-            )
-        })
+        if self.is_ordinary_memory() {
+            return Finding::Specific(Failure::new(
+                libc::EFAULT,
+                "the range has no device memory, and the kernel could not pin it; it must be mapped \
+                 with the access that is asked for, and not lie past the end of a file",
+            ));
+        }
+        if matches!(self.subject, Subject::Pointer) && control.is_none() && !is_loaded() {
+            return Finding::Specific(Failure {
+                errno: libc::EFAULT,
+                ..not_loaded()
+            });
+        }
+        match (peer_route_obstacle(control), control) {
+            (Some(obstacle), _) => Finding::Absent(obstacle),
+            (None, None) => Finding::Specific(unexplained(Errno::EFAULT)),
+            (None, Some(_)) => Finding::Absent(format!(
+                "the driver of {} does not use peer-memory clients; use a driver that does, or the dma-buf route",
+                self.pd.device_name()
+            )),
+        }
+    }
+
+    /// Whether the range is known to need no peer client.
+    fn is_ordinary_memory(&self) -> bool {
+        matches!(self.subject, Subject::Pointer)
+            && has_device_memory(self.address..self.address + self.length).is_ok_and(|has| !has)
     }
 
     fn find_on_dmabuf_route(&self, errno: Errno, control: Option<&Control>) -> Finding {
@@ -176,15 +209,14 @@ impl<'a> Attempts<'a> {
             return Finding::Specific(failure);
         }
         match errno {
-            Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT => Finding::Absent(format!(
-                "the driver of {} cannot import a dma-buf{}; use a NIC whose driver can, such as mlx5 or irdma",
-                self.pd.device_name(),
-                if control.is_some() {
-                    ""
-                } else {
-                    ", or not one that can be revoked"
-                },
-            )),
+            Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT => {
+                let mut text = dmabuf_route_obstacle(&self.pd.device_name());
+                // The module's own refusal of an importer has the same errno, and is in its log.
+                if control.is_none() && is_loaded() {
+                    text += "; or else peermem refused that driver, which `peermem doctor` shows to root";
+                }
+                Finding::Absent(text)
+            }
             Errno::EINVAL if self.access.contains(Access::MW_BIND) => {
                 Finding::Specific(Failure::new(libc::EINVAL, NO_WINDOWS))
             }

@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::error::{During, Failure};
+use crate::io::Widest;
 use crate::mmap::Mmap;
 use crate::{Bytes, Cause, Info, Reason, Result, Revocation, Rights, Source, State, abi, ioctl};
 
@@ -38,6 +39,7 @@ struct Shared {
     length: u64,
     rights: Rights,
     source: Source,
+    widest_access: Widest,
 }
 
 #[derive(Debug)]
@@ -81,6 +83,7 @@ impl Handle {
             length,
             rights,
             source,
+            cache,
             ..
         } = get_info(&fd)?;
         let status_page = rights
@@ -94,6 +97,7 @@ impl Handle {
             length,
             rights,
             source,
+            widest_access: Widest::under(cache),
         })))
     }
 
@@ -115,6 +119,10 @@ impl Handle {
     /// Where the memory comes from.
     pub fn source(&self) -> Source {
         self.0.source
+    }
+
+    pub(crate) fn widest_access(&self) -> Widest {
+        self.0.widest_access
     }
 
     /// Asks the module for everything that it knows.
@@ -139,6 +147,12 @@ impl Handle {
     pub(crate) fn page_says_live(&self) -> bool {
         let page = self.0.status_page.as_ref();
         page.is_some_and(|page| page.state() == abi::PEERMEM_STATE_LIVE)
+    }
+
+    /// For a handle that has a status page, as above.
+    pub(crate) fn needs_sync(&self) -> bool {
+        let page = self.0.status_page.as_ref();
+        page.is_some_and(|page| page.word(offset_of!(abi::peermem_status, needs_sync)) != 0)
     }
 
     /// The state and the reason. This makes no system call, unless the handle is write-only.
@@ -204,7 +218,8 @@ impl Handle {
 
     /// Revokes the memory, and returns once no NIC can touch it. Revoking twice succeeds.
     ///
-    /// Fails with `EBUSY`, and changes nothing, while a dma-buf that was exported as pinned is open.
+    /// Fails with `EBUSY`, and changes nothing, while a dma-buf that was exported as pinned is open, or
+    /// a card is attached that no IOMMU can cut off.
     pub fn revoke(&self) -> Result<()> {
         self.revoke_with(0).map(drop)
     }
@@ -251,18 +266,18 @@ impl Handle {
     /// Exports whole pages as a dma-buf, for importers that can be revoked. An importer maps all of
     /// a dma-buf, so export no more than an MR needs.
     pub fn export_range(&self, offset: u64, length: usize) -> Result<OwnedFd> {
-        self.export_part(offset, length, false)
+        self.export_part(offset, length, 0)
     }
 
     /// As [`Self::export_range`], but pinned, as by [`Region::export_pinned`](crate::Region::export_pinned).
     pub fn export_range_pinned(&self, offset: u64, length: usize) -> Result<OwnedFd> {
-        self.export_part(offset, length, true)
+        self.export_part(offset, length, abi::PEERMEM_EXPORT_PINNED)
     }
 
-    fn export_part(&self, offset: u64, length: usize, pinned: bool) -> Result<OwnedFd> {
+    fn export_part(&self, offset: u64, length: usize, flags: u32) -> Result<OwnedFd> {
         match length {
             0 => Err(Failure::refused(Cause::ZeroLength, 0, 0)),
-            _ => self.export_with(offset, length as u64, pinned),
+            _ => self.export_with(offset, length as u64, flags),
         }
         .during(|| self.describe("export", offset, length))
     }
@@ -272,13 +287,8 @@ impl Handle {
         &self,
         offset: u64,
         length: u64,
-        pinned: bool,
+        flags: u32,
     ) -> Result<OwnedFd, Failure> {
-        let flags = if pinned {
-            abi::PEERMEM_EXPORT_PINNED
-        } else {
-            0
-        };
         let argument = abi::peermem_export {
             header: ioctl::flags(flags),
             offset,

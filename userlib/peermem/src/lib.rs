@@ -23,6 +23,7 @@ mod address_space;
 mod arch;
 mod bounds;
 mod cache;
+mod card;
 mod control;
 mod copy;
 mod diagnose;
@@ -33,11 +34,14 @@ mod memory;
 mod mmap;
 mod name;
 mod ofed;
+mod options;
 mod owned;
 mod pci;
 mod region;
 mod register;
 mod report;
+mod routes;
+mod sync;
 pub mod sys;
 mod verbs;
 mod window;
@@ -46,7 +50,8 @@ use peermem_core::{abi, error, export, ioctl, node};
 
 pub use access::Access;
 pub use cache::{CacheStats, CachedMr, MrCache};
-pub use control::{Control, Options};
+pub use card::{Attachment, Run};
+pub use control::Control;
 pub use error::{Error, Result};
 pub use export::{AddressExport, export_address};
 pub use handle::{Handle, Status};
@@ -55,14 +60,16 @@ pub use memory::{Adopted, Mapping, Memory};
 pub use name::node_path;
 pub use node::is_loaded;
 pub use ofed::peer_route_remedy;
+pub use options::{Options, Placement};
 pub use owned::{TakenDevice, give_back};
 pub use pci::{Bar, BarRange, PciAddress, Resource};
 pub use peermem_core::{
-    Bytes, CacheMode, Cause, DeviceMode, Features, Lacks, MemoryKind, Reason, Refusal, Rights,
-    Route, Source, State,
+    Bytes, CacheMode, Cause, DeviceMode, Features, Hold, Lacks, MemoryKind, Reason, Refusal,
+    Rights, Route, Source, State,
 };
 pub use region::{Permissions, Region};
 pub use register::{Request, register_dmabuf, register_pointer};
-pub use report::{Event, Info, Log, Module, Process, Query, Revocation, What};
+pub use report::{Event, Holder, Info, Log, Module, Process, Query, Revocation, What};
+pub use routes::{dmabuf_route_obstacle, peer_route_obstacle};
 pub use verbs::{Mr, Pd, Qp};
 pub use window::{Window, WindowPool};

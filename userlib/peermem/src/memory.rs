@@ -95,12 +95,31 @@ impl Mapping {
         if offset % page_size() != 0 {
             return Err(Failure::refused(Cause::Unaligned, offset, page_size()));
         }
-        let mmap = Mmap::new(
+        let writable = handle.rights().contains(Rights::WRITE);
+        Self::of(
             handle,
+            Mmap::new(handle, offset, length, writable),
             offset,
             length,
+        )
+    }
+
+    pub(crate) fn ring(handle: &Handle) -> Result<Self, Failure> {
+        handle.check_rights(Rights::READ)?;
+        let (length, writable) = (
+            handle.length() as usize,
             handle.rights().contains(Rights::WRITE),
         );
+        Self::of(handle, Mmap::twice(handle, length, writable), 0, 2 * length)
+    }
+
+    fn of(
+        handle: &Handle,
+        mmap: Result<Mmap, Failure>,
+        offset: u64,
+        length: usize,
+    ) -> Result<Self, Failure> {
+        // A revoke explains any failure.
         handle.check_live()?;
         let mmap = mmap?;
         Ok(Self(Memory {
@@ -121,7 +140,7 @@ impl Mapping {
     pub fn read(&self, offset: usize, buffer: &mut [u8]) -> Result<()> {
         let source = self.checked("read", offset, buffer.len(), false)?;
         // SAFETY: The range lies in our mapping, into which no reference such as `buffer` points.
-        unsafe { io::copy_from_device(buffer, source) };
+        unsafe { self.handle.widest_access().read(buffer, source) };
         Ok(())
     }
 
@@ -137,7 +156,7 @@ impl Mapping {
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         let target = self.checked("write", offset, bytes.len(), true)?;
         // SAFETY: The range lies in our writable mapping, into which no reference points.
-        unsafe { io::copy_to_device(target, bytes) };
+        unsafe { self.handle.widest_access().write(target, bytes) };
         Ok(())
     }
 
@@ -145,7 +164,7 @@ impl Mapping {
     pub fn fill(&self, offset: usize, length: usize, byte: u8) -> Result<()> {
         let target = self.checked("fill", offset, length, true)?;
         // SAFETY: The range lies in our writable mapping, into which no reference points.
-        unsafe { io::fill_device(target, length, byte) };
+        unsafe { self.handle.widest_access().fill(target, length, byte) };
         Ok(())
     }
 

@@ -37,8 +37,8 @@ pub(crate) fn printable(bytes: &[u8]) -> String {
     text.escape_ascii().to_string()
 }
 
-pub(crate) fn decode(name: &[u8; SIZE]) -> Option<String> {
-    (name[0] != 0).then(|| printable(name))
+pub(crate) fn decode(name: &[u8]) -> Option<String> {
+    Some(printable(name)).filter(|name| !name.is_empty())
 }
 
 #[cfg(test)]

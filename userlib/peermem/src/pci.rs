@@ -32,6 +32,20 @@ impl PciAddress {
         Some(link.file_name()?.to_string_lossy().into_owned())
     }
 
+    /// The NUMA node that the device is nearest to, or the machine's only one.
+    pub fn numa_node(self) -> Result<u32> {
+        let find = || {
+            self.read("vendor")?;
+            // A kernel without NUMA has neither file.
+            let nodes = fs::read_to_string("/sys/devices/system/node/online").unwrap_or("0".into());
+            let own = self.read("numa_node").unwrap_or_default();
+            let node = own.trim().parse().or_else(|_| nodes.trim().parse());
+            let text = "the firmware does not say which that is; give the node's number instead";
+            node.map_err(|_| Failure::new(libc::ENODATA, text))
+        };
+        find().during(|| format!("find the NUMA node of {self}"))
+    }
+
     pub(crate) fn read(self, attribute: &str) -> Result<String, Failure> {
         fs::read_to_string(self.sysfs().join(attribute)).map_err(|error| {
             if self.sysfs().exists() {

@@ -65,6 +65,12 @@ impl Region {
         Mapping::new(&self.0, offset, length).during(|| self.describe("map", offset, length))
     }
 
+    /// Maps the whole region twice, back to back, so that bytes that wrap around its end are contiguous.
+    /// The mapping can be registered and cached like any other.
+    pub fn map_ring(&self) -> Result<Mapping> {
+        Mapping::ring(&self.0).during(|| format!("map region {} as a ring", self.id()))
+    }
+
     /// Makes a handle with only some of this one's rights, to pass to someone else.
     pub fn lend(&self, rights: Rights) -> Result<Region> {
         self.0.lend(rights).map(Self)
@@ -72,14 +78,14 @@ impl Region {
 
     /// Exports the region as a dma-buf, for importers that can be revoked.
     pub fn export(&self) -> Result<OwnedFd> {
-        self.export_with(0, 0, false)
+        self.export_with(0, 0, 0)
             .during(|| format!("export region {}", self.id()))
     }
 
     /// Exports a CMA or host region for any importer. While that is open,
     /// [`Handle::revoke`] fails and [`Handle::force_revoke`] cannot complete.
     pub fn export_pinned(&self) -> Result<OwnedFd> {
-        self.export_with(0, 0, true)
+        self.export_with(0, 0, abi::PEERMEM_EXPORT_PINNED)
             .during(|| format!("export region {} as pinned", self.id()))
     }
 

@@ -8,7 +8,7 @@ use crate::address_space::has_device_memory;
 use crate::diagnose::{Attempts, Subject};
 use crate::error::{During, Failure};
 use crate::mmap::page_size;
-use crate::{Access, AddressExport, Adopted, Bytes, Cause, Memory, Mr, Pd, Result, Route};
+use crate::{Access, AddressExport, Adopted, Bytes, Cause, Memory, Mr, Pd, Result, Route, abi};
 
 /// What to register, and how. An [`Access`] alone asks for all of the memory by any route.
 #[derive(Clone, Copy, Debug)]
@@ -133,7 +133,13 @@ fn register(memory: &Memory, pd: Pd, request: Request) -> Result<Mr> {
         let in_page = address % page_size();
         let first_page = memory.offset() + offset as u64 - in_page;
         let pages = (in_page + length as u64).next_multiple_of(page_size());
-        match handle.export_with(first_page, pages, request.pinned) {
+        let flag = |is_set: bool, flag: u32| if is_set { flag } else { 0 };
+        let flags = flag(request.pinned, abi::PEERMEM_EXPORT_PINNED)
+            | flag(
+                first_page + pages > handle.length(),
+                abi::PEERMEM_EXPORT_RING,
+            );
+        match handle.export_with(first_page, pages, flags) {
             Ok(dmabuf) => {
                 let result = Mr::dmabuf(&pd, dmabuf.as_fd(), in_page, length, address, access);
                 mr = attempts.note(Route::DmaBuf, result);

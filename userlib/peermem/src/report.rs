@@ -5,8 +5,8 @@
 use std::time::{Duration, SystemTime};
 
 use crate::{
-    Bar, CacheMode, DeviceMode, Features, Lacks, MemoryKind, Reason, Refusal, Rights, Source,
-    State, abi, name,
+    Bar, CacheMode, DeviceMode, Features, Hold, Lacks, MemoryKind, Placement, Reason, Refusal,
+    Rights, Source, State, abi, name,
 };
 
 /// The module's features, limits and counters.
@@ -71,12 +71,12 @@ pub enum Revocation {
     /// The state is [`State::Revoked`]: nothing touches the memory again.
     Complete,
     /// Every mapping, peer-route MR and revocable importer has stopped, but the importers of pinned
-    /// dma-bufs can still reach the memory. It stays allocated, and the state stays
-    /// [`State::Revoking`], until the last of those dma-bufs is released.
+    /// dma-bufs, and cards that no IOMMU can cut off, can still reach the memory. It stays allocated,
+    /// and the state stays [`State::Revoking`], until the last of those has let go.
     Pinned {
         /// The pinned dma-bufs that are still open.
         dmabufs: u64,
-        /// The mappings that devices hold of them. Some drivers use a dma-buf without one.
+        /// The mappings that their importers and the cards hold. Some drivers use a dma-buf without one.
         mappings: u64,
     },
 }
@@ -154,6 +154,41 @@ pub struct Info {
     pub creator: Process,
     /// Its published name.
     pub name: Option<String>,
+    /// The NUMA node that has all of a CMA or host region, if one does.
+    pub numa_node: Option<u32>,
+    /// What its creator asked of its place.
+    pub placement: Placement,
+    /// Whether its creator said that its users sync.
+    pub will_sync: bool,
+    /// The cards that are attached.
+    pub cards: u32,
+    /// Those of them that no IOMMU can cut off.
+    pub pinning_cards: u32,
+}
+
+/// An MR, a dma-buf, an importer or a card that holds a region or an adopted range.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// Which of those it is.
+    pub hold: Hold,
+    /// Whether it makes a revoke without force fail.
+    pub pins: bool,
+    /// Who made it, which need not be who has it now.
+    pub process: Process,
+    /// The kernel's name for the importer or the card.
+    pub device: Option<String>,
+}
+
+impl From<abi::peermem_holder> for Holder {
+    fn from(raw: abi::peermem_holder) -> Self {
+        Self {
+            hold: Hold::from_raw(raw.out_hold),
+            pins: raw.out_pins != 0,
+            process: raw.out_process.into(),
+            device: name::decode(&raw.out_device),
+        }
+    }
 }
 
 fn bar(raw: abi::peermem_bar, device_mode: u32) -> Option<Bar> {
@@ -183,6 +218,12 @@ impl From<abi::peermem_info> for Info {
             dmabufs: raw.out_dmabufs,
             pinned: raw.out_pinned,
             creator: raw.out_creator.into(),
+            numa_node: (raw.out_flags & abi::PEERMEM_INFO_ON_NODE != 0)
+                .then_some(raw.out_numa_node),
+            placement: raw.out_placement.into(),
+            will_sync: raw.out_flags & abi::PEERMEM_INFO_WILL_SYNC != 0,
+            cards: raw.out_cards,
+            pinning_cards: raw.out_pinning_cards,
             name: name::decode(&raw.out_name),
         }
     }

@@ -88,7 +88,7 @@ impl Pd {
     pub(crate) fn device_name(&self) -> String {
         // SAFETY: The domain is valid by the invariant, and so are its context and device.
         let name = unsafe { (*(*(*self.raw).context).device).name };
-        name::printable(&name.map(|byte| byte as u8))
+        name::printable(&name.map(|byte| byte.to_ne_bytes()[0]))
     }
 }
 
