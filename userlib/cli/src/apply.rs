@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail, ensure};
-use peermem::{BarRange, Control, DeviceMode, Info, Region, Rights, Source, State};
+use peermem::{BarRange, CacheMode, Control, DeviceMode, Info, Region, Rights, Source, State};
 use serde_json::json;
 
 use crate::output::Format;
 use crate::publish::{Node, bar_range, describe, publish_all};
 use crate::spec::{Memory, Spec};
-use crate::values::BarPart;
+use crate::values::{BarPart, NumaNode};
 use crate::{list, withdraw};
 
 /// Live regions that exist as described are left alone, so a file can be applied again.
@@ -32,9 +32,9 @@ pub fn apply(specs: &[Spec], replace: bool, format: Format) -> Result<()> {
         };
         if !matches(spec, info).with_context(|| format!("region {name:?}"))? {
             ensure!(
-                !replace || info.pinned == 0,
-                "nothing was changed, because {name:?} cannot be replaced: dma-bufs exported as \
-                 pinned are still open; close them, or run `peermem remove --force {name}`"
+                !replace || list::pinners(info.pinned.into(), info.pinning_cards).is_none(),
+                "nothing was changed, because {name:?} is pinned and cannot be replaced; have its \
+                 holders in `peermem show {name}` let go, or run `peermem remove --force {name}`"
             );
             obstacles.push(format!("{name:?} differs from the file"));
             wanted.push((spec, Node::Replaced));
@@ -105,7 +105,12 @@ fn description(name: &str, info: &Info) -> Result<Spec> {
         bar: info.bar.map(|bar| BarPart { bar, range }),
         phys: None,
         read_only: !info.rights.contains(Rights::WRITE),
-        cache: info.bar.map(|_| info.cache),
+        cache: Some(info.cache).filter(|&cache| cache != CacheMode::WriteBack),
+        will_sync: info.will_sync,
+        numa_node: info.placement.numa_node.map(NumaNode::Number),
+        below: info.placement.below,
+        align: info.placement.align,
+        cma_area: info.placement.cma_area.clone(),
         take_device: info.device_mode == DeviceMode::Owned,
         allow_pin: Region::open_read_only(name)?.rights().contains(Rights::PIN),
         owner: Some(node.uid()),
@@ -117,7 +122,11 @@ fn description(name: &str, info: &Info) -> Result<Spec> {
 fn matches(spec: &Spec, info: &Info) -> Result<bool> {
     let found = description(&spec.name, info)?;
     let same_memory = match spec.memory()? {
-        Memory::Cma(_) | Memory::Host(_) => (spec.cma, spec.host) == (found.cma, found.host),
+        Memory::Cma(_) | Memory::Host(_) => {
+            (spec.cma, spec.host, spec.cache) == (found.cma, found.host, found.cache)
+                && spec.will_sync == found.will_sync
+                && spec.placement()? == info.placement
+        }
         Memory::Bar(_) | Memory::Physical(_) => {
             found.bar.is_some() && bar_range(spec)? == bar_range(&found)?
         }

@@ -31,9 +31,12 @@ impl ConfigSpace {
         Some(u32::from_le_bytes(*self.0.get(offset..)?.first_chunk()?))
     }
 
-    pub fn decodes_memory(&self) -> bool {
-        self.dword(COMMAND)
-            .is_some_and(|command| command & COMMAND_MEMORY != 0)
+    /// A virtual function has the bit wired to zero, and decodes for as long as it exists. A device
+    /// that does not answer reads as all ones.
+    pub fn decodes_memory(&self, is_virtual_function: bool) -> bool {
+        self.dword(COMMAND).is_some_and(|command| {
+            command != u32::MAX && (is_virtual_function || command & COMMAND_MEMORY != 0)
+        })
     }
 
     fn capability(&self, id: u32) -> Option<usize> {

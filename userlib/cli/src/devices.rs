@@ -2,21 +2,25 @@
 
 //! `devices`. It only reads, so it neither needs the module nor disturbs a device.
 
-use anyhow::{Context, Result};
-use nix::unistd::{SysconfVar, sysconf};
-use peermem::{Bar, Bytes, Cause, Refusal, Resource};
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use peermem::{Bar, Bytes, Cause, Control, PciAddress, Refusal, Resource};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::config_space::ConfigSpace;
 use crate::output::{self, Format, hex, or_dash, table};
-use crate::system;
+use crate::pci_names::PciNames;
+use crate::{system, withhold};
 
 #[derive(Serialize)]
 struct Row {
     device: String,
     bar: u8,
     id: String,
+    name: Option<String>,
+    numa_node: Option<u32>,
     size: u64,
     prefetchable: bool,
     driver: Option<String>,
@@ -30,21 +34,24 @@ struct Policy {
     locked_down: bool,
     refuses_claimed: bool,
     iomem: String,
+    withheld: BTreeSet<PciAddress>,
 }
 
 pub fn run(format: Format) -> Result<()> {
     let policy = Policy {
-        page: sysconf(SysconfVar::PAGE_SIZE)?.context("the page size is unknown")? as u64,
+        page: system::page_size(),
         locked_down: system::lockdown().is_some(),
         refuses_claimed: system::claimed_bars_are_refused(),
         iomem: system::read("/proc/iomem").unwrap_or_default(),
+        withheld: withhold::withheld(Control::open().ok().as_ref())?,
     };
     if !nix::unistd::geteuid().is_root() {
         output::note("peermem: only root can see drivers' claims and MSI-X pages");
     }
+    let names = PciNames::load();
     let rows: Vec<_> = system::memory_bars()?
         .into_iter()
-        .map(|(bar, resource)| policy.row(bar, resource))
+        .map(|(bar, resource)| policy.row(bar, resource, &names))
         .collect();
     format.print(&json!({ "bars": rows }), || {
         let cells = |row: &Row| {
@@ -53,20 +60,24 @@ pub fn run(format: Format) -> Result<()> {
                 row.id.clone(),
                 Bytes(row.size).to_string(),
                 if row.prefetchable { "uc, wc" } else { "uc" }.into(),
+                or_dash(row.numa_node),
                 or_dash(row.driver.as_ref()),
                 if row.usable { "yes" } else { "no" }.into(),
+                or_dash(row.name.as_ref()),
                 row.note.clone().unwrap_or_default(),
             ]
         };
         table(
-            ["BAR", "ID", "SIZE", "CACHE", "DRIVER", "USABLE", "NOTE"],
+            [
+                "BAR", "ID", "SIZE", "CACHE", "NUMA", "DRIVER", "USABLE", "NAME", "NOTE",
+            ],
             rows.iter().map(cells),
         )
     })
 }
 
 impl Policy {
-    fn row(&self, bar: Bar, resource: Resource) -> Row {
+    fn row(&self, bar: Bar, resource: Resource, names: &PciNames) -> Row {
         let sysfs = bar.device.sysfs();
         let config = ConfigSpace::read(&sysfs);
         let msix = config.msix_pages(bar.index, self.page);
@@ -74,6 +85,7 @@ impl Policy {
         let claimed = self.refuses_claimed
             && driver.as_deref() != Some("peermem")
             && self.is_claimed(resource);
+        let decodes = config.decodes_memory(sysfs.join("physfn").exists());
         let refusals = [
             (resource.start == 0, Cause::NoBar, bar.index.into(), 0),
             (
@@ -88,9 +100,15 @@ impl Policy {
                 0,
                 resource.size,
             ),
+            (
+                self.withheld.contains(&bar.device),
+                Cause::DeviceWithheld,
+                0,
+                0,
+            ),
             (self.locked_down, Cause::Lockdown, 0, 0),
             (claimed, Cause::BarClaimed, bar.index.into(), 0),
-            (!config.decodes_memory(), Cause::DeviceOff, 0, 0),
+            (!decodes, Cause::DeviceOff, 0, 0),
         ];
         let refusal = refusals.into_iter().find(|refusal| refusal.0);
         let refusal = refusal.map(|(_, cause, asked, limit)| Refusal::new(cause, asked, limit));
@@ -105,10 +123,14 @@ impl Policy {
                 .unwrap_or_default()
                 .replace("0x", "")
         };
+        let (vendor, device) = (id("vendor"), id("device"));
         Row {
             device: bar.device.to_string(),
             bar: bar.index,
-            id: format!("{}:{}", id("vendor"), id("device")),
+            id: format!("{vendor}:{device}"),
+            name: names.find(&vendor, &device),
+            // It is -1 where the firmware does not say.
+            numa_node: system::read(sysfs.join("numa_node")).and_then(|node| node.parse().ok()),
             size: resource.size,
             prefetchable: resource.is_prefetchable,
             driver,
@@ -128,7 +150,7 @@ impl Policy {
         let is_bar = |line: &str| {
             line.trim_start()
                 .strip_prefix(&range)
-                .is_some_and(|name| name.parse::<peermem::PciAddress>().is_ok())
+                .is_some_and(|name| name.parse::<PciAddress>().is_ok())
         };
         let indent = |line: &str| line.len() - line.trim_start().len();
         let mut lines = self.iomem.lines().skip_while(|line| !is_bar(line));

@@ -2,7 +2,9 @@
 
 //! `doctor`: what on this machine would get in the way, and what to do about it.
 
+mod cma;
 mod finding;
+mod iommu;
 mod kernel;
 mod machine;
 mod module;
@@ -13,7 +15,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use peermem::{Control, Lacks, Module, PciAddress, State};
+use peermem::{Control, Info, Module, PciAddress, State};
 use serde_json::json;
 
 use crate::output::Format;
@@ -29,7 +31,7 @@ pub struct Options {
     /// Show the path from this PCI device [default: each RDMA NIC]
     #[arg(long, value_name = "BDF")]
     from: Vec<PciAddress>,
-    /// Read the paths, NIC drivers and KVM settings from a saved copy of sysfs
+    /// Read the paths, NIC drivers, CMA areas and KVM settings from a saved copy of sysfs
     #[arg(long, value_name = "DIR", default_value = "/sys")]
     sysfs: PathBuf,
 }
@@ -37,21 +39,24 @@ pub struct Options {
 pub fn run(options: &Options, format: Format) -> Result<ExitCode> {
     let opened = Control::open();
     let control = opened.as_ref().ok();
-    let mut findings = module::state(&opened)?;
     let module = control.map(Control::module).transpose()?;
-    let lacks = module.map_or(Lacks::empty(), |module| module.lacks);
+    let regions = control.map(Control::regions).transpose()?;
+    let regions = regions.unwrap_or_default();
+    let mut findings = module::state(&opened, &regions)?;
+    findings.extend(regions.iter().filter_map(module::revocation));
+    findings.extend(
+        crate::withhold::withheld(control)?
+            .into_iter()
+            .map(module::withheld),
+    );
     findings.extend(module.iter().flat_map(kernel::lacks));
     findings.extend(nics::routes(control));
-    findings.extend([
-        nics::cpu_copies(&options.sysfs),
-        machine::cma(lacks),
-        machine::memlock(),
-        machine::lockdown(),
-        machine::claims(),
-        machine::iommu(),
-    ]);
+    findings.push(nics::cpu_copies(&options.sysfs));
+    findings.extend(cma::findings(&options.sysfs, module.as_ref(), &regions));
+    findings.extend([machine::memlock(), machine::lockdown(), machine::claims()]);
+    findings.extend(iommu::findings(&options.sysfs));
     findings.extend(machine::nested_guests(&options.sysfs));
-    findings.extend(paths(options, control, module.as_ref())?);
+    findings.extend(paths(options, &regions, module.as_ref())?);
     findings.extend(
         control
             .map(module::refusals)
@@ -75,11 +80,7 @@ pub fn run(options: &Options, format: Format) -> Result<ExitCode> {
     })
 }
 
-fn paths(
-    options: &Options,
-    control: Option<&Control>,
-    module: Option<&Module>,
-) -> Result<Vec<Finding>> {
+fn paths(options: &Options, regions: &[Info], module: Option<&Module>) -> Result<Vec<Finding>> {
     let tree = options
         .sysfs
         .join(system::PCI_DEVICES.trim_start_matches("/sys/"));
@@ -91,11 +92,8 @@ fn paths(
         );
     }
     let mut devices = options.device.clone();
-    if let Some(control) = control.filter(|_| devices.is_empty()) {
-        let live = control
-            .regions()?
-            .into_iter()
-            .filter(|info| info.state == State::Live);
+    if devices.is_empty() {
+        let live = regions.iter().filter(|info| info.state == State::Live);
         devices = live.filter_map(|info| Some(info.bar?.device)).collect();
         devices.sort();
         devices.dedup();
@@ -112,7 +110,7 @@ fn paths(
         )]
     } else if devices.is_empty() {
         vec![
-            Finding::ok("path", "no BAR is in use")
+            Finding::ok("path", "no BAR is in use that this user can see")
                 .advise("name a device with --device to see its PCIe path"),
         ]
     } else {

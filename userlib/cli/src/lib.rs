@@ -8,15 +8,19 @@
 
 mod apply;
 mod arguments;
+mod attach;
 mod config_space;
 mod devices;
 mod doctor;
 mod list;
+mod manual;
 mod output;
+mod pci_names;
 mod publish;
 mod region_file;
 mod run;
 pub mod selftest;
+mod show;
 mod spec;
 mod system;
 mod values;
@@ -89,6 +93,10 @@ fn run(Arguments { command, format }: Arguments) -> Result<ExitCode> {
         Command::Admit { device } => withhold::admit(device, format)?,
         Command::Remove { names, force } => withdraw::remove(&names, force, format)?,
         Command::GiveBack { device } => withdraw::give_back(device, format)?,
+        Command::Attach(options) => attach::attach(&options, format)?,
+        Command::Detach(options) => attach::detach(&options, format)?,
+        Command::Show { name, id } => show::run(name.as_deref(), id, format)?,
+        Command::ManPages { directory } => manual::write(&directory)?,
         Command::List => list::run(format)?,
         Command::Devices => devices::run(format)?,
         Command::Watch(options) => watch::run(&options, format)?,

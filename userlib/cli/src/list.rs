@@ -10,8 +10,8 @@ use crate::output::{Format, hex, or_dash, table};
 use crate::system;
 
 /// What completes a forced revocation.
-pub const RELEASE_PINNED: &str = "end the programs that hold or have imported those dma-bufs; \
-                                  `peermem watch` reports when the last is released";
+pub const RELEASE_PINNED: &str = "end the programs and detach the cards that `peermem show` \
+                                  lists; `peermem watch` reports when the last has let go";
 
 pub fn run(format: Format) -> Result<()> {
     let control = Control::open()?;
@@ -33,22 +33,31 @@ pub fn run(format: Format) -> Result<()> {
     })
 }
 
-/// Describes a region whose forced revocation waits for pinned dma-bufs.
+/// What keeps a region within the reach of devices, if anything does.
+pub fn pinners(dmabufs: u64, cards: u32) -> Option<String> {
+    let dmabufs = (dmabufs > 0).then(|| format!("pinned dma-bufs (open: {dmabufs})"));
+    let cards = (cards > 0).then(|| format!("attachments that no IOMMU can end (cards: {cards})"));
+    let both: Vec<_> = dmabufs.into_iter().chain(cards).collect();
+    (!both.is_empty()).then(|| both.join(" and "))
+}
+
+/// Describes a region whose forced revocation waits for those.
 pub fn still_reachable(info: &Info) -> Option<String> {
-    (info.state == State::Revoking && info.pinned > 0).then(|| {
-        format!(
-            "{} is not revoked yet: devices can still reach it through pinned dma-bufs (open: {})",
-            label(info),
-            info.pinned
-        )
+    let pinners = pinners(info.pinned.into(), info.pinning_cards)?;
+    let label = label(info);
+    (info.state == State::Revoking).then(|| {
+        format!("{label} is not revoked yet: devices can still reach it through {pinners}")
     })
 }
 
-fn row(info: &Info) -> [String; 10] {
-    let state = match info.state {
+pub fn state(info: &Info) -> String {
+    match info.state {
         State::Live => info.state.to_string(),
         state => format!("{state} ({})", info.reason),
-    };
+    }
+}
+
+fn row(info: &Info) -> [String; 10] {
     [
         info.id.to_string(),
         or_dash(info.name.as_ref()),
@@ -60,7 +69,7 @@ fn row(info: &Info) -> [String; 10] {
             "ro"
         }
         .into(),
-        state,
+        state(info),
         info.mrs.to_string(),
         info.dmabufs.to_string(),
         process(&info.creator),
@@ -132,6 +141,10 @@ pub fn region_json(info: &Info) -> Value {
         "mrs": info.mrs,
         "dmabufs": info.dmabufs,
         "pinned": info.pinned,
+        "cards": info.cards,
+        "pinning_cards": info.pinning_cards,
+        "numa_node": info.numa_node,
+        "will_sync": info.will_sync,
         "creator": process_json(&info.creator),
     })
 }

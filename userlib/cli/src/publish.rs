@@ -8,8 +8,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use peermem::{
-    Bar, BarRange, Bytes, CacheMode, Cause, Control, Info, Options, Permissions, Refusal, Region,
-    State,
+    Bar, BarRange, Bytes, CacheMode, Cause, Control, Info, Permissions, Refusal, Region, State,
 };
 
 use crate::output::{self, Format};
@@ -95,12 +94,7 @@ pub fn publish_all(control: &Control, wanted: &[(&Spec, Node)]) -> Result<Vec<In
 }
 
 fn make(control: &Control, spec: &Spec) -> Result<Region> {
-    let options = Options::default().cache(spec.cache.unwrap_or(CacheMode::Default));
-    let options = if spec.read_only {
-        options.read_only()
-    } else {
-        options
-    };
+    let options = spec.options()?;
     Ok(match spec.memory()? {
         Memory::Cma(length) => control.create_cma(length, options),
         Memory::Host(length) => control.create_host(length, options),
@@ -151,6 +145,11 @@ pub fn describe(spec: &Spec, node: Node, info: &Info) -> String {
     let mut memory = format!("{} of {}", Bytes(info.length), info.source);
     if info.bar.is_some() {
         memory += &format!(" {}", list::location(info));
+    } else if info.cache != CacheMode::WriteBack {
+        memory += &format!(", {}", info.cache);
+    }
+    if let Some(node) = info.numa_node {
+        memory += &format!(" on NUMA node {node}");
     }
     if let Some(asked) = spec.cache.filter(|&asked| asked != info.cache) {
         memory += &format!(" ({asked} was asked for, but another mapping has fixed the mode)");

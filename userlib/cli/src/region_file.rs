@@ -17,7 +17,7 @@ use crate::values;
 
 const VERSION: i64 = 1;
 const MAX_SIZE: u64 = 16 << 20;
-/// A region with every key has about 50 tokens, apart from blanks and comments.
+/// A region with every key has about 70 tokens, apart from blanks and comments.
 const MOST_TOKENS_BETWEEN_NAMES: usize = 1000;
 
 /// Read first, so that a later format is reported as such and not by its unknown keys.
@@ -52,6 +52,12 @@ struct Entry {
     #[serde(default)]
     read_only: bool,
     cache: Field,
+    #[serde(default)]
+    will_sync: bool,
+    numa_node: Field,
+    below: Field,
+    align: Field,
+    cma_area: Field,
     #[serde(default)]
     take_device: bool,
     #[serde(default)]
@@ -204,6 +210,11 @@ impl Source<'_> {
             phys: self.value("phys", &entry.phys, values::physical)?,
             read_only: entry.read_only,
             cache: self.value("cache", &entry.cache, values::cache)?,
+            will_sync: entry.will_sync,
+            numa_node: self.value("numa-node", &entry.numa_node, values::numa_node)?,
+            below: self.value("below", &entry.below, values::nonzero_size)?,
+            align: self.value("align", &entry.align, values::nonzero_size)?,
+            cma_area: self.value("cma-area", &entry.cma_area, values::cma_area)?,
             take_device: entry.take_device,
             allow_pin: entry.allow_pin,
             owner: self.value("owner", &entry.owner, values::user)?,
@@ -244,6 +255,18 @@ fn create_arguments(spec: &Spec) -> Result<Vec<String>> {
     let mut words = vec![spec.name.clone(), source];
     words.extend(spec.read_only.then(|| "--read-only".into()));
     words.extend(spec.cache.map(|cache| format!("--cache={cache}")));
+    words.extend(spec.will_sync.then(|| "--will-sync".into()));
+    words.extend(spec.numa_node.map(|node| format!("--numa-node={node}")));
+    words.extend(
+        spec.below
+            .map(|address| format!("--below={}", hex(address))),
+    );
+    words.extend(spec.align.map(|size| format!("--align={size}")));
+    words.extend(
+        spec.cma_area
+            .iter()
+            .map(|name| format!("--cma-area={name}")),
+    );
     words.extend(spec.take_device.then(|| "--take-device".into()));
     words.extend(spec.allow_pin.then(|| "--allow-pin".into()));
     words.extend([
@@ -330,7 +353,19 @@ mod tests {
                 "line 9: region \"cam\": an earlier region",
             ),
             ("cma = ", "host = 4096\ncma = ", "exactly one of"),
-            ("cma = ", "cache = \"wc\"\ncma = ", "only to a BAR"),
+            ("cma = ", "take-device = true\ncma = ", "only to a BAR"),
+            ("cma = ", "align = \"2M\"\nhost = ", "only to cma"),
+            (
+                "cache = ",
+                "below = \"4G\"\ncache = ",
+                "only to cma and host",
+            ),
+            (
+                "cma = ",
+                "numa-node = -1\ncma = ",
+                "line 6: numa-node: \"-1\" is neither",
+            ),
+            ("cma = ", "below = 0\ncma = ", "zero cannot be met"),
             (
                 "\"video\"",
                 "\"no such group\"",

@@ -5,9 +5,9 @@
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail, ensure};
-use peermem::{CacheMode, Permissions};
+use peermem::{CacheMode, Options, Permissions, Placement};
 
-use crate::values::{self, BarPart, Physical};
+use crate::values::{self, BarPart, NumaNode, Physical};
 
 /// The group that rdma-core gives the RDMA devices to.
 const DEFAULT_GROUP: &str = "rdma";
@@ -16,10 +16,12 @@ const DEFAULT_MODE: u32 = 0o660;
 #[derive(Clone, Debug, PartialEq, clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]
 pub struct Spec {
-    /// Letters, digits, '_', '.' and '-'
+    /// 1 to 63 letters, digits, '_', '.' and '-'
     #[arg(value_parser = values::name)]
     pub name: String,
     /// Zeroed contiguous memory, such as 64M
+    ///
+    /// The kernel must have been built with CONFIG_DMA_CMA, and booted with cma=.
     #[arg(long, group = "source", value_name = "SIZE", value_parser = values::size)]
     pub cma: Option<u64>,
     /// Zeroed ordinary pages
@@ -28,15 +30,33 @@ pub struct Spec {
     /// A BAR, or whole pages of one
     #[arg(long, group = "source", value_name = "BDF:BAR[:OFFSET:LENGTH]", value_parser = values::bar_part)]
     pub bar: Option<BarPart>,
-    /// Whole pages of the BAR that contains a physical address
+    /// Whole pages of the BAR that contains a physical address, which is written with 0x
     #[arg(long, group = "source", value_name = "ADDRESS:LENGTH", value_parser = values::physical)]
     pub phys: Option<Physical>,
     /// No mapping or MR of the region can ever write
     #[arg(long)]
     pub read_only: bool,
-    /// Map a BAR uncached (the default) or write-combined
+    /// Map it uncached or write-combined [default: uc for a BAR, and cached for RAM]
+    ///
+    /// RAM has this choice on arm64, where it lets unmodified programs share a region with devices
+    /// that are not cache-coherent.
     #[arg(long, value_name = "uc|wc", value_parser = values::cache)]
     pub cache: Option<CacheMode>,
+    /// Promise that its users sync, which admits devices that are not cache-coherent
+    #[arg(long)]
+    pub will_sync: bool,
+    /// Take the RAM from this NUMA node, or from that of this PCI device
+    #[arg(long, value_name = "N|BDF", value_parser = values::numa_node)]
+    pub numa_node: Option<NumaNode>,
+    /// Take the RAM from below this physical address, such as 4G
+    #[arg(long, value_name = "ADDRESS", value_parser = values::nonzero_size)]
+    pub below: Option<u64>,
+    /// Start the CMA at a multiple of this power of two
+    #[arg(long, value_name = "SIZE", value_parser = values::nonzero_size)]
+    pub align: Option<u64>,
+    /// Take the CMA from this area, such as a pool of the device tree
+    #[arg(long, value_name = "NAME", value_parser = values::cma_area)]
+    pub cma_area: Option<String>,
     /// Replace the device's driver with peermem, so that resets and errors revoke too
     #[arg(long)]
     pub take_device: bool,
@@ -76,15 +96,51 @@ impl Spec {
             bail!("give exactly one of cma, host, bar and phys");
         };
         if let Memory::Cma(_) | Memory::Host(_) = memory {
-            ensure!(self.cache.is_none(), "cache applies only to a BAR");
             ensure!(!self.take_device, "take-device applies only to a BAR");
         } else {
+            ensure!(
+                !self.will_sync && self.numa_node.is_none() && self.below.is_none(),
+                "will-sync, numa-node and below apply only to cma and host"
+            );
             ensure!(
                 !self.allow_pin,
                 "allow-pin applies only to cma and host, since a BAR can vanish"
             );
         }
+        ensure!(
+            self.cma.is_some() || (self.align.is_none() && self.cma_area.is_none()),
+            "align and cma-area apply only to cma"
+        );
         Ok(memory)
+    }
+
+    pub fn placement(&self) -> Result<Placement> {
+        let mut placement = Placement::default();
+        placement.numa_node = self.numa_node.map(NumaNode::resolve).transpose()?;
+        (placement.below, placement.align) = (self.below, self.align);
+        placement.cma_area.clone_from(&self.cma_area);
+        Ok(placement)
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        let mut options = Options::default().cache(self.cache.unwrap_or(CacheMode::Default));
+        if self.read_only {
+            options = options.read_only();
+        }
+        if self.will_sync {
+            options = options.will_sync();
+        }
+        let placement = self.placement()?;
+        options = placement
+            .numa_node
+            .map_or(options, |node| options.numa_node(node));
+        options = placement
+            .below
+            .map_or(options, |address| options.below(address));
+        options = placement.align.map_or(options, |size| options.align(size));
+        Ok(placement
+            .cma_area
+            .map_or(options, |name| options.cma_area(&name)))
     }
 
     pub fn permissions(&self) -> Permissions {

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::libc::O_NONBLOCK;
-use nix::unistd::{Group, User};
+use nix::unistd::{Group, SysconfVar, User, sysconf};
 use peermem::{Bar, PciAddress, Resource};
 
 pub const PCI_DEVICES: &str = "/sys/bus/pci/devices";
@@ -28,6 +28,11 @@ pub fn entries(directory: impl AsRef<Path>) -> Vec<String> {
         .collect();
     names.sort();
     names
+}
+
+pub fn page_size() -> u64 {
+    let size = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
+    size.expect("Linux tells every process its page size") as u64
 }
 
 pub fn memory_bars() -> Result<Vec<(Bar, Resource)>> {

@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::unistd::{Group, User};
-use peermem::{Bar, BarRange, CacheMode};
+use peermem::{Bar, BarRange, CacheMode, PciAddress};
 
 pub fn name(text: &str) -> Result<String> {
     peermem::node_path(text)?;
@@ -77,6 +77,59 @@ pub fn size(text: &str) -> Result<u64> {
         "{text:?} is not a whole number of bytes"
     );
     u64::try_from(scaled / divisor).map_err(|_| too_large())
+}
+
+pub fn nonzero_size(text: &str) -> Result<u64> {
+    let size = size(text)?;
+    ensure!(
+        size != 0,
+        "zero cannot be met; leave the option out instead"
+    );
+    Ok(size)
+}
+
+/// A NUMA node, by its number or by a device on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NumaNode {
+    Number(u32),
+    Of(PciAddress),
+}
+
+impl NumaNode {
+    pub fn resolve(self) -> Result<u32> {
+        match self {
+            Self::Number(number) => Ok(number),
+            Self::Of(device) => Ok(device.numa_node()?),
+        }
+    }
+}
+
+impl std::fmt::Display for NumaNode {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Of(device) => device.fmt(f),
+        }
+    }
+}
+
+pub fn numa_node(text: &str) -> Result<NumaNode> {
+    if text.contains(':') {
+        return Ok(NumaNode::Of(text.trim().parse()?));
+    }
+    let number = text.trim().parse().ok().map(NumaNode::Number);
+    number
+        .with_context(|| format!("{text:?} is neither the number of a NUMA node nor a PCI address"))
+}
+
+/// The characters are those of a node of the device tree.
+pub fn cma_area(text: &str) -> Result<String> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || ",._+-@".contains(c);
+    ensure!(
+        !text.is_empty() && text.chars().all(is_allowed),
+        "{text:?} is not the name of a CMA area; /sys/kernel/mm/cma lists them"
+    );
+    Ok(text.into())
 }
 
 /// A BAR, or a part of one.

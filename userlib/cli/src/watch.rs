@@ -64,13 +64,19 @@ pub fn describe(event: &Event) -> String {
         (None, Some(id)) => format!("region {id} ({length})"),
         (_, None) => format!("{length} at {}", hex(event.address)),
     };
+    // Only the importer of a dma-buf is refused by the region, and it need not be a NIC.
+    let verb = if event.id.is_some() {
+        "import"
+    } else {
+        "register"
+    };
     let what = match event.what {
         What::Revoked(reason) => format!(
             "{memory} of {process} was revoked because {}",
             reason.describe()
         ),
         What::Refused(refusal) => format!(
-            "{process} could not register {memory}: {}",
+            "{process} could not {verb} {memory}: {}",
             refusal.describe()
         ),
         _ => format!("something happened to {memory}"),

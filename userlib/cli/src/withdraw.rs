@@ -8,14 +8,26 @@ use anyhow::{Context, Result, ensure};
 use peermem::{Cause, Control, DeviceMode, Info, PciAddress, Refusal, Revocation, State};
 use serde_json::{Value, json};
 
-use crate::list;
 use crate::output::Format;
+use crate::{attach, list};
 
 pub fn find(control: &Control, name: &str) -> Result<Info> {
     let missing = Refusal::new(Cause::NotFound, 0, 0);
     list::named(&control.regions()?, name)
         .cloned()
         .with_context(|| format!("{name:?}: {missing}"))
+}
+
+/// A published region, or any other by its id.
+pub fn find_either(control: &Control, name: Option<&str>, id: Option<u64>) -> Result<Info> {
+    if let Some(name) = name {
+        return find(control, name);
+    }
+    let id = id.context("name a region")?;
+    let next = control.next_region(id.saturating_sub(1))?;
+    let missing = Refusal::new(Cause::NotFound, id, 0);
+    next.filter(|info| info.id == id)
+        .with_context(|| missing.to_string())
 }
 
 pub fn revoke(name: Option<&str>, id: Option<u64>, force: bool, format: Format) -> Result<()> {
@@ -104,10 +116,13 @@ fn what_is_left(outcome: Revocation) -> Option<String> {
     let Revocation::Pinned { dmabufs, mappings } = outcome else {
         return None;
     };
+    let through = match dmabufs {
+        0 => format!("attachments that no IOMMU can end (cards: {mappings})"),
+        _ => format!("pinned dma-bufs (open: {dmabufs}, mapped by devices: {mappings})"),
+    };
     Some(format!(
-        "devices can still reach the memory through pinned dma-bufs (open: {dmabufs}, mapped by \
-         devices: {mappings}); all other access has stopped. To complete the revocation and free \
-         the memory, {}",
+        "devices can still reach the memory through {through}; all other access has stopped. To \
+         complete the revocation and free the memory, {}",
         list::RELEASE_PINNED
     ))
 }
@@ -130,7 +145,7 @@ pub fn give_back(device: PciAddress, format: Format) -> Result<()> {
     )
 }
 
-/// Changing a device's driver revokes its regions, which should never come as a side effect.
+/// Changing a device's driver revokes its regions and stops its DMA, which should never come as a side effect.
 pub fn check_unused(control: &Control, device: PciAddress, verb: &str) -> Result<()> {
     let in_use = |info: &&Info| {
         info.state == State::Live && info.bar.is_some_and(|bar| bar.device == device)
@@ -145,6 +160,12 @@ pub fn check_unused(control: &Control, device: PciAddress, verb: &str) -> Result
         holders.is_empty(),
         "cannot {verb} {device}: that would revoke {}; revoke or remove those first",
         holders.join(", ")
+    );
+    let attached = attach::regions_of(control, device)?;
+    ensure!(
+        attached.is_empty(),
+        "cannot {verb} {device}: it is attached to {}; stop it and run `peermem detach` first",
+        attached.join(", ")
     );
     Ok(())
 }

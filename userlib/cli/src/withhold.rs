@@ -2,14 +2,14 @@
 
 //! `revoke --device` and `admit`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use peermem::{Bytes, Control, Info, PciAddress, Reason, State};
 use serde_json::json;
 
-use crate::list;
 use crate::output::Format;
+use crate::{list, system};
 
 pub fn revoke(device: PciAddress, format: Format) -> Result<()> {
     let control = Control::open()?;
@@ -61,4 +61,15 @@ pub fn admit(device: PciAddress, format: Format) -> Result<()> {
             false => format!("{device} was not withheld"),
         }]
     })
+}
+
+/// The present devices that are withheld. An older module, still loaded after an upgrade, cannot say.
+pub fn withheld(control: Option<&Control>) -> Result<BTreeSet<PciAddress>> {
+    let devices = system::memory_bars()?
+        .into_iter()
+        .map(|(bar, _)| bar.device);
+    let is_withheld = |&device: &PciAddress| {
+        control.is_some_and(|control| control.is_withheld(device).unwrap_or(false))
+    };
+    Ok(devices.filter(is_withheld).collect())
 }

@@ -4,6 +4,15 @@
 
 use serde::Serialize;
 
+const ITEMS_SHOWN: usize = 10;
+
+/// Joins the first few items, for a summary that must stay one line.
+pub fn abridge(mut items: impl Iterator<Item = String>) -> String {
+    let shown: Vec<_> = items.by_ref().take(ITEMS_SHOWN).collect();
+    let more = items.next().map_or("", |_| " and more");
+    shown.join(", ") + more
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {

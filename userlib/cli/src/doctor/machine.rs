@@ -2,46 +2,12 @@
 
 //! Limits and policies of the kernel and of this process.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
-use peermem::{Bytes, Lacks, Memlock};
+use peermem::{Bytes, Memlock};
 
 use super::finding::Finding;
 use crate::system;
-
-pub fn cma(lacks: Lacks) -> Finding {
-    let meminfo = system::read("/proc/meminfo").unwrap_or_default();
-    // The module may be out of reach, so the kernel is asked too.
-    if lacks.contains(Lacks::CMA)
-        || !meminfo.contains("CmaTotal:")
-        || system::kernel_has("CONFIG_DMA_CMA") == Some(false)
-    {
-        return Finding::warning(
-            "cma",
-            "the kernel was built without CONFIG_DMA_CMA, so it has no CMA area however it is booted",
-            "use --host instead of --cma, or run a kernel that has that option",
-        );
-    }
-    let field = |name| {
-        let value = meminfo.lines().find_map(|line| line.strip_prefix(name));
-        value
-            .and_then(|value| value.split_whitespace().next()?.parse::<u64>().ok())
-            .unwrap_or(0)
-            << 10
-    };
-    match (field("CmaTotal:"), field("CmaFree:")) {
-        (0, _) => Finding::warning(
-            "cma",
-            "the kernel has no CMA area",
-            "boot with cma=SIZE, or use --host instead of --cma",
-        ),
-        (total, free) => Finding::ok(
-            "cma",
-            format!("{} of {} is free", Bytes(free), Bytes(total)),
-        ),
-    }
-}
 
 pub fn memlock() -> Finding {
     let memlock = Memlock::current();
@@ -60,6 +26,10 @@ pub fn memlock() -> Finding {
 
 pub fn lockdown() -> Finding {
     match system::lockdown() {
+        None if !Path::new("/sys/kernel/security/lsm").exists() => Finding::ok(
+            "lockdown",
+            "securityfs is not mounted, so whether the kernel is locked down is not known",
+        ),
         None => Finding::ok("lockdown", "the kernel is not locked down"),
         Some(level) => Finding::warning(
             "lockdown",
@@ -98,37 +68,4 @@ pub fn nested_guests(sysfs: &Path) -> Option<Finding> {
         "{module} allows nested guests, so a user of /dev/kvm can keep a page of a revoked mapping"
     );
     Some(Finding::warning("kvm", summary, advice))
-}
-
-/// How the IOMMU treats a group, given that group's directory.
-pub fn iommu_mode(group: &Path) -> &'static str {
-    match system::read(group.join("type")).as_deref() {
-        None => "off",
-        Some("identity") => "passthrough",
-        Some("DMA") => "translating (strict)",
-        Some("DMA-FQ") => "translating (lazy)",
-        Some(_) => "managed by a driver",
-    }
-}
-
-pub fn is_translating(group: &Path) -> bool {
-    iommu_mode(group).starts_with("translating")
-}
-
-pub fn iommu() -> Finding {
-    let groups = Path::new("/sys/kernel/iommu_groups");
-    let modes: BTreeSet<_> = system::entries(groups)
-        .iter()
-        .map(|group| iommu_mode(&groups.join(group)))
-        .collect();
-    let modes = if modes.is_empty() {
-        "off".into()
-    } else {
-        Vec::from_iter(modes).join(", ")
-    };
-    let finding = Finding::ok("iommu", format!("the IOMMU is {modes}"));
-    if modes.contains("translating") {
-        return finding;
-    }
-    finding.advise("only the NIC's driver enforces a revoke; boot with the IOMMU translating to have it enforced twice")
 }

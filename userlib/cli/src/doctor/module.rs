@@ -5,19 +5,22 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use peermem::{Control, Features, Log, What};
+use nix::libc::EACCES;
+use peermem::{Control, Features, Info, Log, PciAddress, Reason, State, What};
 
-use super::finding::Finding;
+use super::finding::{Finding, abridge};
 use crate::{list, system, watch};
 
 const REFUSALS_SHOWN: usize = 5;
-const HOLDERS_SHOWN: usize = 10;
 
-pub fn state(opened: &peermem::Result<Control>) -> Result<Vec<Finding>> {
+pub fn state(opened: &peermem::Result<Control>, regions: &[Info]) -> Result<Vec<Finding>> {
     let control = match opened {
         Ok(control) => control,
         Err(error) if peermem::is_loaded() => {
-            let advice = "published regions work without it; run this as root to see the rest";
+            let advice = match error.errno() {
+                EACCES => "published regions work without it; run this as root to see the rest",
+                _ => "published regions work without it; run this on the host to see the rest",
+            };
             return Ok(vec![Finding::warning("module", error.to_string(), advice)]);
         }
         Err(_) => return Ok(vec![not_loaded()]),
@@ -42,25 +45,49 @@ pub fn state(opened: &peermem::Result<Control>) -> Result<Vec<Finding>> {
         ),
         Finding::ok("module", list::counters(&module)),
     ];
-    let regions = control.regions()?;
     if !regions.is_empty() {
         let holder = |info| format!("{} of {}", list::label(info), list::process(&info.creator));
-        let holders: Vec<_> = regions.iter().take(HOLDERS_SHOWN).map(holder).collect();
-        let more = if regions.len() > HOLDERS_SHOWN {
-            " and more"
-        } else {
-            ""
-        };
-        let summary = format!("held by {}{more}", holders.join(", "));
+        let summary = format!("held by {}", abridge(regions.iter().map(holder)));
         findings.push(
             Finding::ok("module", summary)
                 .advise("to unload it, remove or close what `peermem list` shows"),
         );
     }
-    let pending = regions.iter().filter_map(list::still_reachable);
-    findings
-        .extend(pending.map(|summary| Finding::warning("revoke", summary, list::RELEASE_PINNED)));
     Ok(findings)
+}
+
+/// Warns of a region whose revocation has not ended, or whose node outlives it.
+pub fn revocation(info: &Info) -> Option<Finding> {
+    if let Some(summary) = list::still_reachable(info) {
+        return Some(Finding::warning("revoke", summary, list::RELEASE_PINNED));
+    }
+    let name = info
+        .name
+        .as_ref()
+        .filter(|_| info.state == State::Revoked)?;
+    let summary = format!(
+        "{name} is still published, but was revoked because {}",
+        info.reason.describe()
+    );
+    let first = match (info.reason, info.bar) {
+        (Reason::DeviceWithheld, Some(bar)) => format!("after `peermem admit {}`, ", bar.device),
+        (_, Some(bar)) if !bar.device.sysfs().exists() => format!("when {} is back, ", bar.device),
+        _ => String::new(),
+    };
+    let advice = format!(
+        "{first}`peermem renew {name}` puts a fresh region behind its node; \
+         `peermem remove {name}` takes the node away"
+    );
+    Some(Finding::warning("revoke", summary, advice))
+}
+
+pub fn withheld(device: PciAddress) -> Finding {
+    let summary = format!("{device} is withheld, so no NIC gets its BARs");
+    Finding::warning(
+        "revoke",
+        summary,
+        format!("`peermem admit {device}` ends that"),
+    )
 }
 
 fn not_loaded() -> Finding {
@@ -87,26 +114,6 @@ fn not_loaded() -> Finding {
         "rebuild peermem with `peermem-prepare-kernel`, or with `make` if you built it from \
          source, and then run `modprobe peermem`",
     )
-}
-
-/// Why the module has no peer route, or would have none.
-pub fn peer_route_obstacle(control: Option<&Control>) -> Option<String> {
-    let has_route = control
-        .and_then(|control| control.module().ok())
-        .map(|module| module.features.contains(Features::PEER_ROUTE));
-    if has_route == Some(true) {
-        return None;
-    }
-    let symbols = system::read("/proc/kallsyms").unwrap_or_default();
-    if !symbols.contains(" ib_register_peer_memory_client") {
-        let remedy = peermem::peer_route_remedy();
-        Some(format!(
-            "this kernel's RDMA core has no peer-memory ABI; {remedy}"
-        ))
-    } else {
-        let remedy = "run `rmmod peermem`, then `modprobe peermem`";
-        has_route.map(|_| format!("peermem was loaded before the RDMA core; {remedy}"))
-    }
 }
 
 pub fn refusals(control: &Control) -> Result<Vec<Finding>> {

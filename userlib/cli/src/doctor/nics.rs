@@ -6,11 +6,11 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use nix::libc::{EOPNOTSUPP, EPROTONOSUPPORT};
-use peermem::{Access, Cause, Control, Options, PciAddress, Request, Route};
+use nix::libc::{ENOMEM, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
+use peermem::{Access, Cause, Control, Mapping, Options, PciAddress, Request, Route};
 use peermem_verbs::{Device, ProtectionDomain};
 
-use super::{finding::Finding, module};
+use super::finding::Finding;
 use crate::system;
 
 /// Whole pages at any page size.
@@ -67,8 +67,9 @@ pub fn routes(control: Option<&Control>) -> Vec<Finding> {
         let advice = "load the NIC's RDMA driver, or add soft-RoCE with `rdma link add rxe0 type rxe netdev INTERFACE`";
         return vec![Finding::problem("nic", "there is no RDMA device", advice)];
     }
-    let obstacle = module::peer_route_obstacle(control);
-    let mut usable = false;
+    let obstacle = peermem::peer_route_obstacle(control);
+    let scratch = scratch(control);
+    let (mut opened, mut usable) = (false, false);
     let mut findings = Vec::new();
     for name in names {
         let domain = match Device::open(&name).and_then(|device| ProtectionDomain::new(&device)) {
@@ -82,15 +83,16 @@ pub fn routes(control: Option<&Control>) -> Vec<Finding> {
         };
         let peer = obstacle
             .clone()
-            .map_or_else(|| peer_route(&domain, control), Verdict::Fails);
+            .map_or_else(|| peer_route(&domain, &scratch), Verdict::Fails);
+        let peer_works = matches!(peer, Verdict::Works(_));
         let verdicts = [
             (Route::Peer, peer),
-            (Route::DmaBuf, dmabuf_route(&domain, control)),
+            (Route::DmaBuf, dmabuf_route(&domain, &scratch)),
         ];
-        let has_route = verdicts
+        opened = true;
+        usable |= verdicts
             .iter()
             .any(|(_, verdict)| !matches!(verdict, Verdict::Fails(_)));
-        usable |= has_route;
         findings.extend(verdicts.map(|(route, verdict)| {
             let summary = |state| format!("{name}: the {route} route {state}");
             match verdict {
@@ -99,14 +101,19 @@ pub fn routes(control: Option<&Control>) -> Vec<Finding> {
                 Verdict::Unproven(advice) => {
                     Finding::ok("nic", summary("is present")).advise(advice)
                 }
-                Verdict::Fails(why) if has_route => {
-                    Finding::ok("nic", summary("does not work")).advise(why)
-                }
+                // The peer route serves all memory and all programs; the reverse is not so.
+                Verdict::Fails(why) if peer_works => Finding::ok("nic", summary("is not needed"))
+                    .advise(format!(
+                        "only a program that calls ibv_reg_dmabuf_mr itself would miss it: {why}"
+                    )),
                 Verdict::Fails(why) => Finding::warning("nic", summary("does not work"), why),
             }
         }));
     }
-    if !usable {
+    if !opened {
+        let advice = "follow the advice for one of them above";
+        findings.push(Finding::problem("nic", "no NIC can be opened", advice));
+    } else if !usable {
         findings.push(Finding::problem(
             "nic",
             "no NIC has a route",
@@ -116,40 +123,48 @@ pub fn routes(control: Option<&Control>) -> Vec<Finding> {
     findings
 }
 
+/// Memory to try the routes on, or why they cannot be tried.
+type Scratch = Result<Mapping, String>;
+
+fn scratch(control: Option<&Control>) -> Scratch {
+    let control = control.ok_or("it can be tried only with /dev/peermem")?;
+    let region = control.create_host(SCRATCH, Options::default());
+    region.and_then(|region| region.map()).map_err(untried)
+}
+
+fn untried(error: peermem::Error) -> String {
+    format!("it could not be tried: {error}")
+}
+
 /// Only a registration shows whether a driver asks the peer-memory clients.
-fn peer_route(domain: &ProtectionDomain, control: Option<&Control>) -> Verdict {
-    let Some(control) = control else {
-        return Verdict::Unproven(
-            "whether this driver uses it can be tried only with /dev/peermem".into(),
-        );
+fn peer_route(domain: &ProtectionDomain, scratch: &Scratch) -> Verdict {
+    let attempt = match scratch {
+        Ok(scratch) => scratch.register(domain, request(Route::Peer)),
+        Err(why) => return Verdict::Unproven(why.clone()),
     };
-    try_scratch(domain, control, request(Route::Peer)).map_or_else(
-        |error| Verdict::Fails(error.to_string()),
-        |()| Verdict::Works(None),
-    )
+    match attempt {
+        Ok(_) => Verdict::Works(None),
+        // The memlock limit of this process says nothing of the route.
+        Err(error) if error.cause().is_none() && matches!(error.errno(), ENOMEM | EPERM) => {
+            Verdict::Unproven(untried(error))
+        }
+        Err(error) => Verdict::Fails(error.to_string()),
+    }
 }
 
 fn request(route: Route) -> Request {
     Request::new(Access::REMOTE_READ).route(route)
 }
 
-fn try_scratch(
-    domain: &ProtectionDomain,
-    control: &Control,
-    request: Request,
-) -> peermem::Result<()> {
-    let scratch = control.create_host(SCRATCH, Options::default())?.map()?;
-    scratch.register(domain, request).map(drop)
-}
-
-fn dmabuf_route(domain: &ProtectionDomain, control: Option<&Control>) -> Verdict {
+fn dmabuf_route(domain: &ProtectionDomain, scratch: &Scratch) -> Verdict {
     if !imports_dmabufs(domain) {
-        return Verdict::Fails("its driver cannot import a dma-buf; that route needs one that can, such as mlx5 or irdma".into());
+        return Verdict::Fails(peermem::dmabuf_route_obstacle(domain.device().name()));
     }
-    let Some(control) = control else {
-        return Verdict::Unproven("it can be tried only with /dev/peermem".into());
+    let scratch = match scratch {
+        Ok(scratch) => scratch,
+        Err(why) => return Verdict::Unproven(why.clone()),
     };
-    let attempt = |request| try_scratch(domain, control, request);
+    let attempt = |request| scratch.register(domain, request).map(drop);
     match attempt(request(Route::DmaBuf)) {
         Ok(()) => Verdict::Works(Some(
             "a program that calls ibv_reg_mr takes it under `peermem run`",

@@ -8,7 +8,7 @@ use peermem::{Features, Lacks, Module, PciAddress};
 
 use super::{
     finding::Finding,
-    machine::{iommu_mode, is_translating},
+    iommu::{self, is_translating},
 };
 use crate::config_space::ConfigSpace;
 
@@ -74,7 +74,7 @@ pub fn between(
     let directory = |device: PciAddress| tree.join(device.to_string());
     let iommu = format!(
         "the NIC's IOMMU is {}",
-        iommu_mode(&directory(nic).join("iommu_group"))
+        iommu::mode(&directory(nic).join("iommu_group"))
     );
     let Some(turn) = up.iter().position(|bridge| down.contains(bridge)) else {
         let (up, down) = (join(&up, " > "), join(down.iter().rev(), " > "));

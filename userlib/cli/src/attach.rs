@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `attach` and `detach`.
+
+use anyhow::Result;
+use peermem::{Bytes, Control, Hold, PciAddress, Region, TakenDevice};
+use serde_json::json;
+
+use crate::output::{Format, hex, table};
+use crate::{list, values, withdraw};
+
+#[derive(clap::Args)]
+#[group(id = "attach")]
+pub struct Attach {
+    /// A published region
+    #[arg(value_parser = values::name)]
+    name: String,
+    /// The card's PCI address
+    #[arg(value_name = "BDF")]
+    card: PciAddress,
+    /// How many address bits the card can drive [default: what its driver has set; 32 for peermem]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(12..=64))]
+    address_bits: Option<u32>,
+    /// Let the card only read, which needs the IOMMU
+    #[arg(long)]
+    read_only: bool,
+    /// First replace the card's driver with peermem
+    #[arg(long)]
+    take_device: bool,
+}
+
+#[derive(clap::Args)]
+#[command(allow_missing_positional = true)]
+#[command(group = clap::ArgGroup::new("region").required(true))]
+pub struct Detach {
+    /// A published region
+    #[arg(group = "region", value_parser = values::name)]
+    name: Option<String>,
+    /// Any region, by its id in `peermem list`
+    #[arg(long, group = "region")]
+    id: Option<u64>,
+    /// The card's PCI address
+    #[arg(value_name = "BDF")]
+    card: PciAddress,
+}
+
+pub fn attach(options: &Attach, format: Format) -> Result<()> {
+    let Attach { name, card, .. } = options;
+    let region = match options.read_only {
+        true => Region::open_read_only(name),
+        false => Region::open(name),
+    }?;
+    let mut taken = None;
+    if options.take_device && card.driver().as_deref() != Some("peermem") {
+        withdraw::check_unused(&Control::open()?, *card, "take")?;
+        taken = Some(TakenDevice::take(*card)?);
+    }
+    let attachment = region.attach(*card, options.address_bits)?;
+    taken.into_iter().for_each(TakenDevice::keep);
+
+    let offsets = attachment.runs.iter().scan(0, |next, run| {
+        Some((std::mem::replace(next, *next + run.length), run))
+    });
+    let runs = offsets.clone().map(|(offset, run)| {
+        json!({ "offset": offset, "address": hex(run.address), "length": run.length })
+    });
+    let report = json!({
+        "id": region.id(),
+        "name": name,
+        "device": card.to_string(),
+        "pins": attachment.pins,
+        "runs": runs.collect::<Vec<_>>(),
+    });
+    format.print(&report, || {
+        let fate = match attachment.pins {
+            true => "no IOMMU can cut it off, so a revoke fails until it is detached",
+            false => "a revoke makes the IOMMU cut it off",
+        };
+        let rows =
+            offsets.map(|(at, run)| [hex(at), hex(run.address), Bytes(run.length).to_string()]);
+        let mut lines = vec![format!("attached {card} to {name}; {fate}")];
+        lines.extend(table(["OFFSET", "BUS ADDRESS", "LENGTH"], rows));
+        lines
+    })
+}
+
+pub fn detach(Detach { name, id, card }: &Detach, format: Format) -> Result<()> {
+    let control = Control::open()?;
+    let info = withdraw::find_either(&control, name.as_deref(), *id)?;
+    control.detach(info.id, *card)?;
+    let report = json!({ "id": info.id, "name": info.name, "device": card.to_string() });
+    format.print(&report, || {
+        vec![format!("detached {card} from {}", list::label(&info))]
+    })
+}
+
+/// The labels of the regions that `card` is attached to.
+pub fn regions_of(control: &Control, card: PciAddress) -> Result<Vec<String>> {
+    let mut labels = Vec::new();
+    for info in control.regions()?.iter().filter(|info| info.cards > 0) {
+        let is_card =
+            |it: &peermem::Holder| it.hold == Hold::Card && it.device == Some(card.to_string());
+        if control.holders(info.id)?.iter().any(is_card) {
+            labels.push(list::label(info));
+        }
+    }
+    Ok(labels)
+}

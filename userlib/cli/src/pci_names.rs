@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Names of PCI devices, from the system's `pci.ids`, which its distribution keeps current.
+
+use std::fs;
+
+/// Debian's place, and everyone else's.
+const FILES: [&str; 2] = ["/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids"];
+
+pub struct PciNames(String);
+
+impl PciNames {
+    /// Without the file, no device has a name.
+    pub fn load() -> Self {
+        let bytes = FILES.iter().find_map(|path| fs::read(path).ok());
+        Self(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+    }
+
+    /// The vendor's name, followed by the device's if that is known. An id has four hexadecimal
+    /// digits in lower case.
+    pub fn find(&self, vendor: &str, device: &str) -> Option<String> {
+        // A vendor's devices follow it with one tab, and their subsystems with two.
+        let (_, rest) = self.0.split_once(&format!("\n{vendor}  "))?;
+        let mut lines = rest.lines();
+        let vendor = lines.next()?;
+        let heading = format!("\t{device}  ");
+        let device = lines
+            .take_while(|line| line.is_empty() || line.starts_with(['\t', '#']))
+            .find_map(|line| line.strip_prefix(&heading));
+        Some(device.map_or_else(|| vendor.into(), |device| format!("{vendor} {device}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_is_named_only_under_its_own_vendor() {
+        let text = "# ids\n1111  First\n\t0001  One\n\t\t0002 0002  Subsystem\n# note\n\
+                    \t0003  Three\n2222  Second\n\t0002  Two\n";
+        let find = |vendor, device| PciNames(text.into()).find(vendor, device);
+        assert_eq!(find("1111", "0003").as_deref(), Some("First Three"));
+        assert_eq!(find("1111", "0002").as_deref(), Some("First"));
+        assert_eq!(find("2222", "0002").as_deref(), Some("Second Two"));
+        assert_eq!(find("0001", "0002"), None);
+    }
+}
