@@ -11,7 +11,8 @@ use nix::errno::Errno;
 use peermem::Bytes;
 use peermem_demo::{LENGTH, Memory, Order, RANGE_OFFSET, matching, pattern};
 use peermem_rig::{
-    Build, Guest, Image, Kernel, Machine, Means, Process, Route, Series, default_series, device,
+    Arch, Build, Guest, Image, Kernel, Machine, Means, Process, Route, Series, default_series,
+    device,
 };
 use serde::de::DeserializeOwned;
 use std::fs::File;
@@ -25,7 +26,7 @@ const SIZE: Bytes = Bytes(LENGTH as u64);
 /// Shows RDMA between two guests, into a BAR and RAM, and its revocation.
 #[derive(Parser)]
 struct Options {
-    /// 7.3, 6.12 or 6.1 [default: 7.3, or 6.12 once Debian has dropped that]
+    /// 7.3, 6.12, 6.12-16k or 6.1 [default: 7.3, or 6.12 on arm64 and once Debian has dropped 7.3]
     #[arg(long)]
     series: Option<Series>,
 }
@@ -177,7 +178,8 @@ fn main() -> Result<()> {
     let start = Instant::now();
     let (a, b) = Guest::boot_pair(&image, &machine)?;
     println!(
-        "Guests A and B booted Linux {series} in {} s, with soft-RoCE over a UNIX socket.",
+        "Guests A and B booted Linux {series} for {} in {} s, with soft-RoCE over a UNIX socket.",
+        Arch::current(),
         start.elapsed().as_secs()
     );
     let demo = Demo {
@@ -202,17 +204,41 @@ fn main() -> Result<()> {
     );
     demo.revoke_in_mid_stream(range)?;
 
-    let is_equal = screen::paint(&a, &b)?;
-    step!(
-        is_equal,
-        "B wrote a picture into A's display BAR. A's screen, saved as {}, {} it.",
-        screen::PICTURE,
-        if is_equal { "equals" } else { "differs from" }
-    );
-
+    show_pictures(series, &a, &b)?;
     a.shutdown()?;
     b.shutdown()?;
     show_the_dmabuf_route(series, image)
+}
+
+fn show_pictures(series: Series, a: &Guest, b: &Guest) -> Result<()> {
+    if !series.has(Means::SmallPages) {
+        println!("The display's registers fill less than a page here, so no picture is shown.");
+        return Ok(());
+    }
+    let verdict = |is_equal| if is_equal { "equals" } else { "differs from" };
+    let is_equal = screen::paint_the_bar(a, b)?;
+    step!(
+        is_equal,
+        "B wrote a picture into A's display BAR. A's screen, saved as {}, {} it.",
+        screen::BAR_PICTURE,
+        verdict(is_equal)
+    );
+    if let Some(means) = [Means::Cma, Means::DisplayImport]
+        .into_iter()
+        .find(|&means| !series.has(means))
+    {
+        println!("Linux {series} lacks {means}, so no frames are shown from CMA.");
+    } else {
+        let is_equal = screen::paint_through_cma(a, b)?;
+        step!(
+            is_equal,
+            "B wrote the frames {} into CMA regions that A's display driver shows in turn. A's screen, saved as {}, {} the last.",
+            screen::FRAMES,
+            screen::CMA_PICTURE,
+            verdict(is_equal)
+        );
+    }
+    Ok(())
 }
 
 fn show_the_dmabuf_route(series: Series, image: Image) -> Result<()> {

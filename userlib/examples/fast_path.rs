@@ -11,6 +11,8 @@ use peermem::{Access, Control, MrCache, Options, WindowPool};
 use peermem_verbs::{Buffer, Device, Local, Loopback, ProtectionDomain, Remote, Request};
 
 const SLOT: usize = 4096;
+/// A region is whole pages, and no machine has larger ones than these.
+const LARGEST_PAGE: usize = 64 << 10;
 const REQUESTS: usize = 8;
 const LIMIT: Duration = Duration::from_secs(60);
 
@@ -22,7 +24,7 @@ fn main() -> Result<()> {
     let scratch = Buffer::new(&domain, SLOT)?;
 
     // The first slot holds the server's messages, and each request gets one of the others.
-    let length = (1 + REQUESTS) * SLOT;
+    let length = ((1 + REQUESTS) * SLOT).next_multiple_of(LARGEST_PAGE);
     let memory = Control::open()?
         .create_host(length as u64, Options::default())?
         .map()?;

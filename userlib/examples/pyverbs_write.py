@@ -1,14 +1,13 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
-"""Writes a file's bytes to the start of a mapping of another, by RDMA in loopback.
+"""Writes a file's bytes to the start of a numpy.memmap of another, by RDMA in loopback.
 
 It knows nothing of peermem. Usage: pyverbs_write.py NIC GID-INDEX SOURCE TARGET
 """
 
-import ctypes
-import mmap
 import sys
 from pathlib import Path
 
+import numpy
 from pyverbs import enums
 from pyverbs.addr import AHAttr, GlobalRoute
 from pyverbs.cq import CQ
@@ -35,13 +34,12 @@ def connect_to_itself(context: Context, domain: PD, queue: CQ, gid_index: int) -
 
 def main(nic: str, gid_index: str, source_path: str, target_path: str) -> None:
     data = Path(source_path).read_bytes()
-    with open(target_path, "r+b") as file:
-        mapping = mmap.mmap(file.fileno(), len(data))
-    address = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+    array = numpy.memmap(target_path, dtype=numpy.uint8, mode="r+", shape=len(data))
+    address = array.ctypes.data
 
     with Context(name=nic) as context:
         domain, queue = PD(context), CQ(context, 1)
-        target = MR(domain, len(data), ACCESS, address=address)
+        target = MR(domain, array.nbytes, ACCESS, address=address)
         source = MR(domain, len(data), ACCESS)
         source.write(data, len(data))
         pair = connect_to_itself(context, domain, queue, int(gid_index))
@@ -57,6 +55,8 @@ def main(nic: str, gid_index: str, source_path: str, target_path: str) -> None:
             pass
         if completions[0].status != enums.IBV_WC_SUCCESS:
             sys.exit(f"the write failed with status {completions[0].status}")
+    if not numpy.array_equal(array, numpy.frombuffer(data, dtype=numpy.uint8)):
+        sys.exit("the array does not show what was written")
 
 
 if __name__ == "__main__":

@@ -2,29 +2,33 @@
 
 //! A remote frame buffer: another machine writes a picture straight into a display's BAR.
 //!
-//! The display is QEMU's `bochs-display`, with no driver bound or with `claimed_bars` set. TCP
-//! carries only the addresses and keys.
+//! The display is QEMU's `bochs-display`, with no driver bound or with `claimed_bars` set. Its
+//! registers fill a BAR of 4 KiB, so pages must be no larger.
 
+#[path = "../link.rs"]
+mod link;
 mod picture;
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use link::Link;
 use peermem::{Access, Bar, BarRange, CacheMode, Control, Options, PciAddress};
-use peermem_verbs::{Buffer, Device, ProtectionDomain, QueuePair, Remote, Request};
+use peermem_verbs::{Buffer, Remote, Request};
 use picture::{HEIGHT, WIDTH};
 
 const FRAME: usize = WIDTH * HEIGHT * 4;
-const PAGE: usize = 4096;
+/// A region is whole pages, and no machine has larger ones than these.
+const LARGEST_PAGE: usize = 64 << 10;
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["show", display, address] => show(display.parse()?, address),
         ["paint", address] => paint(address),
-        ["picture"] => Ok(io::stdout().write_all(&picture::ppm())?),
+        ["picture"] => Ok(io::stdout().write_all(&picture::ppm(0))?),
         _ => bail!("usage: framebuffer show DISPLAY HOST:PORT | paint HOST:PORT | picture"),
     }
 }
@@ -32,13 +36,13 @@ fn main() -> Result<()> {
 fn show(display: PciAddress, address: &str) -> Result<()> {
     let control = Control::open()?;
     set_mode(&control, display)?;
-    let visible = BarRange::new(0, FRAME.next_multiple_of(PAGE) as u64);
+    let visible = BarRange::new(0, FRAME.next_multiple_of(LARGEST_PAGE) as u64);
     let options = Options::default().cache(CacheMode::WriteCombined);
     let screen = control.create_bar(Bar::new(display, 0), &[visible], options)?;
 
     let listener = TcpListener::bind(address)?;
     println!("listening");
-    let mut painter = Link::new(listener.accept()?.0)?;
+    let mut painter = Link::new(listener.accept()?.0, 1)?;
     let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
     let mr = screen.map()?.register(painter.pair.domain(), access)?;
     painter.say(Remote {
@@ -58,15 +62,16 @@ fn set_mode(control: &Control, display: PciAddress) -> Result<()> {
     const Y_RESOLUTION: usize = 0x504;
     const BITS_PER_PIXEL: usize = 0x506;
     const ENABLE: usize = 0x508;
+    const LINE_LENGTH: usize = 0x50c;
     const LINEAR_AND_ON: usize = 0x41;
 
-    let page = [BarRange::new(0, PAGE as u64)];
-    let registers = control
-        .create_bar(Bar::new(display, 2), &page, Options::default())?
-        .map()?;
+    let bar = Bar::new(display, 2);
+    let whole = [BarRange::new(0, bar.size()?)];
+    let registers = control.create_bar(bar, &whole, Options::default())?.map()?;
     let mode = [
         (X_RESOLUTION, WIDTH),
         (Y_RESOLUTION, HEIGHT),
+        (LINE_LENGTH, WIDTH),
         (BITS_PER_PIXEL, 32),
         (ENABLE, LINEAR_AND_ON),
     ];
@@ -77,12 +82,9 @@ fn set_mode(control: &Control, display: PciAddress) -> Result<()> {
 }
 
 fn paint(address: &str) -> Result<()> {
-    let mut screen = Link::new(TcpStream::connect(address)?)?;
-    let pixels: Vec<_> = picture::pixels()
-        .flat_map(|[red, green, blue]| [blue, green, red, 0])
-        .collect();
+    let mut screen = Link::new(TcpStream::connect(address)?, 1)?;
     let frame = Buffer::new(screen.pair.domain(), FRAME)?;
-    frame.write(0, &pixels);
+    frame.write(0, &picture::xrgb(0));
 
     let write = Request::Write {
         from: frame.local(0, FRAME),
@@ -92,40 +94,4 @@ fn paint(address: &str) -> Result<()> {
     screen.say("done")?;
     println!("wrote {FRAME} bytes");
     Ok(())
-}
-
-/// A connected queue pair, and the socket that set it up.
-struct Link {
-    pair: QueuePair,
-    socket: BufReader<TcpStream>,
-}
-
-impl Link {
-    fn new(socket: TcpStream) -> Result<Self> {
-        let device = Device::open_first()?;
-        let pair = QueuePair::new(
-            &ProtectionDomain::new(&device)?,
-            &device.port(None, None)?,
-            1,
-        )?;
-        let mut link = Self {
-            pair,
-            socket: BufReader::new(socket),
-        };
-        link.say(link.pair.endpoint())?;
-        let peer = link.hear()?.parse()?;
-        link.pair.connect(&peer)?;
-        Ok(link)
-    }
-
-    fn say(&mut self, word: impl std::fmt::Display) -> Result<()> {
-        Ok(writeln!(self.socket.get_mut(), "{word}")?)
-    }
-
-    fn hear(&mut self) -> Result<String> {
-        Ok((&mut self.socket)
-            .lines()
-            .next()
-            .context("the other side hung up")??)
-    }
 }

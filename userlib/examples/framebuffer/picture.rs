@@ -3,7 +3,7 @@
 //! The test card that `paint` sends.
 
 pub const WIDTH: usize = 640;
-pub const HEIGHT: usize = 360;
+pub const HEIGHT: usize = 480;
 
 const BARS: [[u8; 3]; 8] = [
     [235, 235, 235],
@@ -27,8 +27,8 @@ const TITLE: [&[u8]; 7] = [
 ];
 const TITLE_SCALE: usize = 14;
 const TITLE_LEFT: usize = (WIDTH - TITLE[0].len() * TITLE_SCALE) / 2;
-const TITLE_TOP: usize = 100;
-const BARS_TOP: usize = 280;
+const TITLE_TOP: usize = 140;
+const BARS_TOP: usize = 380;
 
 fn pixel(x: usize, y: usize) -> [u8; 3] {
     let row = TITLE.get(y.wrapping_sub(TITLE_TOP) / TITLE_SCALE);
@@ -41,15 +41,23 @@ fn pixel(x: usize, y: usize) -> [u8; 3] {
     }
 }
 
-/// Red, green and blue, row by row.
-pub fn pixels() -> impl Iterator<Item = [u8; 3]> {
-    (0..HEIGHT).flat_map(|y| (0..WIDTH).map(move |x| pixel(x, y)))
+/// Red, green and blue, row by row. Each frame is turned a little further to the left.
+fn pixels(frame: usize) -> impl Iterator<Item = [u8; 3]> {
+    let turn = frame % 32 * WIDTH / 32;
+    (0..HEIGHT).flat_map(move |y| (0..WIDTH).map(move |x| pixel((x + turn) % WIDTH, y)))
+}
+
+/// The picture as a display takes it.
+pub fn xrgb(frame: usize) -> Vec<u8> {
+    pixels(frame)
+        .flat_map(|[red, green, blue]| [blue, green, red, 0])
+        .collect()
 }
 
 /// The picture as QEMU's `screendump` would save it.
-pub fn ppm() -> Vec<u8> {
+pub fn ppm(frame: usize) -> Vec<u8> {
     format!("P6\n{WIDTH} {HEIGHT}\n255\n")
         .bytes()
-        .chain(pixels().flatten())
+        .chain(pixels(frame).flatten())
         .collect()
 }
