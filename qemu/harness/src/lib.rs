@@ -9,7 +9,9 @@ pub mod host;
 pub mod protocol;
 
 pub use crate::protocol::test::Description;
-pub use crate::protocol::{Kernel, LOAD_MODULE, Means, Profile, Route, Series, device};
+pub use crate::protocol::{
+    Arch, Kernel, LOAD_MODULE, Means, Profile, Route, Series, device, reserved,
+};
 #[doc(hidden)]
 pub use inventory::submit;
 pub use peermem_harness_macros::{after_boot, after_each, guest_test};
@@ -102,7 +104,7 @@ pub fn series() -> Series {
     from_environment("PEERMEM_SERIES")
 }
 
-/// Whether that series has `means`. For a test that expects another result without it.
+/// Whether that series has `means` on this architecture. For a test that expects another result without it.
 pub fn has(means: Means) -> bool {
     series().has(means)
 }

@@ -2,11 +2,14 @@
 
 //! What the rig's host and guest sides agree on: kernels, machines, devices and messages.
 
+mod arch;
 pub mod device;
 pub mod message;
+pub mod reserved;
 mod series;
 pub mod test;
 
+pub use arch::Arch;
 pub use series::{Means, Series};
 
 use serde::de::IntoDeserializer;
@@ -60,8 +63,24 @@ pub enum Profile {
     NoP2p,
     /// No CMA area.
     NoCma,
+    /// Two NUMA nodes with a CMA area each, RAM that the kernel is told to leave alone, and no IOMMU.
+    Numa,
+    /// A standard machine whose PCI devices are not cache-coherent, with the reserved memory of
+    /// [`reserved`].
+    NonCoherent,
     /// Two standard machines, linked.
     Pair,
+}
+
+impl Profile {
+    /// What it takes to boot this machine.
+    pub fn needs(self) -> Option<Means> {
+        match self {
+            Self::Numa => Some(Means::MemoryMap),
+            Self::NonCoherent => Some(Means::DeviceTree),
+            _ => None,
+        }
+    }
 }
 
 /// Gives an enum the same names on a command line as in a message.
@@ -82,7 +101,7 @@ macro_rules! named_by_serde {
         }
     )*};
 }
-named_by_serde!(Kernel, Profile, Route, Series);
+named_by_serde!(Arch, Kernel, Profile, Route, Series);
 
 /// How a process in a guest ended, and what it printed.
 #[derive(Clone, Debug, Serialize, Deserialize)]

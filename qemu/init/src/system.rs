@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use peermem_harness::protocol::{LOAD_MODULE, message::Setup};
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::process::Command;
 
 const USERS: &str = "member:x:1000:1000::/tmp:/bin/sh\noutsider:x:1001:1001::/tmp:/bin/sh\n";
@@ -46,6 +47,28 @@ fn add_users() -> Result<()> {
     Ok(fs::write("/etc/group", groups + GROUPS)?)
 }
 
+/// Makes each PCI device answer at its BARs, and each bridge forward DMA. On x86 the firmware has
+/// done that, but an arm64 guest boots without any.
+fn enable_pci() -> Result<()> {
+    const COMMAND: u64 = 4;
+    const MEMORY: u8 = 1 << 1;
+    const BUS_MASTER: u8 = 1 << 2;
+
+    for device in fs::read_dir("/sys/bus/pci/devices")? {
+        let device = device?.path();
+        let is_bridge = device.join("pci_bus").exists();
+        let config = File::options()
+            .read(true)
+            .write(true)
+            .open(device.join("config"))?;
+        let mut command = [0];
+        config.read_exact_at(&mut command, COMMAND)?;
+        command[0] |= MEMORY | if is_bridge { BUS_MASTER } else { 0 };
+        config.write_all_at(&command, COMMAND)?;
+    }
+    Ok(())
+}
+
 fn start_soft_roce(setup: &Setup) -> Result<()> {
     let (driver, create) = if setup.linked {
         ("virtio_net", "")
@@ -69,6 +92,9 @@ fn start_soft_roce(setup: &Setup) -> Result<()> {
 /// Makes the guest ready for programs.
 pub fn furnish(setup: &Setup) -> Result<()> {
     add_users().context("adding users")?;
+    if cfg!(target_arch = "aarch64") {
+        enable_pci().context("enabling PCI devices")?;
+    }
     start_soft_roce(setup)?;
     if setup.load_peermem {
         run_words(&LOAD_MODULE)?;

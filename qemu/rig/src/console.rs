@@ -17,6 +17,9 @@ const SPLATS: &[&str] = &[
     "BUG:",
     "kernel BUG at",
     "Oops:",
+    "Unable to handle kernel",
+    "Internal error:",
+    "SError Interrupt",
     "Kernel panic",
     "UBSAN:",
     "INFO: task ",
@@ -101,6 +104,7 @@ mod tests {
             "WARNING: possible circular locking dependency detected",
             "BUG: KASAN: slab-use-after-free in copy+0x1/0x2",
             "Oops: general protection fault, probably for non-canonical address",
+            "Internal error: Oops: 0000000096000021 [#1] SMP",
             "INFO: task test:1 blocked for more than 120 seconds.",
         ] {
             let log = format!("[ 1.0] ------------[ cut here ]---\n[ 1.1] {report}\nKernel panic");

@@ -10,7 +10,7 @@ use crate::process::{Process, Unread};
 use crate::qemu::{self, Link};
 use crate::qmp::Qmp;
 use crate::watched::Watched;
-use crate::{Image, Machine, Output};
+use crate::{Arch, Image, Machine, Output};
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -112,7 +112,8 @@ pub struct Guest {
 /// KVM is tried only on request: where it is broken, as under some hypervisors, even a trial may
 /// harm the host. It can open and still not work, so only a boot tells. The cache keeps the answer.
 fn use_kvm(image: &Image, machine: &Machine) -> Result<bool> {
-    if machine.icount || std::env::var_os("PEERMEM_KVM").is_none_or(|value| value != "1") {
+    let is_wanted = std::env::var_os("PEERMEM_KVM").is_some_and(|value| value == "1");
+    if !is_wanted || machine.icount || Arch::current() != Arch::Amd64 {
         return Ok(false);
     }
     File::options()

@@ -4,14 +4,18 @@
 
 use crate::cache::{self, Key};
 use crate::kernel::{Base, default_series};
-use crate::{Kernel, Means, Route, Series, command, device, initramfs, modules, step};
+use crate::{Arch, Kernel, Means, Route, Series, command, device, initramfs, modules, step};
 use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use tempfile::TempDir;
 
 const SCRATCH: &str = "/src/build/run";
-const LIBDIR: &str = "/usr/lib/x86_64-linux-gnu";
+
+fn libdir() -> String {
+    format!("/usr/lib/{}", Arch::current().triplet())
+}
 
 /// The Cargo profile of the programs in the guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,25 +27,31 @@ pub enum Build {
 }
 
 impl Build {
-    /// Builds the workspace, and returns the directory of its programs.
-    pub fn programs(self) -> Result<PathBuf> {
+    /// Builds the workspace for the guests of a series, and returns the directory of its programs.
+    pub fn programs(self, series: Series) -> Result<PathBuf> {
         let (profile, directory) = match self {
             Self::Dev => ("dev", "debug"),
             Self::Release => ("release", "release"),
         };
-        step::run(
-            "Building the programs",
-            command!(
-                "cargo",
-                "build",
-                "--profile",
-                profile,
-                "--lib",
-                "--bins",
-                "--examples"
-            ),
-        )?;
-        Ok(Path::new("/src/build/cargo").join(directory))
+        let mut cargo = Command::new("cargo");
+        cargo.args([
+            "build",
+            "--profile",
+            profile,
+            "--lib",
+            "--bins",
+            "--examples",
+        ]);
+        let mut out = PathBuf::from("/src/build/cargo");
+        if let Some(target) = Arch::current().cross_target() {
+            cargo.args(["--target", target]);
+            out.push(target);
+        }
+        if series == Series::Linux6_12Pages16k {
+            cargo.arg("--features=peermem-guest-tests/pages-16k");
+        }
+        step::run("Building the programs", &mut cargo)?;
+        Ok(out.join(directory))
     }
 }
 
@@ -69,11 +79,20 @@ fn rxe_provider() -> Result<PathBuf> {
     let libibverbs = step::capture(command!("dpkg-query", "--show", "libibverbs1"))?;
     let key = Key::default().value(libibverbs).contents(script)?;
     cache::entry("rxe-provider", key.contents("patches/rdma-core")?, |out| {
-        let providers = format!("{}{LIBDIR}/libibverbs", out.display());
+        let providers = format!("{}{}/libibverbs", out.display(), libdir());
         step::run(
             "Building the soft-RoCE provider",
             command!(script, providers),
         )
+    })
+}
+
+/// The layer that completes a root whose packages were only unpacked.
+fn furnishings(root: &Path) -> Result<PathBuf> {
+    let script = "qemu/steps/furnish-guest";
+    let key = Key::default().value(root).contents(script)?;
+    cache::entry("furnishings", key, |out| {
+        step::run("Furnishing the guest's root", command!(script, root, out))
     })
 }
 
@@ -98,9 +117,10 @@ impl Image {
 
     /// Builds whatever is stale.
     pub fn of_series(series: Series, kernel: Kernel, build: Build) -> Result<Self> {
-        let sysroot = std::env::var_os("PEERMEM_SYSROOT").context("run this through qemu/enter")?;
+        let root = std::env::var_os("PEERMEM_GUEST_ROOT").context("run this through qemu/enter")?;
+        let root = PathBuf::from(root);
         let base = Base::obtain(series, kernel)?;
-        let programs = build.programs()?;
+        let programs = build.programs(series)?;
         let scratch = scratch_directory()?;
 
         let stage = scratch.path().join("stage");
@@ -109,11 +129,16 @@ impl Image {
         step::capture(
             command!("packaging/install", &programs, "userspace")
                 .env("DESTDIR", &stage)
-                .envs([("PREFIX", "/usr"), ("LIBDIR", LIBDIR)]),
+                .envs([("PREFIX", "/usr"), ("LIBDIR", &libdir())]),
         )?;
 
         let initramfs = scratch.path().join("initramfs");
-        initramfs::pack(&base, &programs.join("peermem-init"), &initramfs)?;
+        initramfs::pack(&base, &root, &programs.join("peermem-init"), &initramfs)?;
+        let mut layers = vec![stage];
+        if Arch::current() == Arch::Arm64 {
+            layers.push(furnishings(&root)?);
+        }
+        layers.push(root);
         let environment = [
             ("PATH", format!("/usr/sbin:/usr/bin:{}", programs.display())),
             ("HOME", "/root".into()),
@@ -128,7 +153,7 @@ impl Image {
             initramfs,
             route: Route::Peer,
             kernel,
-            layers: vec![stage, sysroot.into()],
+            layers,
             environment: environment.map(|(name, value)| (name.into(), value)).into(),
             _scratch: scratch,
         })
@@ -141,7 +166,7 @@ impl Image {
             ensure!(
                 series.has(means) && self.kernel != Kernel::Stock,
                 "the dma-buf route needs {means}, which the {} kernel of Linux {series} lacks; \
-                 use the distro or debug kernel of 7.3",
+                 use the distro or debug kernel of 7.3 for amd64",
                 self.kernel
             );
             self.layers.insert(0, rxe_provider()?);

@@ -3,16 +3,24 @@
 //! Packs the guest's init with just what it needs to reach the real root.
 
 use crate::kernel::Base;
-use crate::{command, step};
+use crate::{Arch, command, step};
 use anyhow::Result;
 use std::fs;
 use std::path::Path;
 
-const LIBRARIES: [&str; 3] = [
-    "lib64/ld-linux-x86-64.so.2",
-    "lib/x86_64-linux-gnu/libc.so.6",
-    "lib/x86_64-linux-gnu/libgcc_s.so.1",
-];
+fn libraries() -> [String; 3] {
+    let arch = Arch::current();
+    let loader = match arch {
+        Arch::Amd64 => "lib64/ld-linux-x86-64.so.2",
+        Arch::Arm64 => "lib/ld-linux-aarch64.so.1",
+    };
+    let library = |name| format!("lib/{}/{name}", arch.triplet());
+    [
+        loader.into(),
+        library("libc.so.6"),
+        library("libgcc_s.so.1"),
+    ]
+}
 
 /// What Debian's kernel needs to reach the host and the root, in loading order. A kernel has
 /// built in those that it has no file for.
@@ -32,15 +40,15 @@ const MODULES: &[&str] = &[
 ];
 
 /// Writes the archive to `out`. Nothing in it is compressed: the host unpacks far faster.
-pub fn pack(base: &Base, init: &Path, out: &Path) -> Result<()> {
+pub fn pack(base: &Base, guest_root: &Path, init: &Path, out: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let root = scratch.path();
-    for directory in ["lib64", "lib/x86_64-linux-gnu", "modules"] {
-        fs::create_dir_all(root.join(directory))?;
-    }
+    fs::create_dir(root.join("modules"))?;
     fs::copy(init, root.join("init"))?;
-    for library in LIBRARIES {
-        fs::copy(Path::new("/").join(library), root.join(library))?;
+    for library in libraries() {
+        let copy = root.join(&library);
+        fs::create_dir_all(copy.with_file_name(""))?;
+        fs::copy(guest_root.join(library), copy)?;
     }
     for (position, module) in MODULES.iter().enumerate() {
         let packed = base.modules.join(format!("kernel/{module}.ko.xz"));

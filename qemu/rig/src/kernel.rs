@@ -3,7 +3,7 @@
 //! Fetches and builds the kernels.
 
 use crate::cache::{self, Key};
-use crate::{Kernel, Series, command, step};
+use crate::{Arch, Kernel, Series, command, step};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -17,7 +17,7 @@ const TOOLCHAIN: [&str; 7] = [
 /// A built kernel, without any module of ours.
 pub struct Base {
     /// Names build directories. The stock and distro kernels share theirs.
-    pub name: &'static str,
+    pub name: String,
     /// The series of Linux.
     pub series: Series,
     /// What `uname -r` prints.
@@ -44,7 +44,7 @@ fn read_line(path: &Path) -> Result<String> {
 fn suite(series: Series) -> String {
     match series {
         Series::Linux6_1 => "bookworm".into(),
-        Series::Linux6_12 => "trixie".into(),
+        Series::Linux6_12 | Series::Linux6_12Pages16k => "trixie".into(),
         Series::Linux7_3 => env::var("PEERMEM_BACKPORTS").unwrap_or("trixie-backports".into()),
     }
 }
@@ -53,33 +53,58 @@ fn suite(series: Series) -> String {
 fn pinned_version(series: Series) -> Option<String> {
     let version = env::var("PEERMEM_KERNEL_VERSION").ok()?;
     version
-        .starts_with(&format!("{series}."))
+        .starts_with(&format!("{}.", series.version()))
         .then_some(version)
+}
+
+/// Debian's name for the build of a series.
+fn flavour(series: Series) -> String {
+    match series {
+        Series::Linux6_12Pages16k => "arm64-16k".into(),
+        _ => Arch::current().to_string(),
+    }
+}
+
+/// Tells a series from the others in the names of directories.
+fn full_name(series: Series) -> String {
+    match Arch::current() {
+        Arch::Amd64 => series.to_string(),
+        Arch::Arm64 => format!("{}-{}", series.version(), flavour(series)),
+    }
 }
 
 fn fetch(series: Series) -> Result<PathBuf> {
     let script = "qemu/steps/fetch-kernel";
     let version = pinned_version(series).unwrap_or_default();
-    let arguments = [suite(series), series.to_string(), version];
+    let arguments = [
+        suite(series),
+        series.version().to_string(),
+        flavour(series),
+        version,
+    ];
     let key = Key::default().contents(script)?.value(&arguments);
-    cache::entry(&format!("linux-{series}"), key, |out| {
+    let name = full_name(series);
+    cache::entry(&format!("linux-{name}"), key, |out| {
         step::run(
-            &format!("Downloading Debian's Linux {series}"),
+            &format!("Downloading Debian's Linux {name}"),
             command!(script, out).args(&arguments),
         )
     })
 }
 
-/// The series to use when the user names none: 7.3, or 6.12 once Debian has dropped that.
+/// The series to use when the user names none: 7.3, or 6.12 on arm64 and once Debian has dropped 7.3.
 pub fn default_series() -> Result<Series> {
     let (newest, stable) = (Series::Linux7_3, Series::Linux6_12);
     if let Ok(version) = env::var("PEERMEM_KERNEL_VERSION") {
-        let mut all = Series::ALL.into_iter();
+        let mut all = Arch::current().series().iter().copied();
         return all
             .find(|&series| pinned_version(series).is_some())
             .with_context(|| {
                 format!("PEERMEM_KERNEL_VERSION={version} is of no series that the rig has")
             });
+    }
+    if Arch::current() == Arch::Arm64 {
+        return Ok(stable);
     }
     match fetch(newest) {
         Ok(_) => Ok(newest),
@@ -102,10 +127,9 @@ fn debian(series: Series, linux: &Path) -> Result<Base> {
     let release = read_line(&linux.join("release"))?;
     let kdir = linux.join("headers").canonicalize()?;
     Ok(Base {
-        name: match series {
-            Series::Linux6_1 => "debian-6.1",
-            Series::Linux6_12 => "debian-6.12",
-            Series::Linux7_3 => "debian",
+        name: match (series, Arch::current()) {
+            (Series::Linux7_3, Arch::Amd64) => "debian".into(),
+            _ => format!("debian-{}", full_name(series)),
         },
         series,
         release,
@@ -113,7 +137,10 @@ fn debian(series: Series, linux: &Path) -> Result<Base> {
         modules: linux.join("modules"),
         source: linux.join("source"),
         kdir,
-        make_arguments: &[],
+        make_arguments: match Arch::current() {
+            Arch::Amd64 => &[],
+            Arch::Arm64 => &["ARCH=arm64", "CROSS_COMPILE=aarch64-linux-gnu-"],
+        },
         memory_mib: 2048,
     })
 }
@@ -131,7 +158,7 @@ fn debug(series: Series, linux: &Path) -> Result<Base> {
     let kdir = built.join("build");
     let release = read_line(&kdir.join("include/config/kernel.release"))?;
     Ok(Base {
-        name: "debug",
+        name: "debug".into(),
         series,
         image: kdir.join("arch/x86/boot/bzImage"),
         modules: built.join("usr/lib/modules").join(&release),
@@ -148,9 +175,10 @@ fn debug(series: Series, linux: &Path) -> Result<Base> {
 impl Base {
     /// Takes the kernel from the cache, or makes it.
     pub fn obtain(series: Series, kernel: Kernel) -> Result<Self> {
+        let arch = Arch::current();
         ensure!(
-            series.kernels().contains(&kernel),
-            "the rig has no {kernel} kernel of Linux {series}"
+            arch.series().contains(&series) && series.kernels().contains(&kernel),
+            "the rig has no {kernel} kernel of Linux {series} for {arch}"
         );
         let linux = fetch(series)?;
         match kernel {

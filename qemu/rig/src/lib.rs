@@ -7,6 +7,7 @@
 mod cache;
 mod console;
 mod control;
+mod device_tree;
 mod guest;
 mod image;
 mod initramfs;
@@ -23,5 +24,5 @@ pub use guest::Guest;
 pub use image::{Build, Image};
 pub use kernel::{Base, default_series};
 pub use machine::{Cpu, Iommu, Machine};
-pub use peermem_harness::protocol::{Kernel, Means, Output, Profile, Route, Series, device};
+pub use peermem_harness::protocol::{Arch, Kernel, Means, Output, Profile, Route, Series, device};
 pub use process::Process;

@@ -4,7 +4,7 @@
 
 use crate::cache::{self, Key};
 use crate::kernel::Base;
-use crate::{Kernel, Means, command, step};
+use crate::{Arch, Kernel, Means, command, step};
 use anyhow::{Context, Result};
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -32,20 +32,21 @@ fn kbuild(base: &Base, source: &Path) -> Result<Command> {
 }
 
 fn strip_modules(product: &Path) -> Result<()> {
+    let strip = format!("{}-strip", Arch::current().triplet());
     let stripped = product.join(STRIPPED);
     let _ = fs::remove_dir_all(&stripped);
     fs::create_dir(&stripped)?;
     for object in fs::read_to_string(product.join("modules.order"))?.lines() {
         let module = product.join(object).with_extension("ko");
         let copy = stripped.join(module.file_name().context("a module has a name")?);
-        step::capture(command!("strip", "--strip-debug", "-o", copy, module))?;
+        step::capture(command!(&strip, "--strip-debug", "-o", copy, module))?;
     }
     Ok(())
 }
 
 fn patched_rdma(base: &Base) -> Result<PathBuf> {
     let script = "packaging/build-rdma-modules";
-    let patches = &format!("/src/patches/{}", base.series);
+    let patches = &format!("/src/patches/{}", base.series.version());
     let key = Key::default()
         .value(&base.kdir)
         .contents(script)?
@@ -90,7 +91,7 @@ fn in_checkout(
     key: Key,
     build: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<PathBuf> {
-    let out = Path::new("/src/build").join(base.name).join(name);
+    let out = Path::new("/src/build").join(&base.name).join(name);
     cache::refresh(&out, &key.value(&base.kdir), || {
         build(&out)?;
         strip_modules(&out)
@@ -192,7 +193,7 @@ pub fn install(kernel: Kernel, base: &Base, root: &Path) -> Result<()> {
         .transpose()?;
     let mut products = vec![peermem(base)?, test_modules(base, rdma.as_deref())?];
     products.extend(rdma);
-    if kernel != Kernel::Debug && base.series.has(Means::Cma) {
+    if kernel != Kernel::Debug && base.series.has(Means::CmaHeap) {
         products.push(cma_heap(base)?);
     }
     if kernel == Kernel::Distro && base.series.has(Means::DmabufRxe) {

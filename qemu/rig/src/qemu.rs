@@ -3,7 +3,7 @@
 //! Turns a machine into a running QEMU. It gets no network but the link to its twin.
 
 use crate::device::{self, Device, Model};
-use crate::{Cpu, Image, Iommu, Machine};
+use crate::{Arch, Cpu, Image, Iommu, Machine, device_tree};
 use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::{prctl, signal::Signal};
@@ -92,11 +92,35 @@ impl Arguments {
         self.command
             .args(["-nodefaults", "-no-user-config", "-no-reboot"]);
         self.add("-display", "none");
+        self.add("-accel", if kvm { "kvm" } else { "tcg" });
+        let cpus = if machine.icount { 1 } else { machine.cpus };
+        // Linux warns of cores that share a cache and lie in two nodes.
+        let sockets = if machine.numa { cpus } else { 1 };
+        self.add("-smp", format!("{cpus},sockets={sockets}"));
+        if machine.icount {
+            self.add("-icount", "shift=0,sleep=off");
+        }
+        match Arch::current() {
+            Arch::Amd64 => self.q35(machine),
+            Arch::Arm64 => self.virt(machine),
+        }
+    }
+
+    fn virt(&mut self, machine: &Machine) {
+        let iommu = match machine.iommu {
+            Iommu::Off => "none",
+            _ => "smmuv3",
+        };
+        self.add("-machine", format!("virt,gic-version=3,iommu={iommu}"));
+        // It has pages of 16 KiB, and none of the newer features that are slow to emulate.
+        self.add("-cpu", "cortex-a76");
+    }
+
+    fn q35(&mut self, machine: &Machine) {
         self.add(
             "-machine",
             "q35,sata=off,smbus=off,i8042=off,kernel-irqchip=split",
         );
-        self.add("-accel", if kvm { "kvm" } else { "tcg" });
         let cpu = match machine.cpu {
             Cpu::Epyc => "EPYC,vendor=AuthenticAMD,phys-bits=39",
             Cpu::Westmere => "Westmere,vendor=GenuineIntel",
@@ -106,10 +130,6 @@ impl Arguments {
         // x2APIC has no MMIO, and Linux uses it only with interrupt remapping.
         let x2apic = if machine.icount { "off" } else { "on" };
         self.add("-cpu", format!("{cpu},x2apic={x2apic},check=off"));
-        self.add("-smp", if machine.icount { 1 } else { machine.cpus });
-        if machine.icount {
-            self.add("-icount", "shift=0,sleep=off");
-        }
         let translation = if machine.iommu == Iommu::Off {
             "off"
         } else {
@@ -123,7 +143,16 @@ impl Arguments {
         );
     }
 
-    /// The firmware numbers the buses in this order, which gives the addresses in [`device`].
+    fn memory(&mut self, machine: &Machine, mib: u32) {
+        self.add("-m", mib);
+        for node in (0..2).filter(|_| machine.numa) {
+            let half = format!("memory-backend-ram,id=node{node},size={}M", mib / 2);
+            self.add("-object", half);
+            self.add("-numa", format!("node,memdev=node{node},cpus={node}"));
+        }
+    }
+
+    /// The buses are numbered in this order, which gives the addresses in [`device`].
     fn bridges(&mut self) {
         for port in 1..=4 {
             self.add(
@@ -201,11 +230,18 @@ pub fn start(
     kvm: bool,
 ) -> Result<Started> {
     let mut qemu = Arguments {
-        command: Command::new("qemu-system-x86_64"),
+        command: Command::new(match Arch::current() {
+            Arch::Amd64 => "qemu-system-x86_64",
+            Arch::Arm64 => "qemu-system-aarch64",
+        }),
         inherited: Vec::new(),
     };
     qemu.platform(machine, kvm);
-    qemu.add("-m", image.base.memory_mib);
+    qemu.memory(machine, image.base.memory_mib);
+    if machine.non_coherent {
+        let tree = device_tree::non_coherent(&qemu.command, directory)?;
+        qemu.add("-dtb", tree.display());
+    }
     qemu.bridges();
     qemu.devices(directory)?;
     qemu.file_systems(machine, directory);

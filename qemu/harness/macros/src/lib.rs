@@ -9,7 +9,8 @@ use syn::{Expr, ItemFn, Meta, Token, parse_macro_input};
 
 /// Registers a test.
 ///
-/// The options are the fields of `Description`: `name = value`, or a bare name for `true`.
+/// The options are the fields of `Description`: `name = value`, or a bare name for `true`. A second
+/// `needs` adds to the first.
 #[proc_macro_attribute]
 pub fn guest_test(options: TokenStream, function: TokenStream) -> TokenStream {
     let options = parse_macro_input!(options with Punctuated::<Meta, Token![,]>::parse_terminated);
@@ -27,6 +28,7 @@ pub fn guest_test(options: TokenStream, function: TokenStream) -> TokenStream {
             ) => {
                 quote!(test.#field = #value;)
             }
+            (field, value) if field.is_ident("needs") => quote!(test.needs.extend(#value);),
             (field, value) => quote!(test.#field = ::peermem_harness::Setting::convert(#value);),
         },
         Meta::List(list) => {

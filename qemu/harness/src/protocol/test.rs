@@ -63,14 +63,24 @@ impl Description {
             }
     }
 
-    /// What keeps the test from running on this kernel and route of this series.
-    pub fn lacks(&self, series: Series, kernel: Kernel, route: Route) -> Option<Means> {
+    /// What keeps the test from running on this kernel, route and machine of this series.
+    pub fn lacks(
+        &self,
+        series: Series,
+        kernel: Kernel,
+        route: Route,
+        machine: Profile,
+    ) -> Option<Means> {
         let uses_peer_rxe = kernel != Kernel::Stock && !self.without_peer_rxe;
         let implied = match route {
             Route::Peer => uses_peer_rxe.then_some(Means::PeerRxe),
             Route::DmaBuf => Some(Means::DmabufRxe),
         };
-        let mut needs = implied.into_iter().chain(self.needs.iter().copied());
+        let mut needs = machine
+            .needs()
+            .into_iter()
+            .chain(implied)
+            .chain(self.needs.iter().copied());
         needs.find(|&means| !series.has(means))
     }
 }

@@ -4,7 +4,9 @@
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, Route, Series, default_series};
+use peermem_rig::{
+    Arch, Build, Guest, Image, Kernel, Machine, Profile, Route, Series, default_series,
+};
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -26,13 +28,16 @@ const TERMINAL_SHELL: [&str; 3] = [
 #[derive(Parser)]
 #[command(name = "qemu/run", bin_name = "qemu/run")]
 struct Options {
+    /// amd64 or arm64
+    #[arg(long, default_value_t = Arch::current())]
+    arch: Arch,
     /// distro (Debian's, with the patched RDMA modules), stock (Debian's) or debug
     #[arg(long, default_value = "distro")]
     kernel: Kernel,
-    /// 7.3, 6.12 or 6.1 [default: 7.3, or 6.12 once Debian has dropped that]
+    /// 7.3, 6.12, 6.12-16k or 6.1 [default: 7.3, or 6.12 on arm64 and once Debian has dropped 7.3]
     #[arg(long)]
     series: Option<Series>,
-    /// standard, iommu-off, iommu-passthrough, iommu-lazy, bounce, no-p2p or no-cma
+    /// standard, iommu-off, iommu-passthrough, iommu-lazy, bounce, no-p2p, no-cma, numa or non-coherent
     #[arg(long, default_value = "standard", value_parser = single_machine)]
     machine: Profile,
     /// peer or dma-buf: the one route that soft-RoCE has
@@ -71,22 +76,31 @@ fn single_machine(name: &str) -> Result<Profile> {
 }
 
 fn run(options: Options) -> Result<i32> {
+    // The script has picked the sysroot by this option.
+    anyhow::ensure!(
+        options.arch == Arch::current(),
+        "this sysroot is for {}",
+        Arch::current()
+    );
     let at_terminal = io::stdin().is_terminal();
     let wants_shell = options.command.is_empty();
-    let machine = Machine {
+    let mut machine = Machine {
         icount: options.icount,
-        kernel_args: options.append,
         share: options.share,
         load_peermem: options.root.is_none(),
         terminal: wants_shell && at_terminal,
         ..options.machine.into()
     };
+    machine.kernel_args.extend(options.append);
     let build = if options.release {
         Build::Release
     } else {
         Build::Dev
     };
     let series = options.series.map_or_else(default_series, Ok)?;
+    if let Some(means) = options.machine.needs().filter(|&means| !series.has(means)) {
+        anyhow::bail!("the machine {} needs {means}", options.machine);
+    }
     let mut image = Image::of_series(series, options.kernel, build)?.with_route(options.route)?;
     if let Some(root) = options.root {
         image.layers = vec![

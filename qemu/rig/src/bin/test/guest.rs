@@ -6,11 +6,12 @@ use crate::Options;
 use crate::report::Report;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use peermem_harness::protocol::test::{Description, PASSED};
-use peermem_rig::{Build, Guest, Image, Kernel, Machine, Profile, Route, Series, command, step};
+use peermem_rig::{Arch, Build, Guest, Image, Kernel, Machine, Profile, Route, Series, step};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Write};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 const PROGRAM: &str = "peermem-guest-tests";
@@ -22,6 +23,7 @@ const HOOK_PATIENCE: Duration = Duration::from_secs(300);
 const DEBUG_TOPICS: &[&str] = &[
     "adoption",
     "allocation_failures",
+    "cards",
     "devices",
     "dmabuf",
     "exports",
@@ -52,6 +54,9 @@ pub struct Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if Arch::current() != Arch::Amd64 {
+            write!(formatter, "{} ", Arch::current())?;
+        }
         write!(formatter, "{} {}", self.series, self.kernel)?;
         match self.route {
             Route::Peer => Ok(()),
@@ -60,8 +65,15 @@ impl fmt::Display for Target {
     }
 }
 
-pub fn list() -> Result<Vec<Description>> {
-    let listing = step::capture(command!(Build::Dev.programs()?.join(PROGRAM), "list"))?;
+/// Every series has the same tests. This asks the program that is built for `series`.
+pub fn list(series: Series) -> Result<Vec<Description>> {
+    let program = Build::Dev.programs(series)?.join(PROGRAM);
+    let listing = step::capture(
+        Command::new("env")
+            .args(Arch::current().emulator())
+            .arg(program)
+            .arg("list"),
+    )?;
     let mut tests: Vec<Description> = serde_json::from_str(&listing)?;
     tests.sort_by_key(|test| (test.spoils_machine, test.name.clone()));
     Ok(tests)
@@ -195,7 +207,9 @@ impl<'a> Boot<'a> {
         let mut verdict = self.execute(&command, patience, output);
         self.damaged = test.spoils_machine;
         if self.broken && test.fails_with.is_none() {
-            output.push_str(&self.interrupt_controllers());
+            if Arch::current() == Arch::Amd64 {
+                output.push_str(&self.interrupt_controllers());
+            }
             // Shows where the blocked tasks are, if the guest can still say.
             let _ = self.guest.run(
                 &["sh", "-c", "echo w >/proc/sysrq-trigger"],
@@ -324,7 +338,7 @@ pub fn run(
     let mut by_machine: BTreeMap<Profile, Vec<&Description>> = BTreeMap::new();
     for test in tests.iter().filter(|test| test.is_for(kernel, route)) {
         for &profile in &test.machines {
-            if let Some(means) = test.lacks(series, kernel, route) {
+            if let Some(means) = test.lacks(series, kernel, route, profile) {
                 report.cannot_run(&label(test, target, profile), means);
             } else if is_on_demand(test, kernel) && !on_demand_too {
                 report.leave_out(&label(test, target, profile));

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
 //! Finds the workspace's Cargo tests, and runs each in a process of its own.
+//!
+//! For arm64 they are the libraries' unit tests, under emulation. The rest test the host's tools.
 
 use crate::report::Report;
 use anyhow::{Context, Result, anyhow};
-use peermem_rig::{command, step};
+use peermem_rig::{Arch, step};
 use serde_json::Value;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -55,28 +57,39 @@ fn tests_of(artifact: &Value, executable: &str) -> Result<Vec<Test>> {
         .as_str()
         .context("a package has a manifest")?;
     let directory = Path::new(manifest).with_file_name("");
-    let listing = step::capture(command!(executable, "--list", "--format=terse"))?;
+    let program = Vec::from_iter(Arch::current().emulator().into_iter().chain([executable]));
+    let listing = step::capture(
+        Command::new("env")
+            .args(&program)
+            .args(["--list", "--format=terse"]),
+    )?;
     let names = listing
         .lines()
         .filter_map(|line| line.strip_suffix(": test"));
     let test = |name| {
-        let arguments = [executable, "--include-ignored", "--exact", name];
+        let arguments = [&program[..], &["--include-ignored", "--exact", name]].concat();
         Test::new(format!("host::{suite}::{name}"), &directory, &arguments)
     };
     Ok(names.map(test).collect())
 }
 
 pub fn list() -> Result<Vec<Test>> {
+    let cross_target = Arch::current().cross_target();
+    let mut build = vec!["test", "--no-run"];
+    if let Some(target) = cross_target {
+        build.extend(["--lib", "--target", target]);
+        // Cargo builds a macro's tests for the host, whatever the target.
+        build.extend(["--workspace", "--exclude=peermem-harness-macros"]);
+    }
     step::run(
         "Building the host's tests",
-        command!("cargo", "test", "--no-run"),
+        Command::new("cargo").args(&build),
     )?;
-    let artifacts = step::capture(command!(
-        "cargo",
-        "test",
-        "--no-run",
-        "--message-format=json"
-    ))?;
+    let artifacts = step::capture(
+        Command::new("cargo")
+            .args(&build)
+            .arg("--message-format=json"),
+    )?;
     let mut tests = Vec::new();
     for line in artifacts.lines() {
         let artifact: Value = serde_json::from_str(line)?;
@@ -88,6 +101,10 @@ pub fn list() -> Result<Vec<Test>> {
         }
     }
     tests.sort_by(|a, b| a.name.cmp(&b.name));
+    if cross_target.is_some() {
+        eprintln!("The tests of the scripts and the documentation's examples run only for amd64.");
+        return Ok(tests);
+    }
     let examples = ["cargo", "test", "--doc"];
     tests.push(Test::new(
         "host::documentation_examples".into(),

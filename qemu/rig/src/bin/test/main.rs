@@ -9,7 +9,7 @@ mod report;
 use anyhow::{Context, Result, bail};
 use clap::Parser;
 use guest::Target;
-use peermem_rig::{Kernel, Route, Series, default_series};
+use peermem_rig::{Arch, Kernel, Route, Series, default_series};
 use report::Report;
 use std::process::ExitCode;
 
@@ -19,7 +19,7 @@ struct Options {
     /// Run the guest tests of this kernel
     #[arg(long = "kernel", value_name = "KERNEL")]
     kernels: Vec<Kernel>,
-    /// 7.3, 6.12 or 6.1 [default: 7.3, or 6.12 once Debian has dropped that]
+    /// 7.3, 6.12, 6.12-16k or 6.1 [default: 7.3, or 6.12 on arm64 and once Debian has dropped 7.3]
     #[arg(long)]
     series: Option<Series>,
     /// Run only the guest tests of this route: peer or dma-buf
@@ -77,8 +77,9 @@ impl Options {
         if !self.every_kernel {
             return Ok(of(newest, &self.kernels));
         }
-        let available = Series::ALL.into_iter().filter(|&series| series <= newest);
-        Ok(available
+        let all = Arch::current().series().iter().copied();
+        Ok(all
+            .filter(|series| series.version() <= newest)
             .flat_map(|series| of(series, series.kernels()))
             .collect())
     }
@@ -96,7 +97,8 @@ impl Options {
 
 fn run(options: &Options) -> Result<bool> {
     let targets = options.targets()?;
-    let mut guest_tests = guest::list()?;
+    let series = targets.first().map(|target| target.series);
+    let mut guest_tests = guest::list(series.map_or_else(default_series, Ok)?)?;
     guest_tests.retain(|test| {
         options.picks(&test.name)
             && targets

@@ -78,7 +78,7 @@ impl Report {
             println!("FAILED {failure}");
         }
         for (means, count) in &self.lacking {
-            println!("{count} not run: the kernel lacks {means}");
+            println!("{count} not run: the guest lacks {means}");
         }
         if self.on_demand > 0 {
             println!(
