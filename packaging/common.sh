@@ -20,3 +20,13 @@ carry_crate() {
     crate=$("$1/kmod/sys/kernel/fetch")
     install -m644 "$crate/linux.tar.gz" "$1/kmod/sys/kernel/linux.tar.gz"
 }
+
+# Copies the checkout as it is, with the kernel crate, for a source package. The files keep their
+# times, so that Cargo can reuse what it has built from them.
+# Usage: copy_source COPY
+copy_source() {
+    mkdir "$1"
+    find . -mindepth 1 -maxdepth 1 ! -name .git ! -name build ! -name target -exec cp -a -t "$1" {} +
+    carry_crate "$1"
+    chmod -R a+rX,go-w "$1"
+}

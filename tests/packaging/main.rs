@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The scripts that run before the module is compiled.
+//! The scripts that run before the module and the crates are compiled.
 
+mod bindings;
 mod check;
 mod crate_source;
 mod peer_core;
 mod probes;
+mod release;
 
 use anyhow::{Result, ensure};
 use std::fs;

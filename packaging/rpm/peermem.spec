@@ -1,0 +1,178 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+
+# A release build has no debug information.
+%global debug_package %{nil}
+%global system_dir %{_prefix}/lib
+%global build_modules %{_libexecdir}/peermem/build-modules
+%global about %{expand:
+peermem lets an RDMA NIC read and write the memory of devices and drivers, and
+can take that access back at any moment.}
+
+Name:           peermem
+Version:        0.1.1
+Release:        1%{?dist}
+Summary:        RDMA into PCIe BARs, CMA and driver memory, with revocation
+License:        MIT OR Apache-2.0
+# `make dist` makes this archive.
+Source0:        peermem-%{version}.tar.gz
+ExclusiveArch:  x86_64 aarch64
+
+BuildRequires:  cargo >= 1.85
+BuildRequires:  clang-devel
+BuildRequires:  cmake
+BuildRequires:  gcc
+BuildRequires:  gcc-c++
+BuildRequires:  make
+BuildRequires:  patch
+BuildRequires:  systemd-rpm-macros
+Requires:       libpeermem1%{?_isa} = %{version}-%{release}
+Requires:       peermem-dkms = %{version}-%{release}
+
+%description %{about}
+
+This package holds the peermem command and the library that it loads into
+unmodified programs. It brings the module and the C library with it.
+
+%package dkms
+Summary:        The peermem kernel module
+License:        GPL-2.0-only AND (MIT OR Apache-2.0)
+BuildArch:      noarch
+Requires:       dkms
+Requires:       patch
+Requires:       rust >= 1.85
+Requires:       rust-src
+Requires(pre):  shadow-utils
+Requires(preun): dkms
+# Where the distribution's is too old, Cargo can install one.
+Recommends:     bindgen-cli >= 0.71
+
+%description dkms %{about}
+
+This package holds the source of the module. It builds that for each kernel
+whose headers are installed, and loads it at boot.
+
+%package -n libpeermem1
+Summary:        The C library of peermem
+# The library opens this one when it runs, so RPM cannot see that it needs it.
+Requires:       libibverbs.so.1()(64bit)
+
+%description -n libpeermem1 %{about}
+
+This package holds the shared library. It needs the module in the running
+kernel, which in a container is the host's.
+
+%package -n libpeermem-devel
+Summary:        Development files for the C library of peermem
+Requires:       libpeermem1%{?_isa} = %{version}-%{release}
+Requires:       pkgconfig(libibverbs)
+
+%description -n libpeermem-devel %{about}
+
+This package holds the headers of the C library and of the module.
+
+%package rdma
+Summary:        RDMA core and soft-RoCE with the peer-memory ABI
+License:        GPL-2.0-only AND (MIT OR Apache-2.0)
+BuildArch:      noarch
+Requires:       peermem-dkms = %{version}-%{release}
+Requires:       tar
+Requires:       xz
+Requires(preun): dkms
+
+%description rdma
+This package replaces two modules of a mainline kernel, through DKMS, so that
+soft-RoCE can register memory through peermem. It needs the source of each
+kernel. Do not install it together with OFED.
+
+%prep
+%autosetup
+
+%build
+%make_build programs
+
+%install
+make install DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{_libdir}
+DESTDIR=%{buildroot} PREFIX=%{_prefix} packaging/install . rdma
+chmod 755 %{buildroot}%{_libdir}/libpeermem*.so*
+strip --strip-unneeded %{buildroot}%{_bindir}/peermem %{buildroot}%{_libdir}/libpeermem*.so*
+mv %{buildroot}%{_datadir}/zsh/vendor-completions %{buildroot}%{_datadir}/zsh/site-functions
+# The file trigger below stands in for Debian's hooks, and the sample goes with the manual.
+rm -r %{buildroot}%{_sysconfdir}/kernel %{buildroot}%{_datadir}/doc/peermem
+
+%check
+# The test suite boots virtual machines.
+%{buildroot}%{_bindir}/peermem --version | grep -F %{version}
+
+%post -n libpeermem1 -p /sbin/ldconfig
+
+%postun -n libpeermem1 -p /sbin/ldconfig
+
+%if %{defined systemd_preun}
+%preun
+%systemd_preun peermem-regions.service
+%endif
+
+%pre dkms
+getent group rdma >/dev/null || groupadd --system rdma
+
+%posttrans dkms
+# In an upgrade the old package's removal comes after the new one's installation, so we build last.
+%{build_modules}
+
+%transfiletriggerin dkms -- /usr/src/kernels /lib/modules /usr/lib/modules
+cat >/dev/null
+%{build_modules}
+
+%preun dkms
+[ -z "$(dkms status peermem/%{version})" ] || dkms remove peermem/%{version} --all || :
+
+%postun dkms
+rm -rf %{_localstatedir}/cache/peermem
+
+%posttrans rdma
+[ -n "$(dkms status peermem-rdma/%{version})" ] || dkms add peermem-rdma/%{version}
+%{build_modules}
+
+%preun rdma
+[ -z "$(dkms status peermem-rdma/%{version})" ] || dkms remove peermem-rdma/%{version} --all || :
+
+%files
+%doc README.md docs userlib/cli/regions.toml
+%{_bindir}/peermem
+%{_libdir}/libpeermem-preload.so
+%{system_dir}/peermem/
+%{system_dir}/systemd/system/peermem-regions.service
+%{_datadir}/bash-completion/
+%{_datadir}/fish/
+%{_datadir}/zsh/
+%{_mandir}/man8/peermem*.8*
+%exclude %{_mandir}/man8/peermem-prepare-kernel.8*
+
+%files dkms
+%license LICENSE.md LICENSES
+%{_usrsrc}/peermem-%{version}/
+%{_libexecdir}/peermem/
+%{_prefix}/sbin/peermem-prepare-kernel
+%{_mandir}/man8/peermem-prepare-kernel.8*
+%{system_dir}/modprobe.d/60-peermem.conf
+%{system_dir}/modules-load.d/peermem.conf
+%{system_dir}/udev/rules.d/60-peermem.rules
+
+%files -n libpeermem1
+%license LICENSES/Apache-2.0.txt LICENSES/MIT.txt
+%{_libdir}/libpeermem.so.1
+
+%files -n libpeermem-devel
+%doc userlib/examples/bar_window.c userlib/examples/loopback.h
+%{_includedir}/peermem.h
+%{_includedir}/linux/peermem.h
+%{_libdir}/libpeermem.so
+%{_libdir}/pkgconfig/peermem.pc
+
+%files rdma
+%doc docs/patches.md
+%{_usrsrc}/peermem-rdma-%{version}/
+
+%changelog
+* Sat Dec 26 2026 The peermem project <peermem@example.org> - 0.1.1-1
+- Package peermem for RHEL and AlmaLinux.
