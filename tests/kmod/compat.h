@@ -22,6 +22,13 @@
 #define pcim_request_region pci_request_region
 #endif
 
+#if __has_include("linux/pfn_t.h")
+#include <linux/pfn_t.h>
+#define mixed_pfn(pfn) __pfn_to_pfn_t(pfn, PFN_DEV)
+#else
+#define mixed_pfn(pfn) (pfn)
+#endif
+
 #ifndef HAVE_invalidate_mappings
 #define invalidate_mappings move_notify
 #endif

@@ -3,10 +3,9 @@
  * A stand-in for a card's own driver, which knows nothing of peermem. It takes
  * one device whose driver_override names it, and claims BAR 2.
  *
- * /dev/vendor maps the BAR from offset 0, and a coherent DMA buffer from
- * BUFFER_OFFSET. Any write to it zaps all mappings, as a driver does before a
- * reset; so does unbinding. The BAR then faults back in, and the buffer raises
- * SIGBUS.
+ * Each TiB of /dev/vendor's offsets maps memory in one of the ways of enum way.
+ * Any write to it zaps all mappings, as a driver does before a reset; so does
+ * unbinding. The BAR then faults back in, and the buffers raise SIGBUS.
  */
 
 #include <linux/dma-mapping.h>
@@ -20,10 +19,18 @@
 #include "compat.h"
 
 #define BAR 2
-#define BUFFER_OFFSET SZ_1T
 #define BUFFER_SIZE SZ_4M
-/* Behind an IOMMU the buffer would otherwise be mapped as ordinary pages. */
-#define BUFFER_ATTRS DMA_ATTR_FORCE_CONTIGUOUS
+#define WAY_SHIFT (40 - PAGE_SHIFT)
+
+enum way {
+	BAR_AS_FRAMES,
+	/* Raw page frames, with or without an IOMMU. */
+	CONTIGUOUS_BUFFER,
+	/* Behind an IOMMU these are inserted pages, which VM_IO hides from pinning. */
+	PLAIN_BUFFER,
+	BAR_IN_MIXED_MAP,
+	BAR_IN_MIXED_MAP_WITHOUT_VM_IO,
+};
 
 static bool one_page;
 module_param(one_page, bool, 0644);
@@ -32,8 +39,8 @@ MODULE_PARM_DESC(one_page, "Each fault on the BAR evicts all other pages");
 /* Guards the variables below, and orders faults against zaps. */
 static DEFINE_MUTEX(lock);
 static struct pci_dev *card;
-static void *buffer;
-static dma_addr_t buffer_dma;
+static void *buffer, *plain_buffer;
+static dma_addr_t buffer_dma, plain_buffer_dma;
 /* All files share this inode's mapping, so that one zap reaches them all. */
 static struct inode *shared_inode;
 
@@ -51,14 +58,18 @@ static unsigned long bar_pages(void)
 
 static vm_fault_t bar_fault(struct vm_fault *vmf)
 {
+	unsigned long pfn;
+
 	guard(mutex)(&lock);
 	if (vmf->pgoff >= bar_pages())
 		return VM_FAULT_SIGBUS;
 
 	if (READ_ONCE(one_page))
 		zap();
-	return vmf_insert_pfn(vmf->vma, vmf->address,
-			      PHYS_PFN(pci_resource_start(card, BAR)) + vmf->pgoff);
+	pfn = PHYS_PFN(pci_resource_start(card, BAR)) + vmf->pgoff;
+	if (vmf->vma->vm_flags & VM_MIXEDMAP)
+		return vmf_insert_mixed(vmf->vma, vmf->address, mixed_pfn(pfn));
+	return vmf_insert_pfn(vmf->vma, vmf->address, pfn);
 }
 
 static const struct vm_operations_struct bar_vm_ops = {
@@ -76,23 +87,42 @@ static const struct vm_operations_struct buffer_vm_ops = {
 
 static int vendor_mmap(struct file *file, struct vm_area_struct *vma)
 {
+	unsigned long way = vma->vm_pgoff >> WAY_SHIFT;
+
 	guard(mutex)(&lock);
 	if (!card)
 		return -ENODEV;
 	if (!(vma->vm_flags & VM_MAYSHARE))
 		return -EINVAL;
 
-	if (vma->vm_pgoff == BUFFER_OFFSET >> PAGE_SHIFT) {
-		vma->vm_pgoff = 0;
+	vma->vm_pgoff &= BIT(WAY_SHIFT) - 1;
+	vm_flags_set(vma, VM_DONTEXPAND | VM_DONTDUMP);
+	switch (way) {
+	case CONTIGUOUS_BUFFER:
 		vma->vm_ops = &buffer_vm_ops;
 		return dma_mmap_coherent(&card->dev, vma, buffer, buffer_dma,
 					 BUFFER_SIZE);
+	case PLAIN_BUFFER:
+		vm_flags_set(vma, VM_IO);
+		vma->vm_ops = &buffer_vm_ops;
+		return dma_mmap_coherent(&card->dev, vma, plain_buffer,
+					 plain_buffer_dma, BUFFER_SIZE);
+	case BAR_AS_FRAMES:
+		vm_flags_set(vma, VM_IO | VM_PFNMAP);
+		break;
+	case BAR_IN_MIXED_MAP:
+		vm_flags_set(vma, VM_IO | VM_MIXEDMAP);
+		break;
+	case BAR_IN_MIXED_MAP_WITHOUT_VM_IO:
+		vm_flags_set(vma, VM_MIXEDMAP);
+		break;
+	default:
+		return -EINVAL;
 	}
 
 	if (vma->vm_pgoff + vma_pages(vma) > bar_pages())
 		return -ENXIO;
 
-	vm_flags_set(vma, VM_IO | VM_PFNMAP | VM_DONTEXPAND | VM_DONTDUMP);
 	vma->vm_page_prot = pgprot_noncached(vma->vm_page_prot);
 	vma->vm_ops = &bar_vm_ops;
 	return 0;
@@ -149,8 +179,10 @@ static int vendor_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 
 	dma_set_mask_and_coherent(&pdev->dev, DMA_BIT_MASK(64));
 	buffer = dmam_alloc_attrs(&pdev->dev, BUFFER_SIZE, &buffer_dma,
-				  GFP_KERNEL, BUFFER_ATTRS);
-	if (!buffer)
+				  GFP_KERNEL, DMA_ATTR_FORCE_CONTIGUOUS);
+	plain_buffer = dmam_alloc_coherent(&pdev->dev, BUFFER_SIZE,
+					   &plain_buffer_dma, GFP_KERNEL);
+	if (!buffer || !plain_buffer)
 		return -ENOMEM;
 
 	card = pdev;

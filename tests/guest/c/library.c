@@ -9,7 +9,12 @@
 
 #include "loopback.h"
 
-#define PAGE 4096
+#ifdef __aarch64__
+#define RAM_START 0x40000000
+#else
+#define RAM_START 0
+#endif
+#define PAGE ((size_t)getpagesize())
 #define WRITABLE (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
 
 static void check(int holds, const char *text, int line)
@@ -44,7 +49,8 @@ static void errors(void)
 	CHECK(!peermem_cma_region(NULL, PAGE, 0) && errno == EINVAL && SAYS("`control` is NULL"));
 	CHECK(peermem_error_refusal(NULL, NULL) == PEERMEM_REFUSAL_NONE);
 	CHECK(!peermem_host_region(control, PAGE, 1 << 9) && errno == EOPNOTSUPP);
-	CHECK(!peermem_physical_region(control, 1 << 20, PAGE, 0, 0) && SAYS("is RAM"));
+	CHECK(!peermem_physical_region(control, RAM_START + (1 << 20), PAGE, 0, 0));
+	CHECK(SAYS("is RAM"));
 	CHECK(!peermem_open("../null", 0) && errno == EINVAL);
 	CHECK(!peermem_from_fd(-1) && errno == EBADF);
 	CHECK(peermem_describe_reason(PEERMEM_REASON_DEVICE_RESET, text, sizeof(text)) == 20);
@@ -95,11 +101,11 @@ static void handles(void)
 
 static void cma(void)
 {
-	struct peermem_handle *region = peermem_cma_region(control, PAGE, 0);
+	struct peermem_handle *region = peermem_cma_region(control, 2 * PAGE, 0);
 	struct peermem_get_module module;
 
 	CHECK(!peermem_module_info(control, &module, sizeof(module)));
-	CHECK(module.out_cma_bytes == (module.out_features & PEERMEM_FEATURE_CMA ? PAGE : 0));
+	CHECK(module.out_cma_bytes == (module.out_features & PEERMEM_FEATURE_CMA ? 2 * PAGE : 0));
 	CHECK(!region == !module.out_cma_bytes);
 	CHECK(!(module.out_lacks & PEERMEM_LACKS_CMA) || SAYS("CONFIG_DMA_CMA"));
 	peermem_close(region);
@@ -303,14 +309,14 @@ static void exports(void)
 
 	CHECK(region = peermem_host_region(control, 3 * PAGE, 0));
 	CHECK((dmabuf = peermem_export_dmabuf_range(region, PAGE, PEERMEM_TO_END, 0)) >= 0);
-	CHECK(lseek(dmabuf, 0, SEEK_END) == 2 * PAGE && !close(dmabuf));
+	CHECK(lseek(dmabuf, 0, SEEK_END) == (off_t)(2 * PAGE) && !close(dmabuf));
 	CHECK(peermem_export_dmabuf_range(region, PAGE, 3 * PAGE, 0) == -1 && errno == ERANGE);
 
 	CHECK(mapping = peermem_map(region, 0, PEERMEM_TO_END));
 	start = peermem_mapping_address(mapping);
 	CHECK((dmabuf = peermem_export_pointer(start + PAGE + 5, 1, &offset, &rights)) >= 0);
 	CHECK(offset == 5 && rights == (PEERMEM_RIGHT_READ | PEERMEM_RIGHT_WRITE));
-	CHECK(lseek(dmabuf, 0, SEEK_END) == PAGE && !close(dmabuf));
+	CHECK(lseek(dmabuf, 0, SEEK_END) == (off_t)PAGE && !close(dmabuf));
 	CHECK(peermem_export_pointer(&offset, 1, NULL, NULL) == -1 && SAYS("ordinary memory"));
 
 	CHECK(mrs = peermem_mr_cache_create_pinned(peer.pd, 1));
@@ -325,6 +331,7 @@ static void recovery(const char *address)
 	struct peermem_handle *old, *fresh;
 
 	CHECK(!peermem_revoke_device(control, address));
+	CHECK(peermem_is_withheld(control, address) == 1);
 	CHECK(peermem_admit_device(control, address) == 1);
 	CHECK(peermem_admit_device(control, address) == 0);
 
@@ -339,9 +346,44 @@ static void recovery(const char *address)
 	peermem_close(old);
 }
 
+static void cards(const char *address)
+{
+	struct peermem_placement placement = { .flags = PEERMEM_PLACEMENT_ON_NODE };
+	struct peermem_taken_device *card;
+	struct peermem_mapping *ring;
+	struct peermem_handle *region;
+	struct peermem_holder holder;
+	struct peermem_info info;
+	struct peermem_run run;
+	char *bytes;
+
+	CHECK(region = peermem_ram_region(control, PEERMEM_SOURCE_HOST, PAGE,
+					  PEERMEM_CREATE_WILL_SYNC, 0, &placement));
+	CHECK(!peermem_handle_info(region, &info, sizeof(info)));
+	CHECK(info.out_flags == (PEERMEM_INFO_ON_NODE | PEERMEM_INFO_WILL_SYNC));
+	CHECK(ring = peermem_map_ring(region));
+	bytes = peermem_mapping_address(ring);
+	bytes[PAGE + 1] = 7;
+	CHECK(!peermem_sync_for_device(ring, 0, PEERMEM_TO_END) && bytes[1] == 7);
+	CHECK(peermem_sync_for_cpu(ring, PAGE, PAGE + 1) == -1 && errno == ERANGE);
+
+	CHECK(peermem_attach_card(region, address, 0, &run, 1) == -1 && SAYS("no driver"));
+	CHECK(card = peermem_take_device(address));
+	CHECK(peermem_attach_card(region, address, 64, NULL, 0) == 1);
+	CHECK(peermem_attach_card(region, address, 64, &run, 1) == 1 && run.length == PAGE);
+	CHECK(!peermem_next_holder(control, info.out_id, 0, &holder, sizeof(holder)));
+	CHECK(holder.out_hold == PEERMEM_HOLD_CARD && !strcmp((char *)holder.out_device, address));
+	CHECK(!peermem_detach_id(control, info.out_id, address));
+	CHECK(peermem_detach_card(region, address) == -1 && errno == ENOENT);
+	CHECK(!peermem_give_back(card));
+	peermem_unmap(ring);
+	peermem_close(region);
+}
+
 int main(int argc, char **argv)
 {
 	CHECK(argc == 2 && peermem_is_loaded() == 1 && peermem_memlock_left() == UINT64_MAX);
+	CHECK(peermem_version() == PEERMEM_VERSION);
 	CHECK(control = peermem_control_open());
 	loopback_open(&peer);
 	errors();
@@ -352,6 +394,7 @@ int main(int argc, char **argv)
 	copies_and_force();
 	registration();
 	device(argv[1]);
+	cards(argv[1]);
 	peermem_control_close(control);
 	return 0;
 }

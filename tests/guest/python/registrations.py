@@ -9,7 +9,7 @@ import sys
 from ctypes import c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
-LENGTH = 8192
+LENGTH = 2 * mmap.PAGESIZE
 LOCAL_WRITE, MW_BIND = 1, 16
 PINS = Path("/sys/module/rdma_rxe/parameters/dmabuf_pins")
 
@@ -47,7 +47,7 @@ region = mapping(mmap.PROT_READ | mmap.PROT_WRITE)
 for name, version, iova in [
     (b"ibv_reg_mr", b"IBVERBS_1.1", []),
     (b"ibv_reg_mr_iova", b"IBVERBS_1.7", [100]),
-    (b"ibv_reg_mr_iova2", b"IBVERBS_1.8", [4196]),
+    (b"ibv_reg_mr_iova2", b"IBVERBS_1.8", [mmap.PAGESIZE + 100]),
 ]:
     ways = libc.dlsym(handle, name), libc.dlvsym(handle, name, version), libc.dlsym(None, name)
     for function in ways:

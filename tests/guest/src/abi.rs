@@ -23,8 +23,8 @@ layouts! {
     peermem_header = 32 {
         size: 0, flags: 4, out_refusal: 8, reserved: 12, out_asked: 16, out_limit: 24
     }
-    peermem_status = 8 {
-        state: 0, reason: 4
+    peermem_status = 12 {
+        state: 0, reason: 4, needs_sync: 8
     }
     peermem_bar = 8 {
         domain: 0, bus: 4, device: 5, function: 6, index: 7
@@ -44,8 +44,11 @@ layouts! {
     peermem_create_physical = 56 {
         header: 0, address: 32, length: 40, cache: 48, out_fd: 52
     }
-    peermem_create_ram = 48 {
-        header: 0, length: 32, source: 40, out_fd: 44
+    peermem_placement = 88 {
+        flags: 0, numa_node: 4, below: 8, alignment: 16, area: 24
+    }
+    peermem_create_ram = 144 {
+        header: 0, length: 32, source: 40, out_fd: 44, cache: 48, reserved: 52, placement: 56
     }
     peermem_adopt = 56 {
         header: 0, address: 32, length: 40, out_fd: 48, reserved: 52
@@ -57,11 +60,31 @@ layouts! {
     peermem_process = 24 {
         uid: 0, pid: 4, comm: 8
     }
-    peermem_info = 208 {
+    peermem_info = 312 {
         header: 0, after_id: 32, out_id: 40, out_length: 48, out_start: 56, out_physical: 64,
         out_bar: 72, out_source: 80, out_state: 84, out_reason: 88, out_rights: 92, out_cache: 96,
         out_device_mode: 100, out_extents: 104, out_mrs: 108, out_dmabufs: 112, out_pinned: 116,
-        out_creator: 120, out_name: 144
+        out_creator: 120, out_name: 144, out_flags: 208, out_numa_node: 212, out_cards: 216,
+        out_pinning_cards: 220, out_placement: 224
+    }
+    peermem_holder = 120 {
+        header: 0, id: 32, after_key: 40, out_key: 48, out_hold: 56, out_pins: 60, out_process: 64,
+        out_device: 88
+    }
+    peermem_device = 48 {
+        header: 0, device: 32, out_was_withheld: 40, reserved: 44
+    }
+    peermem_run = 16 {
+        address: 0, length: 8
+    }
+    peermem_attach = 64 {
+        header: 0, device: 32, runs: 40, capacity: 48, address_bits: 52, out_count: 56, out_pins: 60
+    }
+    peermem_detach = 48 {
+        header: 0, device: 32, id: 40
+    }
+    peermem_sync = 56 {
+        header: 0, offset: 32, length: 40, target: 48, reserved: 52
     }
     peermem_event = 200 {
         header: 0, after_sequence: 32, log: 40, out_cause: 44, out_sequence: 48, out_lost: 56,
@@ -103,7 +126,19 @@ numbers! {
         MAPPING_CHANGED: 51, PIN_FAILED: 52, TOPOLOGY: 53, DMA_MASK: 54, NO_IOVA: 55, DMA_MAP: 56,
         IMPORTER_NOT_REVOCABLE: 57, IMPORTER_NO_P2P: 58, BAD_NAME: 59, NAME_TAKEN: 60,
         ALREADY_PUBLISHED: 61, NOT_FOUND: 62, ORPHAN_MAPPING: 63, IMPORTER_IS_GPU: 64,
-        DEVICE_BUSY: 65, READ_ONLY_UNGUARDED: 66, PAST_REGION: 67, PARTIAL_DMABUF: 68
+        DEVICE_BUSY: 65, READ_ONLY_UNGUARDED: 66, PAST_REGION: 67, PARTIAL_DMABUF: 68,
+        DEVICE_WITHHELD: 69, BAD_ALIGNMENT: 70, NO_NODE: 71, NO_CMA_AREA: 72, NOT_ON_NODE: 73,
+        NOT_BELOW: 74, NO_UNCACHED_RAM: 75, NOT_COHERENT: 76, UNCACHED_VIEW: 77, CARD_UNBOUND: 78,
+        CARD_UNDER_VFIO: 79, CARD_NOT_CONFINED: 80, ALREADY_ATTACHED: 81, NOT_ATTACHED: 82,
+        CARD_ATTACHED: 83, OPAQUE_MAPPING: 84, UNRESERVED_MEMORY: 85
+    }
+    UNMAPPABLE { BOUNCED: 1, OFF_BUS: 2 }
+    PLACEMENT { ON_NODE: 1 }
+    INFO { ON_NODE: 1, WILL_SYNC: 2 }
+    HOLD { MR: 1, DMABUF: 2, IMPORTER: 3, CARD: 4 }
+    ADMIT { DRY_RUN: 1 }
+    SYNC {
+        RING: 1, FOR_DEVICE: 1, FOR_CPU: 2
     }
     MISSING {
         PARAMETER: 1, IOMMU: 2, KERNEL: 4, PATH: 8
@@ -132,7 +167,8 @@ numbers! {
         GET_MODULE: 0xA0, CREATE_BAR: 0xA1, CREATE_PHYSICAL: 0xA2, CREATE_RAM: 0xA3, ADOPT: 0xA4,
         QUERY: 0xA5, NEXT_REGION: 0xA6, NEXT_EVENT: 0xA7, REVOKE_ID: 0xA8, UNPUBLISH: 0xA9,
         GET_INFO: 0xC0, REVOKE: 0xC1, LEND: 0xC2, EXPORT: 0xC3, PUBLISH: 0xC4,
-        EXPORT_ADDRESS: 0xE0
+        EXPORT_ADDRESS: 0xE0, REVOKE_DEVICE: 0xAA, ADMIT_DEVICE: 0xAB, NEXT_HOLDER: 0xAC,
+        ATTACH: 0xC5, SYNC: 0xC6, DETACH: 0xE1
     }
     FEATURE {
         PEER_ROUTE: 1, DMABUF_ROUTE: 2, CMA: 4, ADOPT_BARS: 8, ADOPT_RAM: 16, CLAIMED_BARS: 32,
@@ -142,7 +178,7 @@ numbers! {
         CMA: 1, P2P_CHECK: 2, IOVA_RUN: 4, PINNED_REVOKE: 8, REREG_GUARD: 16
     }
     CREATE {
-        READ_ONLY: 1
+        READ_ONLY: 1, WILL_SYNC: 2
     }
     MEMORY {
         UNMAPPED: 0, HOST: 1, BAR: 2, REGION: 3, DRIVER: 4
@@ -154,7 +190,7 @@ numbers! {
         WAIT: 1
     }
     EXPORT {
-        PINNED: 1
+        PINNED: 1, RING: 2
     }
     REVOKE {
         FORCE: 1

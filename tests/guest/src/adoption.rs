@@ -3,6 +3,8 @@
 //! Taking on other drivers' mappings: when it happens, and what is refused.
 
 mod drm;
+mod p2pmem;
+mod remedies;
 
 use crate::support::*;
 use anyhow::Result;

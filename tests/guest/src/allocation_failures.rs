@@ -4,6 +4,7 @@
 
 mod dma;
 mod mappings;
+mod placement;
 
 use crate::support::raw::{Stage, open_descriptors};
 use crate::support::*;
@@ -117,16 +118,18 @@ fn every_ioctl() -> Result<()> {
                 .calls()
                 .swap_remove(index);
             let (result, injected) = injector.inject(nth, || call.run())?;
-            let clean = matches!(result, Err(Errno::ENOMEM | Errno::EFAULT | Errno::ENOSPC));
+            let clean = matches!(result, Err(Errno::ENOMEM | Errno::EFAULT | Errno::ENOSPC))
+                || name == "PEERMEM_ATTACH" && result == Err(Errno::EHOSTUNREACH);
             assert!(
                 result.is_ok() || injected && clean,
                 "{name}, fault {nth}: {result:?}"
             );
             assert_eq!(open_descriptors()?, before);
-            allocates = call.out_fd.is_some() || name == "PEERMEM_PUBLISH";
+            allocates =
+                call.out_fd.is_some() || matches!(name, "PEERMEM_PUBLISH" | "PEERMEM_ATTACH");
             starved |= result == Err(Errno::ENOMEM);
-            // A name can be given or taken away only once.
-            if name.ends_with("PUBLISH") {
+            // A name or an attachment can be made or taken away only once.
+            if name.ends_with("PUBLISH") || name.ends_with("TACH") {
                 drop(stage.take());
                 stage = Some(Stage::new()?);
             }

@@ -97,7 +97,7 @@ fn unusable_bars() -> Result<()> {
         registers,
         EMEDIUMTYPE,
         Cause::UnmappableBar,
-        &["256 bytes", "4 KiB"],
+        &["256 bytes", &Bytes(ONE_PAGE).to_string()],
     )?;
 
     let options = Options::default().cache(CacheMode::WriteCombined);
@@ -190,7 +190,7 @@ fn part_of_a_page_is_never_widened() -> Result<()> {
             attempt,
             EINVAL,
             Cause::Unaligned,
-            &["2048", "page size, 4096"],
+            &["2048", &format!("page size, {PAGE}")],
         )?;
     }
     let address = format!("{:#x}", start + 1);
@@ -202,7 +202,7 @@ fn part_of_a_page_is_never_widened() -> Result<()> {
     )
 }
 
-#[guest_test]
+#[guest_test(needs = [SmallPages])]
 fn msix_pages() -> Result<()> {
     // The e1000e has its table in the first page of BAR 3, and its pending bits in the third.
     let bar = pci::bar_at(E1000E, 3);
@@ -229,6 +229,19 @@ fn msix_pages() -> Result<()> {
     );
     refused(map.adopt(0, PAGE), EACCES, Cause::Msix);
     Ok(())
+}
+
+/// With larger pages, the registers in front of the table go with it.
+#[guest_test(without_peer_rxe)]
+fn msix_table_takes_its_whole_page() -> Result<()> {
+    let page = 0x2000 / ONE_PAGE * ONE_PAGE;
+    let words = format!("{page:#x} to ");
+    explained(
+        range(pci::bar_at(NVME, 0), page, ONE_PAGE),
+        EACCES,
+        Cause::Msix,
+        &[&words],
+    )
 }
 
 #[guest_test]
@@ -301,7 +314,12 @@ fn bar_that_has_moved() -> Result<()> {
 fn physical_address_outside_any_bar() -> Result<()> {
     let region = Memory::create(Kind::Host, PAGE, Options::default())?;
     let in_region = region.info()?.physical.expect("root sees it");
-    for ram in [16 * ONE_MIB, in_region] {
+    let start = if cfg!(target_arch = "aarch64") {
+        1024 * ONE_MIB
+    } else {
+        0
+    };
+    for ram in [start + 16 * ONE_MIB, in_region] {
         let words = format!("{ram:#x} is RAM");
         explained(
             physical(ram, ONE_PAGE),
@@ -310,7 +328,7 @@ fn physical_address_outside_any_bar() -> Result<()> {
             &[&words],
         )?;
     }
-    // The local APIC, and a hole.
+    // x86's local APIC, and a hole.
     for unowned in [0xfee0_0000, 1 << 50] {
         let words = format!("no BAR contains physical address {unowned:#x}");
         explained(
@@ -405,6 +423,7 @@ fn lockdown_leaves_only_the_drivers_own_mapping() -> Result<()> {
 fn cma_exhausted() -> Result<()> {
     let _held = Memory::create(Kind::Cma, MIB, Options::default())?;
     let free = free_cma()?;
+    refresh_counters()?;
     for length in [free + ONE_PAGE, 1000 * ONE_MIB] {
         let words = [
             Bytes(length).to_string(),

@@ -20,7 +20,7 @@ fn just_before(place: Remote) -> Remote {
 fn unaligned_ranges(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, 4 * PAGE)?);
     let mut expected = memory.fill(0)?;
-    for (offset, length) in iproduct!([0, 1, 0x400, 4095], [1, 2, 1024, 4096, 4097]) {
+    for (offset, length) in iproduct!([0, 1, 0x400, PAGE - 1], [1, 2, 1024, PAGE, PAGE + 1]) {
         let start = PAGE + offset;
         let mr = nic.register_range(&memory.map, start, length, Access::READ_WRITE)?;
         let bytes = pattern((start * length) as u64, length);

@@ -5,6 +5,7 @@
 mod force;
 mod hardship;
 mod recovery;
+mod show;
 
 use crate::support::cli::{self, Background, Names, assert_says};
 use crate::support::*;
@@ -40,15 +41,20 @@ fn creates_a_range_by_bar_or_by_address() -> Result<()> {
     let ranges = [
         (
             "a",
-            format!("--bar {}:2:1M:0x2000 --cache wc", &BAR.bdf[5..]),
+            format!("--bar {}:2:1M:{:#x} --cache wc", &BAR.bdf[5..], 2 * PAGE),
             0x10_0000,
             "wc",
         ),
-        ("b", format!("--phys {address:#X}:8KiB"), 0x30_0000, "uc"),
+        (
+            "b",
+            format!("--phys {address:#X}:{}KiB", 2 * PAGE / KIB),
+            0x30_0000,
+            "uc",
+        ),
     ];
     for (name, source, start, cache) in ranges {
         let expected = json!({
-            "name": name, "source": "bar", "device": BAR.bdf, "bar": 2, "length": 8192,
+            "name": name, "source": "bar", "device": BAR.bdf, "bar": 2, "length": 2 * PAGE,
             "start": format!("{start:#x}"), "cache": cache, "device_mode": "borrowed",
         });
         assert_has(&cli::json(&format!("create {name} {source}"))?, expected);
@@ -60,8 +66,11 @@ fn creates_a_range_by_bar_or_by_address() -> Result<()> {
         mapping.flush(0)?;
         assert_bytes(&host::read(BAR, start, 2 * PAGE)?, &bytes);
     }
-    let clash = cli::text(&format!("create c --phys {address:#x}:4K --cache wc"))?;
-    assert_says(clash, &["borrowed, uc", "wc was asked for"]);
+    let clash = cli::text(&format!("create c --phys {address:#x}:{PAGE} --cache wc"))?;
+    match has(Means::SharedCacheMode) {
+        true => assert_says(clash, &["borrowed, uc", "wc was asked for"]),
+        false => assert_says(clash, &["borrowed, wc"]),
+    }
     Ok(())
 }
 
@@ -70,29 +79,32 @@ fn wrong_arguments_name_their_cause() -> Result<()> {
     let (bar, nic) = (BAR.bdf, E1000E.bdf);
     let cases: [(String, &[&str]); 13] = [
         (
-            "create ../cam --cma 4K".into(),
+            "create ../cam --cma 64K".into(),
             &["first character", "letters"],
         ),
-        ("create a/b --cma 4K".into(), &["offset 1"]),
-        ("create a\x1b[2J --cma 4K".into(), &["control character"]),
+        ("create a/b --cma 64K".into(), &["offset 1"]),
+        ("create a\x1b[2J --cma 64K".into(), &["control character"]),
         ("create cam".into(), &["--cma", "--bar"]),
         (
-            "create cam --cma 4K --host 4K".into(),
+            "create cam --cma 64K --host 64K".into(),
             &["cannot be used with"],
         ),
         ("create cam --cma 64MB".into(), &["64MiB"]),
         (
             "create cam --host 1000".into(),
-            &["1000", "page size, 4096"],
+            &["1000", &format!("page size, {PAGE}")],
         ),
-        ("create cam --cma 4K --cache wc".into(), &["only to a BAR"]),
         (
-            "create cam --cma 4K --group nobody-here".into(),
+            "create cam --cma 64K --take-device".into(),
+            &["only to a BAR"],
+        ),
+        (
+            "create cam --cma 64K --group nobody-here".into(),
             &["no group"],
         ),
         (
-            format!("create cam --bar {bar}:2:0:0x10001000"),
-            &["262148 KiB", "256 MiB"],
+            format!("create cam --bar {bar}:2:0:0x10010000"),
+            &["262208 KiB", "256 MiB"],
         ),
         (
             format!("create cam --bar {nic}:0 --cache wc"),
@@ -179,10 +191,15 @@ fn devices_agrees_with_the_module() -> Result<()> {
         verdicts.contains(&None) && verdicts.len() > 1,
         "{verdicts:?}"
     );
-    assert_says(
-        &listed_bar(E1000E, 3)?["note"],
-        &["except MSI-X at 0x0 to 0x1000 and 0x2000 to 0x3000"],
-    );
+    // Larger pages leave nothing of this BAR.
+    let msix = listed_bar(E1000E, 3)?;
+    match has(Means::SmallPages) {
+        true => assert_says(
+            &msix["note"],
+            &["except MSI-X at 0x0 to 0x1000 and 0x2000 to 0x3000"],
+        ),
+        false => assert_has(&msix, json!({"usable": false, "cause": "msix"})),
+    }
     assert_says(
         cli::text("devices")?,
         &[&format!("{}:2", BAR.bdf), "256 MiB"],
@@ -195,7 +212,7 @@ fn apply_makes_all_or_nothing() -> Result<()> {
     let (_binding, _names) = (pci::Binding::new(SPARE, "vendor_driver")?, Names);
     let good = format!(
         "\u{feff}version = 1\r\n[[region]]\r\nname = 'cam'\r\nhost = '1M'\r\n\
-         [[region]]\r\nname = 'card'\r\nbar = '{}:2:0:4K'\r\ntake-device = true\r\n",
+         [[region]]\r\nname = 'card'\r\nbar = '{}:2:0:64K'\r\ntake-device = true\r\n",
         SPARE.bdf
     );
     // These fail before the device is taken, and after two names are published.
@@ -205,7 +222,7 @@ fn apply_makes_all_or_nothing() -> Result<()> {
         &format!("apply {FILE}"),
         &["no region was created", "\"late\"", "page size"],
     )?;
-    fs::write(FILE, format!("{good}{late}host = '4K'"))?;
+    fs::write(FILE, format!("{good}{late}host = '64K'"))?;
     let limit = Parameter::set("max_regions", "2")?;
     cli::fails(
         &format!("apply {FILE}"),
@@ -229,7 +246,7 @@ fn apply_makes_all_or_nothing() -> Result<()> {
     assert_eq!(pci::driver(SPARE).as_deref(), Some("peermem"));
     fs::write(
         FILE,
-        format!("{}{late}host = '4K'", good.replace("1M", "2M")),
+        format!("{}{late}host = '64K'", good.replace("1M", "2M")),
     )?;
     cli::fails(
         &format!("apply {FILE}"),
@@ -284,7 +301,7 @@ fn list_shows_regions_and_adopted_ranges() -> Result<()> {
 fn watch_reports_revocations_as_they_happen() -> Result<()> {
     let _names = Names;
     cli::text(&format!("create card --bar {}:2", SPARE.bdf))?;
-    cli::text("create cam --host 4K")?;
+    cli::text("create cam --host 64K")?;
     let mut watcher = Background::start(&["peermem", "watch", "--json", "--count=2"])?;
     assert_says(watcher.line()?, &["watching"]);
 
@@ -308,7 +325,7 @@ fn installed_unit_and_completions_work() -> Result<()> {
     fs::create_dir_all("/etc/peermem")?;
     fs::write(
         "/etc/peermem/regions.toml",
-        "version = 1\n[[region]]\nname = 'boot'\nhost = 4096",
+        "version = 1\n[[region]]\nname = 'boot'\nhost = 65536",
     )?;
     let unit = read_text("/usr/lib/systemd/system/peermem-regions.service")?;
     let start = unit

@@ -79,7 +79,7 @@ fn regions_are_reached_without_translation() -> Result<()> {
 
 /// Ordinary pages, a BAR region, a CMA region and an adopted BAR mapping, one after another.
 fn mixed_mr_is_reached() -> Result<()> {
-    const PART: usize = 16 * KIB;
+    const PART: usize = 4 * PAGE;
     const HALF: usize = 700;
 
     let driver = Driver::load()?;
@@ -330,7 +330,7 @@ fn below_one_switch_the_iommu_is_kept_if_the_host_bridge_is_approved() -> Result
     })
 }
 
-#[guest_test(machines = [IommuOff, IommuPassthrough], kernels = [Distro], without_peer_rxe)]
+#[guest_test(machines = [IommuOff, IommuPassthrough], kernels = [Distro], needs = [LowRam], without_peer_rxe)]
 fn narrow_mask_is_refused_and_never_bounced() -> Result<()> {
     on_both_routes(|route| {
         let driver = Driver::load()?;
@@ -349,6 +349,20 @@ fn narrow_mask_is_refused_and_never_bounced() -> Result<()> {
             let needed = physical_address(&memory)?.ilog2() + 1;
             assert_eq!((refusal.asked, refusal.limit), (needed.into(), 28));
         }
+        Ok(())
+    })
+}
+
+#[guest_test(machines = [IommuOff, IommuPassthrough], kernels = [Distro], without_peer_rxe)]
+fn bar_above_a_32_bit_mask_is_refused() -> Result<()> {
+    on_both_routes(|route| {
+        let driver = Driver::load()?;
+        let (mut edu, memory) = (driver.edu(), Memory::on(Kind::Bar, device::HUGE, 0, MIB)?);
+        edu.dma_bits = 32;
+        let result = edu.register(route, &memory);
+        let refusal = assert_refused(result, Errno::EHOSTUNREACH, Cause::DmaMask);
+        let needed = physical_address(&memory)?.ilog2() + 1;
+        assert_eq!((refusal.asked, refusal.limit), (needed.into(), 32));
         Ok(())
     })
 }

@@ -8,7 +8,7 @@ mod video;
 mod vivid;
 mod waiting;
 
-use crate::edu::{Driver, EduMr, Importer, assert_refused, errno_of};
+use crate::edu::{Driver, EduMr, Importer, assert_refused, errno_of, revocable_importers};
 use crate::support::*;
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
@@ -20,20 +20,10 @@ use peermem::{
 };
 use peermem_harness::{Kernel, device, guest_test, host, kernel};
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 
 const LENGTH: usize = 64 * KIB;
-
-/// `DMA_BUF_SYNC_RW`, with `DMA_BUF_SYNC_START` or `DMA_BUF_SYNC_END`.
-const SYNC_START: u64 = 3;
-const SYNC_END: u64 = 3 | 4;
-
-fn sync(dmabuf: impl AsFd, flags: u64) -> nix::Result<()> {
-    nix::ioctl_write_ptr!(dma_buf_sync, b'b', 0, u64);
-    // SAFETY: the argument has the ioctl's type.
-    unsafe { dma_buf_sync(dmabuf.as_fd().as_raw_fd(), &flags) }.map(drop)
-}
 
 for_kinds!(cpu_and_device_take_turns: Bar, Cma, Host; kernels = [Distro, Stock, Debug], without_peer_rxe);
 
@@ -49,10 +39,10 @@ fn cpu_and_device_take_turns(kind: Kind) -> Result<()> {
     for (cpu_half, device_half) in [(0, PAGE), (PAGE, 0)] {
         let [from_cpu, from_device] = [(); 2].map(|()| pattern(fastrand::u64(..), PAGE));
         mr.write(device_half, &from_device)?;
-        sync(&dmabuf, SYNC_START)?;
+        dmabuf_sync(&dmabuf, SYNC_START)?;
         assert_bytes(&map.read(device_half, PAGE), &from_device);
         map.write(cpu_half, &from_cpu);
-        sync(&dmabuf, SYNC_END)?;
+        dmabuf_sync(&dmabuf, SYNC_END)?;
         assert_bytes(&mr.read(cpu_half, PAGE)?, &from_cpu);
         assert_bytes(&memory.read(cpu_half, PAGE)?, &from_cpu);
     }
@@ -71,7 +61,7 @@ fn revoke_ends_every_use(kind: Kind) -> Result<()> {
         assert_eq!(touched.store_signal(offset), None);
     }
     let import = |importer, index: usize| driver.edu().import(importer, &dmabufs[index], 0, LENGTH);
-    let mrs = Importer::revocable().flat_map(|importer| [0, 1].map(|it| import(importer, it)));
+    let mrs = revocable_importers().flat_map(|importer| [0, 1].map(|it| import(importer, it)));
     let mrs = mrs.collect::<Result<Vec<_>>>()?;
     assert_eq!(memory.region().info()?.dmabufs, 2);
 
@@ -86,10 +76,10 @@ fn revoke_ends_every_use(kind: Kind) -> Result<()> {
         (0, 0, 0)
     );
 
-    for importer in Importer::revocable() {
+    for importer in revocable_importers() {
         assert_eq!(errno_of(import(importer, 0)), Errno::ENODEV);
     }
-    assert_eq!(sync(&dmabufs[0], SYNC_START), Err(Errno::ENODEV));
+    assert_eq!(dmabuf_sync(&dmabufs[0], SYNC_START), Err(Errno::ENODEV));
     refused(memory.region().export(), Errno::EKEYREVOKED, Cause::Revoked);
     Ok(())
 }
@@ -270,7 +260,7 @@ impl Holders {
 fn every_order_of_letting_go_is_safe() -> Result<()> {
     let driver = Driver::load()?;
     for (importer, order) in iproduct!(
-        Importer::revocable(),
+        revocable_importers(),
         STEPS.iter().permutations(STEPS.len())
     ) {
         let mut holders = Holders::new(&driver, importer)?;
@@ -286,7 +276,7 @@ fn every_order_of_letting_go_is_safe() -> Result<()> {
 #[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn sigkill_after_any_steps_frees_everything() -> Result<()> {
     let driver = Driver::load()?;
-    for (importer, steps) in iproduct!(Importer::revocable(), STEPS.iter().powerset()) {
+    for (importer, steps) in iproduct!(revocable_importers(), STEPS.iter().powerset()) {
         let child = Child::spawn(|parent| {
             let mut holders = Holders::new(&driver, importer)?;
             steps.iter().for_each(|step| step(&mut holders));
@@ -309,7 +299,7 @@ fn sigkill_after_any_steps_frees_everything() -> Result<()> {
 fn each_holder_keeps_the_module_loaded() -> Result<()> {
     let driver = Driver::load()?;
     for (importer, steps) in iproduct!(
-        Importer::revocable(),
+        revocable_importers(),
         STEPS.iter().combinations(STEPS.len() - 1)
     ) {
         let mut holders = Holders::new(&driver, importer)?;

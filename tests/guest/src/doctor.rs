@@ -2,9 +2,15 @@
 
 //! `peermem doctor` and `peermem selftest`.
 
+mod cma;
+mod devices;
+mod diagnoses;
+
 use crate::support::cli::{self, assert_says};
 use crate::support::*;
 use anyhow::{Context, Result, ensure};
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, setrlimit};
 use peermem::Access;
 use peermem_harness::device::{BAR, EDU, HOTPLUG, SWITCH_BAR, SWITCH_EDU};
@@ -36,6 +42,28 @@ fn findings(report: &Value, topic: &str) -> String {
         .collect()
 }
 
+/// Runs `work` in a child whose mounts nobody else sees.
+fn with_own_mounts(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    in_child(|| {
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        let (none, private) = (None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE);
+        mount(none, "/", none, private, none)?;
+        work()
+    })
+}
+
+/// Covers a directory with an empty one.
+fn hide(directory: &str) -> Result<()> {
+    let tmpfs = Some("tmpfs");
+    Ok(mount(
+        tmpfs,
+        directory,
+        tmpfs,
+        MsFlags::empty(),
+        None::<&str>,
+    )?)
+}
+
 #[guest_test(kernels = [Distro])]
 fn describes_a_working_machine_and_its_refusals() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Sysfs, PAGE)?);
@@ -49,7 +77,10 @@ fn describes_a_working_machine_and_its_refusals() -> Result<()> {
     assert_says(findings(&report, "module"), &["adopt_bars off", &held]);
     assert_says(
         findings(&report, "nic"),
-        &["rxe0: the peer route works", "dma-buf route does not work"],
+        &[
+            "rxe0: the peer route works",
+            "ok: rxe0: the dma-buf route is not needed",
+        ],
     );
     let cma = if has(Means::Cma) {
         "of 512 MiB is free"
@@ -58,6 +89,7 @@ fn describes_a_working_machine_and_its_refusals() -> Result<()> {
     };
     assert_says(findings(&report, "cma"), &[cma]);
     assert_says(findings(&report, "iommu"), &["translating (strict)"]);
+    assert_eq!(findings(&report, "bounce"), "");
     assert_says(findings(&report, "lockdown"), &["not locked down"]);
     let refusal = format!(
         "{:#x} maps a BAR, and adopt_bars is off -> adopt",
@@ -324,10 +356,13 @@ fn selftest_writes_to_a_bar_only_when_told_and_restores_it() -> Result<()> {
     Ok(())
 }
 
-/// Past its registers, edu's BAR drops writes and reads as all ones.
-#[guest_test(kernels = [Distro])]
+/// Past its registers, edu's BAR drops writes and reads as all ones. It rejects single bytes.
+#[guest_test(kernels = [Distro], needs = [NoBusErrors])]
 fn selftest_fails_memory_that_reads_as_all_ones() -> Result<()> {
-    let report = cli::json(&format!("selftest --overwrite --bar {}:0:4K:4K", EDU.bdf))?;
+    let report = cli::json(&format!(
+        "selftest --overwrite --bar {}:0:{PAGE}:{PAGE}",
+        EDU.bdf
+    ))?;
     assert_eq!(verdicts(&report).1, ["write", "read", "receive", "send"]);
     assert_says(
         &report["verdicts"][2]["detail"],
@@ -362,7 +397,11 @@ fn selftest_judges_each_direction_by_itself() -> Result<()> {
 fn selftest_and_doctor_know_the_dmabuf_route() -> Result<()> {
     assert_says(
         cli::text("doctor")?,
-        &["the dma-buf route works", "`peermem run`"],
+        &[
+            "WARNING nic      rxe0: the peer route does not work",
+            "the dma-buf route works",
+            "`peermem run`",
+        ],
     );
     let report = cli::json("selftest")?;
     assert_eq!(verdicts(&report).0, CHECKS.repeat(2));

@@ -8,6 +8,8 @@ use crate::support::{
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use peermem::{Cause, Refusal, Route};
+pub use peermem_drivers::edu::Importer;
+use peermem_drivers::edu::Registration;
 use peermem_harness::device::{self, Device, Model};
 use peermem_harness::{Means, has, host};
 use serde_json::json;
@@ -17,37 +19,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 
-/// How the driver asks the RDMA core for memory.
-#[derive(Clone, Copy, Debug)]
-#[repr(u32)]
-pub enum Importer {
-    Peer,
-    PeerUnrevocable,
-    /// As irdma.
-    Revocable,
-    /// As efa and bnxt_re.
-    Pinned,
-    /// As mlx5.
-    Dynamic,
-    DynamicWithoutP2p,
-}
-
-impl Importer {
-    /// The dma-buf importers that this kernel can revoke.
-    pub fn revocable() -> impl Iterator<Item = Self> {
-        let pinning = has(Means::PinnedRevocable).then_some(Self::Revocable);
-        [Self::Dynamic].into_iter().chain(pinning)
-    }
-}
-
-#[repr(C)]
-struct Register {
-    importer: Importer,
-    fd: i32,
-    address: u64,
-    length: u64,
-    writable: u32,
-    dma_bits: u32,
+/// The dma-buf importers that this kernel can revoke.
+pub fn revocable_importers() -> impl Iterator<Item = Importer> {
+    let pinning = has(Means::PinnedRevocable).then_some(Importer::Revocable);
+    [Importer::Dynamic].into_iter().chain(pinning)
 }
 
 /// The DMA addresses of an MR.
@@ -63,7 +38,6 @@ pub struct Layout {
 }
 
 mod ioctl {
-    nix::ioctl_write_ptr!(register, b'e', 0, super::Register);
     nix::ioctl_read!(get_layout, b'e', 1, super::Layout);
     nix::ioctl_write_ptr!(poke, b'e', 2, u64);
 }
@@ -129,7 +103,7 @@ impl Edu {
     /// Writes the 8 bytes of a DMA address to that address, whether or not it is mapped.
     pub fn poke(self, address: u64) -> Result<()> {
         // SAFETY: the argument has the ioctl's type.
-        unsafe { ioctl::poke(self.open()?.as_raw_fd(), &address) }?;
+        unsafe { ioctl::poke(peermem_drivers::open(self.node())?.as_raw_fd(), &address) }?;
         Ok(())
     }
 
@@ -140,10 +114,8 @@ impl Edu {
         wait_until("the IOMMU reports a fault", || Ok(iommu_faults()? > before))
     }
 
-    fn open(self) -> Result<File> {
-        let path = format!("/dev/edu-{}", self.device.bdf);
-        let file = File::options().read(true).write(true).open(&path);
-        file.with_context(|| format!("opening {path}"))
+    fn node(self) -> String {
+        format!("/dev/edu-{}", self.device.bdf)
     }
 
     fn request(
@@ -154,7 +126,7 @@ impl Edu {
         length: usize,
         writable: bool,
     ) -> Result<EduMr> {
-        let arguments = Register {
+        let registration = Registration {
             importer,
             fd,
             address,
@@ -162,24 +134,28 @@ impl Edu {
             writable: writable.into(),
             dma_bits: self.dma_bits,
         };
-        let file = self.open()?;
-        // SAFETY: the argument has the ioctl's type, and no reference points into an `Mmap`.
-        unsafe { ioctl::register(file.as_raw_fd(), &arguments) }?;
-        Ok(EduMr(file))
+        // SAFETY: no reference points into an `Mmap`.
+        unsafe { registration.make(&self.node()) }.map(EduMr)
     }
 }
 
-/// Deregistered on drop. A transfer moves at most 4 KiB, and takes a quarter of a second.
+/// What the device moves at most in one transfer, which takes a quarter of a second.
+const TRANSFER: usize = 4096;
+
+/// Deregistered on drop.
 pub struct EduMr(File);
 
 impl EduMr {
     pub fn write(&self, offset: usize, bytes: &[u8]) -> std::io::Result<()> {
-        self.0.write_all_at(bytes, offset as u64)
+        let mut parts = bytes.chunks(TRANSFER).zip((offset..).step_by(TRANSFER));
+        parts.try_for_each(|(part, at)| self.0.write_all_at(part, at as u64))
     }
 
     pub fn read(&self, offset: usize, length: usize) -> std::io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.0.read_exact_at(&mut bytes, offset as u64)?;
+        for (part, at) in bytes.chunks_mut(TRANSFER).zip((offset..).step_by(TRANSFER)) {
+            self.0.read_exact_at(part, at as u64)?;
+        }
         Ok(bytes)
     }
 
@@ -272,7 +248,9 @@ pub fn read_physical(address: u64, length: usize) -> Result<Vec<u8>> {
 /// Counts the IOMMU's fault interrupts, which unlike its messages have no rate limit.
 fn iommu_faults() -> Result<u64> {
     let table = read_text("/proc/interrupts")?;
-    let line = table.lines().find(|line| line.ends_with("dmar0"));
+    let line = table
+        .lines()
+        .find(|line| line.ends_with("dmar0") || line.ends_with("arm-smmu-v3-evtq"));
     let words = line.context("no IOMMU")?.split_whitespace().skip(1);
     Ok(words.map_while(|word| word.parse::<u64>().ok()).sum())
 }

@@ -5,8 +5,9 @@
 use crate::support::cli::{self, Background, Names, assert_says};
 use crate::support::*;
 use anyhow::{Result, ensure};
-use peermem_harness::device::{BAR, DISPLAY, SPARE};
+use peermem_harness::device::{BAR, DISPLAY, EDU, SPARE};
 use peermem_harness::{guest_test, host};
+use std::collections::BTreeSet;
 use std::process::Command;
 
 fn example(name: &str) -> Result<String> {
@@ -25,6 +26,19 @@ fn compile(source: &str) -> Result<&'static str> {
         &format!("cc /src/{source} -o /tmp/program {flags}"),
     ])?;
     Ok("/tmp/program")
+}
+
+/// Each function of the C library, with the release that first had it.
+fn symbols() -> Result<BTreeSet<(String, String)>> {
+    Ok(pairs(&read_text("/src/userlib/c/symbols.txt")?, " "))
+}
+
+fn pairs(text: &str, separator: &str) -> BTreeSet<(String, String)> {
+    let split = |line: &str| {
+        let (first, second) = line.split_once(separator).unwrap_or((line, ""));
+        (first.into(), second.into())
+    };
+    text.lines().map(split).collect()
 }
 
 #[guest_test(kernels = [Distro], needs = [Cma])]
@@ -56,7 +70,7 @@ fn published() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(machines = [Pair], kernels = [Distro], seconds = 300)]
+#[guest_test(machines = [Pair], kernels = [Distro], needs = [SmallPages], seconds = 300)]
 fn framebuffer() -> Result<()> {
     const ADDRESS: &str = "10.0.0.1:7471";
     let program = example("framebuffer")?;
@@ -65,15 +79,55 @@ fn framebuffer() -> Result<()> {
 
     let mut display = Background::start(&[&program, "show", DISPLAY.bdf, ADDRESS])?;
     assert_eq!(display.line()?, "listening");
-    let painter = host::run_on_peer(&[&program, "paint", ADDRESS])?;
-    ensure!(
-        painter.status == 0,
-        "the painter failed: {}",
-        painter.stderr
-    );
+    on_peer(&[&program, "paint", ADDRESS])?;
     display.finish()?;
     assert_bytes(&host::screendump()?, &picture);
     Ok(())
+}
+
+fn on_peer(command: &[&str]) -> Result<String> {
+    let output = host::run_on_peer(command)?;
+    ensure!(output.status == 0, "the peer failed: {}", output.stderr);
+    Ok(output.stdout)
+}
+
+#[guest_test(machines = [Pair], kernels = [Distro], needs = [Cma], seconds = 300)]
+fn card_ring() -> Result<()> {
+    const ADDRESS: &str = "10.0.0.1:7472";
+    assert_eq!(read_text(EDU.sysfs().join("iommu_group/type"))?, "DMA");
+    let program = example("card_ring")?;
+    let mut sender = Background::start(&[&program, "stream", EDU.bdf, ADDRESS])?;
+    assert_eq!(sender.line()?, "listening");
+    assert_says(
+        on_peer(&[&program, "receive", ADDRESS])?,
+        &["received 80000 bytes"],
+    );
+    assert_says(sender.finish()?, &["streamed 20 records"]);
+    Ok(())
+}
+
+#[guest_test(machines = [Pair], kernels = [Distro], needs = [Cma, DisplayImport], seconds = 600)]
+fn display() -> Result<()> {
+    const ADDRESS: &str = "10.0.0.1:7473";
+    let (program, _driver) = (
+        example("display")?,
+        pci::Binding::new(DISPLAY, "bochs-drm")?,
+    );
+    let mut display = Background::start(&[&program, "show", "/dev/dri/card0", ADDRESS])?;
+    assert_eq!(display.line()?, "listening");
+    for (frame, buffer) in [("1", 0), ("2", 1), ("3", 0)] {
+        let picture = Command::new(&program)
+            .args(["picture", frame])
+            .output()?
+            .stdout;
+        assert!(host::screendump()? != picture);
+        on_peer(&[&program, "paint", ADDRESS, frame])?;
+        assert_eq!(display.line()?, format!("showing buffer {buffer}"));
+        wait_until("the screen has the frame", || {
+            Ok(host::screendump()? == picture)
+        })?;
+    }
+    display.kill()
 }
 
 #[guest_test(kernels = [Distro], seconds = 300)]
@@ -93,7 +147,7 @@ fn every_function_works_from_c() -> Result<()> {
     let _names = Names;
     let source = "tests/guest/c/library.c";
     let calls = read_text(format!("/src/{source}"))?;
-    for symbol in read_text("/src/userlib/c/symbols.txt")?.lines() {
+    for (symbol, _) in symbols()? {
         assert!(
             calls.contains(&format!("{symbol}(")),
             "{symbol} is not tested"
@@ -114,13 +168,23 @@ fn exported_symbols_and_soname_are_pinned() -> Result<()> {
         "--just-symbols",
         &library,
     ])?;
-    assert_eq!(
-        exported.trim_end(),
-        read_text("/src/userlib/c/symbols.txt")?
-    );
+    let mut exported = pairs(&exported, "@@PEERMEM_");
+    // Each version is a symbol too.
+    exported.retain(|(name, _)| !name.starts_with("PEERMEM_"));
+    assert_eq!(exported, symbols()?);
     assert_says(
         run(&["readelf", "--dynamic", &library])?,
         &["soname: [libpeermem.so.1]"],
     );
+    Ok(())
+}
+
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn header_library_and_pkg_config_name_one_release() -> Result<()> {
+    let release = env!("CARGO_PKG_VERSION");
+    let printed = run(&[compile("tests/guest/c/version.c")?])?;
+    assert_eq!(printed.trim(), release, "correct the macros in peermem.h");
+    let listed = run(&["pkg-config", "--modversion", "peermem"])?;
+    assert_eq!(listed.trim(), release);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 //! The dma-buf importer of `tests/kmod/lax_importer.c`, which ignores invalidation.
 
-use crate::support::{KernelModule, wait_until};
+use crate::support::{KernelModule, pci, wait_until};
 use anyhow::Result;
 use nix::errno::Errno;
 use peermem_harness::device::Device;
@@ -69,6 +69,7 @@ impl LaxImporter {
 
     /// Attaches and maps.
     pub fn import(&self, device: Device, dmabuf: impl AsFd) -> Result<Attachment> {
+        pci::set_up_dma(device)?;
         let attachment = self.attach(Identity::Function(device), dmabuf)?;
         attachment.map()?;
         Ok(attachment)

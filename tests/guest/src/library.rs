@@ -116,7 +116,7 @@ fn forced_route_is_the_only_one_tried() -> Result<()> {
 }
 
 /// Soft-RoCE imports no dma-buf, so only the refusals can be seen.
-#[guest_test(kernels = [Distro], needs = [Cma])]
+#[guest_test(kernels = [Distro], needs = [CmaHeap])]
 fn foreign_dmabuf_is_checked_and_passed_to_the_nic() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::CmaHeap, PAGE)?);
     let register = |file: &std::fs::File, length| {
@@ -129,7 +129,10 @@ fn foreign_dmabuf_is_checked_and_passed_to_the_nic() -> Result<()> {
     );
     assert_says(
         register(&memory.file, 2 * PAGE),
-        &["ends at 8 KiB", "only 4 KiB"],
+        &[
+            &format!("ends at {} KiB", 2 * PAGE / KIB),
+            &format!("only {} KiB", PAGE / KIB),
+        ],
     );
     assert_says(
         register(&pci::open(BAR, "config")?, PAGE),

@@ -35,7 +35,7 @@ fn munmap(kind: Kind) -> Result<()> {
         Ok(memory.map.unmap(0, LENGTH)?)
     })
 }
-for_kinds!(munmap: Sysfs, VendorBar, CmaHeap, VendorBuffer, Vfio, Uio);
+for_kinds!(munmap: Sysfs, VendorBar, CmaHeap, VendorBuffer, VendorPages, Vfio, Uio);
 
 #[guest_test]
 fn munmap_of_one_page() -> Result<()> {
@@ -71,7 +71,7 @@ fn map_fixed() -> Result<()> {
 fn drivers_zap(kind: Kind) -> Result<()> {
     assert_revokes(kind, Reason::Zapped, |_| write_text("/dev/vendor", "zap"))
 }
-for_kinds!(drivers_zap: VendorBar, VendorBuffer);
+for_kinds!(drivers_zap: VendorBar, VendorMixedBar, VendorBuffer, VendorPages);
 
 #[guest_test]
 fn registers_again_once_the_driver_supplies_pages() -> Result<()> {
@@ -162,14 +162,14 @@ fn neighbouring_pages_of_the_same_mapping_are_not_watched() -> Result<()> {
 fn split_nearby_revokes_unless_all_was_marked_first() -> Result<()> {
     let nic = Nic::open()?;
     for marked_first in [false, true] {
-        let memory = Memory::new(Kind::Sysfs, 4 * MIB)?;
+        let memory = Memory::new(Kind::Sysfs, 2 * HUGE_PAGE)?;
         let (map, bytes) = (&memory.map, pattern(0, PAGE));
-        let block = map.as_ptr().align_offset(2 * MIB);
+        let block = map.as_ptr().align_offset(HUGE_PAGE);
         if marked_first {
-            map.advise(0, 4 * MIB, libc::MADV_DONTFORK)?;
+            map.advise(0, 2 * HUGE_PAGE, libc::MADV_DONTFORK)?;
         }
         let adopted = map.adopt(block, PAGE)?;
-        map.advise(block + MIB, PAGE, libc::MADV_DONTFORK)?;
+        map.advise(block + HUGE_PAGE / 2, PAGE, libc::MADV_DONTFORK)?;
         if marked_first {
             assert_live(&adopted)?;
         } else {

@@ -25,7 +25,10 @@ fn tracepoints_follow_a_region() -> Result<()> {
     assert_eq!(
         trace.events()?,
         [
-            format!("peermem_register: id={id} route=peer offset=4096 length=8192"),
+            format!(
+                "peermem_register: id={id} route=peer offset={PAGE} length={}",
+                2 * PAGE
+            ),
             format!(
                 "peermem_revoke: id={id} reason={}",
                 Reason::Requested.to_raw()
@@ -121,10 +124,11 @@ fn counters_follow_what_happens(kind: Kind) -> Result<()> {
     let (first, host) = (Memory::new(kind, 2 * PAGE)?, Memory::new(Kind::Host, PAGE)?);
     let access = peermem_verbs::Access::READ_WRITE;
     let _users = (nic.register(&first.map, access)?, host.region().export()?);
+    let page = PAGE as u64;
     let bytes = if kind == Kind::Cma {
-        [8192, 4096]
+        [2 * page, page]
     } else {
-        [0, 12288]
+        [0, 3 * page]
     };
     assert_eq!(counters()?, ([2, 1, 1, 1], bytes, [1, 0, 0]));
 
@@ -133,7 +137,7 @@ fn counters_follow_what_happens(kind: Kind) -> Result<()> {
     let ([regions, mrs, _, dmabufs], bytes, totals) = counters()?;
     assert_eq!(
         ([regions, mrs, dmabufs], bytes, totals),
-        ([2, 1, 1], [0, 4096], [1, 1, 1])
+        ([2, 1, 1], [0, page], [1, 1, 1])
     );
     Ok(())
 }

@@ -44,7 +44,9 @@ fn ordinary_pages_never_pass_for_cma() -> Result<()> {
     let result = Control::open()?.create_cma(PAGE as u64, Options::default());
     if has(Means::Cma) {
         let _region = result?;
-        assert_eq!(free_cma()?, before - PAGE as u64);
+        // The DMA API takes no single page from CMA.
+        let pages = if has(Means::CmaAllocator) { 1 } else { 2 };
+        assert_eq!(free_cma()?, before - pages * PAGE as u64);
     } else {
         let refusal = refused(result, Errno::ENOMEDIUM, Cause::NoCma);
         assert_eq!(refusal.asked, u64::from(PEERMEM_LACKS_CMA));

@@ -52,8 +52,8 @@ for_kinds!(member_runs_unmodified_perftest: Cma, Host; kernels = [Distro]);
 #[guest_test(without_peer_rxe)]
 fn permissions_decide_who_opens_it() -> Result<()> {
     let _names = Names;
-    cli::text("create cam --host 4K")?;
-    cli::text("create theirs --host 4K --owner outsider --mode 0604")?;
+    cli::text("create cam --host 64K")?;
+    cli::text("create theirs --host 64K --owner outsider --mode 0604")?;
     as_user(OUTSIDER, || {
         assert_eq!(open(CAM).unwrap_err().raw_os_error(), Some(libc::EACCES));
         cli::assert_says(
@@ -69,7 +69,7 @@ fn permissions_decide_who_opens_it() -> Result<()> {
     as_user(MEMBER, || {
         assert_eq!(Region::open("theirs").unwrap_err().errno(), libc::EACCES);
         assert_eq!(Region::open_read_only("theirs")?.rights(), Rights::READ);
-        cli::fails("create mine --host 4K", &["CAP_SYS_ADMIN"])
+        cli::fails("create mine --host 64K", &["CAP_SYS_ADMIN"])
     })
 }
 

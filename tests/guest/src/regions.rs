@@ -10,7 +10,7 @@ use peermem::{
     BarRange, CacheMode, Cause, Control, DeviceMode, Options, Reason, Rights, Source, State,
 };
 use peermem_harness::device::{BAR, SPARE, SWITCH_BAR};
-use peermem_harness::{guest_test, host};
+use peermem_harness::{Means, guest_test, has, host};
 use peermem_verbs::Access;
 
 fn describes_itself(kind: Kind) -> Result<()> {
@@ -168,15 +168,19 @@ fn cache_mode_obtained_is_reported() -> Result<()> {
         nic.write(mr.remote(0), &bytes)?;
         assert_bytes(&host::read(SPARE, 0, PAGE)?, &bytes);
 
-        // x86 allows a page one mode at a time.
-        assert_eq!(create(second)?.info()?.cache, first);
+        let obtained = if has(Means::SharedCacheMode) {
+            first
+        } else {
+            second
+        };
+        assert_eq!(create(second)?.info()?.cache, obtained);
         drop((mr, map, region));
         wait_until_idle()?;
     }
     Ok(())
 }
 
-#[guest_test(without_peer_rxe)]
+#[guest_test(without_peer_rxe, needs = [SharedCacheMode])]
 fn pages_held_in_different_cache_modes_are_refused() -> Result<()> {
     let create = |mode, ranges: &[(usize, usize)]| {
         let range = |&(at, pages)| BarRange::new((at * PAGE) as u64, (pages * PAGE) as u64);

@@ -92,7 +92,7 @@ fn read_only_mapping(kind: Kind) -> Result<()> {
     let map = map_as(&memory.file, memory.file_offset, ProtFlags::PROT_READ)?;
     assert_nic_only_reads(&map, &memory.fill(0)?)
 }
-for_kinds!(read_only_mapping: Cma, Host, Sysfs, CmaHeap, VendorBuffer, Vfio);
+for_kinds!(read_only_mapping: Cma, Host, Sysfs, CmaHeap, VendorBuffer, VendorPages, Vfio);
 
 #[guest_test]
 fn range_adopted_for_reading() -> Result<()> {

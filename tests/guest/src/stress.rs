@@ -43,8 +43,8 @@ pub fn setting(name: &str, default: u64) -> Result<u64> {
     value.with_context(|| format!("{name} is {text:?}, which is not a whole number"))
 }
 
-/// How long a run may go on beyond its duration to finish its rounds.
-const OVERTIME: Duration = Duration::from_secs(15 * 60);
+/// A run that has not reached its counts after this many rounds more than it needs never will.
+const SPARE_ROUNDS: u64 = 10;
 
 /// The run ends at `operations` or `duration`, but not before it has seen the events of `rounds`.
 struct Limits {
@@ -109,8 +109,8 @@ fn stress(mut random: Rng, limits: Limits) -> Result<()> {
             }
             // The time that is left goes to workers that live longer.
             longest_calm = 1000;
-        } else if elapsed >= limits.duration + OVERTIME {
-            bail!("the run ran out of time before it reached these counts: {shortfall:?}");
+        } else if elapsed >= limits.duration && round >= limits.rounds + SPARE_ROUNDS {
+            bail!("after {round} rounds the run has not reached these counts: {shortfall:?}");
         }
         let event = match events.last() {
             Some(Event::Reset) if !slot.is_owned() => Event::Bind,
@@ -132,7 +132,7 @@ fn stress(mut random: Rng, limits: Limits) -> Result<()> {
     Ok(())
 }
 
-#[guest_test(dmabuf_route, needs = [Cma, PinnedRevocable], seconds = 300)]
+#[guest_test(dmabuf_route, needs = [CmaHeap, PinnedRevocable], seconds = 300)]
 fn random_operations() -> Result<()> {
     let seed = setting("SEED", 1)?;
     let limits = Limits {

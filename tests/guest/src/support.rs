@@ -5,7 +5,9 @@
 mod cgroup;
 mod child;
 pub mod cli;
+mod cma;
 mod display;
+mod dmabuf_sync;
 mod duel;
 mod foreign;
 mod in_use;
@@ -29,18 +31,21 @@ mod verdict;
 
 pub use cgroup::Cgroup;
 pub use child::{Channel, Child, in_child};
+pub use cma::{free_cma, refresh_counters};
 pub use display::Display;
+pub use dmabuf_sync::*;
 pub use duel::Duel;
-pub use foreign::{cma_heap, reset_vfio};
+pub use foreign::{Vendor, cma_heap, open_dev_mem};
 pub use in_use::{Adoption, InUse};
 pub use ioctl::ioctl_words;
 pub use kernel_log::KernelLog;
-pub use leaks::{free_cma, ram_bytes, wait_until_idle};
+pub use leaks::{ram_bytes, wait_until_idle};
 pub(crate) use memory::for_kinds;
 pub use memory::{Kind, Memory};
 pub use mmap::Mmap;
 pub use nic::{Nic, add_link, assert_status, delete_link, remote};
 pub use pattern::{assert_bytes, pattern};
+pub use peermem_drivers::vfio::reset as reset_vfio;
 pub use pending::Pending;
 pub use privilege::{
     CAP_SYS_ADMIN, CAP_SYS_RAWIO, MEMBER, OUTSIDER, as_user, log_in, without_capability,
@@ -59,7 +64,15 @@ use std::time::Duration;
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
-pub const PAGE: usize = 4 * KIB;
+pub const PAGE: usize = KIB * if cfg!(feature = "pages-16k") { 16 } else { 4 };
+/// What one page table maps.
+pub const HUGE_PAGE: usize = PAGE * (PAGE / size_of::<u64>());
 
 /// How long to wait for something that should happen at once, on a slow emulated CPU.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+#[peermem_harness::after_boot]
+fn page_size_is_the_kernels() {
+    let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE);
+    assert_eq!(size, Ok(Some(PAGE as i64)));
+}

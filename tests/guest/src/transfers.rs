@@ -65,7 +65,7 @@ fn every_verb(kind: Kind) -> Result<()> {
     }
     Ok(mr.deregister()?)
 }
-for_kinds!(every_verb: Bar, Cma, Host, Sysfs, VendorBar, VendorBuffer, CmaHeap, Vfio, Uio; both_routes);
+for_kinds!(every_verb: Bar, Cma, Host, Sysfs, VendorBar, VendorMixedBar, VendorBuffer, VendorPages, CmaHeap, Vfio, Uio; both_routes);
 
 #[guest_test(both_routes, needs = [Cma])]
 fn from_cma_to_a_bar_with_no_host_memory() -> Result<()> {

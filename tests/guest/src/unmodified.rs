@@ -2,13 +2,15 @@
 
 //! Programs and libraries that know nothing of peermem. On the dma-buf route they need `peermem run`.
 
+mod middleware;
+
 use crate::support::cli::{self, Names};
 use crate::support::*;
 use anyhow::{Result, ensure};
 use peermem::Control;
 use peermem_harness::device::{BAR, Device, SPARE};
-use peermem_harness::{guest_test, host};
-use std::process::{Command, Stdio};
+use peermem_harness::host;
+use std::process::Command;
 
 const MESSAGE: usize = 64 * KIB;
 /// More than [`MEMBERS_LIMITS`] lets it pin.
@@ -42,19 +44,6 @@ fn wrapper() -> &'static str {
 
 fn registrations() -> Result<u64> {
     Ok(Control::open()?.module()?.total_registrations)
-}
-
-/// Runs a program that must succeed. On the dma-buf route it must first fail without the wrapper.
-fn succeed(line: &str) -> Result<()> {
-    if on_dmabuf_route() {
-        let status = plain(line).stderr(Stdio::null()).status()?;
-        ensure!(!status.success(), "it worked without peermem run");
-    }
-    ensure!(
-        plain(&format!("{} {line}", wrapper())).status()?.success(),
-        "it failed"
-    );
-    Ok(())
 }
 
 /// Runs a perftest server on the first BAR and its client on the second, each through its file. The
@@ -132,32 +121,3 @@ macro_rules! for_perftest {
     )*};
 }
 for_perftest!(ib_write_bw, ib_read_bw, ib_send_bw);
-
-/// `program` writes the bytes of its first file to the start of a mapping of its second.
-fn assert_writes_to_a_bar(program: &str) -> Result<()> {
-    let (source, bytes) = ("/tmp/source", pattern(fastrand::u64(..), MESSAGE));
-    std::fs::write(source, &bytes)?;
-    let before = registrations()?;
-    succeed(&format!("{program} {source} {}", resource_file(BAR)))?;
-    assert!(registrations()? > before);
-    assert_bytes(&host::read(BAR, 0, MESSAGE)?, &bytes);
-    Ok(())
-}
-
-#[guest_test(both_routes)]
-fn libfabric_rma_write() -> Result<()> {
-    assert_writes_to_a_bar("peermem-fabric-write 10.0.0.1")
-}
-
-#[guest_test(both_routes, kernels = [Distro])]
-fn ucx_put() -> Result<()> {
-    let compile =
-        "cc -Wall -Wextra -Werror /src/userlib/examples/ucx_put.c -o /tmp/ucx_put -lucp -lucs";
-    ensure!(plain(compile).status()?.success(), "it did not compile");
-    assert_writes_to_a_bar("env UCX_TLS=rc_verbs,tcp UCX_RCACHE_ENABLE=n /tmp/ucx_put")
-}
-
-#[guest_test(both_routes, kernels = [Distro])]
-fn pyverbs_write() -> Result<()> {
-    assert_writes_to_a_bar("python3 /src/userlib/examples/pyverbs_write.py rxe0 1")
-}

@@ -6,8 +6,9 @@ use crate::edu::{Driver, Importer, assert_refused};
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno;
-use peermem::{Cause, Reason};
+use peermem::{Access, Cause, Reason};
 use peermem_harness::{Series, guest_test, series};
+use std::os::fd::AsFd;
 
 const LENGTH: usize = Display::FRAME;
 
@@ -33,5 +34,29 @@ fn dumb_buffer_is_refused_or_followed() -> Result<()> {
     assert_revoked(&adopted, Reason::Zapped)?;
     mr.assert_revoked();
     assert_bytes(&map.read(LENGTH - PAGE, PAGE), &bytes);
+    Ok(())
+}
+
+#[guest_test(dmabuf_route, kernels = [Distro])]
+fn refused_dumb_buffer_registers_by_its_prime_descriptor() -> Result<()> {
+    let (nic, display) = (Nic::open()?, Display::open()?);
+    let (picture, map) = display.dumb_buffer()?;
+    let refusal = refused(
+        map.adopt(0, LENGTH),
+        Errno::EMEDIUMTYPE,
+        Cause::SpecialMapping,
+    );
+    cli::assert_says(refusal, &["PRIME descriptor"]);
+    let (dmabuf, bytes) = (display.export(picture)?, pattern(1, LENGTH));
+    let mr = peermem::register_dmabuf(
+        &nic.domain,
+        dmabuf.as_fd(),
+        0,
+        LENGTH,
+        map.address(0),
+        Access::READ_WRITE,
+    )?;
+    nic.write(remote(&mr), &bytes)?;
+    assert_bytes(&map.read(0, LENGTH), &bytes);
     Ok(())
 }

@@ -57,7 +57,7 @@ fn give_back_repairs_a_take_that_was_killed_at_any_step() -> Result<()> {
 fn apply_makes_more_regions_than_it_has_descriptors_or_none() -> Result<()> {
     let _names = Names;
     let wanted: Vec<_> = (0..100).map(|number| format!("r{number}")).collect();
-    let entry = |name| format!("[[region]]\nname = '{name}'\nhost = '4K'\n");
+    let entry = |name| format!("[[region]]\nname = '{name}'\nhost = '64K'\n");
     let file = format!(
         "version = 1\n{}",
         String::from_iter(wanted.iter().map(entry))
@@ -77,7 +77,7 @@ fn apply_makes_more_regions_than_it_has_descriptors_or_none() -> Result<()> {
 fn full_disk_is_one_sentence_and_status_1() -> Result<()> {
     let _names = Names;
     for line in [
-        "create cam --host 4K",
+        "create cam --host 64K",
         "list --json",
         "completions bash",
         "--help",

@@ -147,6 +147,8 @@ fn reflash_routine() -> Result<()> {
         &format!("apply --replace {FILE}"),
         &["withheld", "peermem admit"],
     )?;
+    assert_says(cli::text("doctor")?, &[&format!("{bdf} is withheld")]);
+    assert_says(cli::text("devices")?, &["withheld"]);
 
     assert_has(
         &cli::json(&format!("admit {bdf}"))?,
@@ -192,12 +194,12 @@ fn withholding_needs_an_administrator_and_a_device() -> Result<()> {
 fn apply_names_every_obstacle_and_replace_mends_them() -> Result<()> {
     let _names = Names;
     let write = |size: &str| {
-        let sizes = [("kept", "4K"), ("dead", "4K"), ("grown", size)];
+        let sizes = [("kept", "64K"), ("dead", "64K"), ("grown", size)];
         let entries =
             sizes.map(|(name, size)| format!("[[region]]\nname = '{name}'\nhost = '{size}'\n"));
         write_text(FILE, &format!("version = 1\n{}", entries.concat()))
     };
-    write("4K")?;
+    write("64K")?;
     cli::text(&format!("apply {FILE}"))?;
     let (kept, grown) = (Region::open("kept")?, Region::open("grown")?);
     cli::text("revoke dead")?;
@@ -211,7 +213,7 @@ fn apply_names_every_obstacle_and_replace_mends_them() -> Result<()> {
     )?;
     assert_live(&grown)?;
 
-    write("8K")?;
+    write("128K")?;
     let obstacles = [
         "\"dead\" was revoked because",
         "\"grown\" differs",
@@ -229,20 +231,20 @@ fn apply_names_every_obstacle_and_replace_mends_them() -> Result<()> {
     assert_live(&kept)?;
     assert_live(&*node.open()?)?;
     assert_revoked(&grown, Reason::Unpublished)?;
-    assert_eq!(Region::open("grown")?.length(), 2 * PAGE as u64);
+    assert_eq!(Region::open("grown")?.length(), 128 * KIB as u64);
 
     cli::fails("remove kept unknown", &["\"unknown\""])?;
     let pinned = Memory::create(Kind::Host, PAGE, Options::default())?;
     pinned.publish("held", Default::default())?;
     let _dmabuf = pinned.export_pinned()?;
-    let other = "[[region]]\nname = 'held'\nhost = '8K'\n";
-    write("4K")?;
+    let other = "[[region]]\nname = 'held'\nhost = '128K'\n";
+    write("64K")?;
     write_text(FILE, &format!("{}\n{other}", read_text(FILE)?))?;
     cli::fails(
         &format!("apply --replace {FILE}"),
         &["nothing was changed", "--force held"],
     )?;
-    assert_eq!(Region::open("grown")?.length(), 2 * PAGE as u64);
+    assert_eq!(Region::open("grown")?.length(), 128 * KIB as u64);
     cli::fails("remove dead held kept kept", &["\"held\"", "--force"])?;
     assert_eq!(names()?.len(), 2);
     Ok(())
@@ -277,17 +279,19 @@ fn renew_keeps_the_node_and_the_description() -> Result<()> {
 #[guest_test(without_peer_rxe)]
 fn renew_takes_the_device_again_and_create_warns_of_an_overlap() -> Result<()> {
     let (_names, bdf) = (Names, SPARE.bdf);
-    cli::text(&format!("create card --bar {bdf}:2:8K:8K --take-device"))?;
+    cli::text(&format!(
+        "create card --bar {bdf}:2:128K:128K --take-device"
+    ))?;
     drop(pci::Removal::new(SPARE)?);
     cli::text("renew card")?;
     let info = Region::open("card")?.info()?;
     assert_eq!(
         (info.start, info.device_mode),
-        (2 * PAGE as u64, DeviceMode::Owned)
+        (128 * KIB as u64, DeviceMode::Owned)
     );
 
-    for (name, offset, overlaps) in [("beside", "16K", false), ("inside", "12K", true)] {
-        let range = format!("{bdf}:2:{offset}:4K");
+    for (name, offset, overlaps) in [("beside", "256K", false), ("inside", "192K", true)] {
+        let range = format!("{bdf}:2:{offset}:64K");
         let output = Background::start(&["peermem", "create", name, "--bar", &range])?.finish()?;
         assert_eq!(output.contains("overlaps card"), overlaps, "{output}");
     }

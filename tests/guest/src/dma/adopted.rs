@@ -20,7 +20,7 @@ fn is_reached(kind: Kind) -> Result<()> {
     mr.assert_revoked();
     Ok(())
 }
-for_kinds!(is_reached: Sysfs, VendorBar, VendorBuffer, CmaHeap, Vfio, Uio; without_peer_rxe);
+for_kinds!(is_reached: Sysfs, VendorBar, VendorBuffer, VendorPages, CmaHeap, Vfio, Uio; without_peer_rxe);
 
 /// `event` must stop a device in the middle of its writes, and take its addresses away.
 fn assert_ends<T>(

@@ -7,7 +7,7 @@ use crate::edu::{Driver, Importer};
 use crate::support::*;
 use anyhow::Result;
 use peermem::Route;
-use peermem_harness::guest_test;
+use peermem_harness::{Arch, guest_test};
 
 /// Runs tests of the strict machine on this one too.
 macro_rules! also_lazily {
@@ -30,9 +30,20 @@ also_lazily! {
     read_only_mr_is_read_only_in_the_iommu: super::read_only_mr_is_read_only_in_the_iommu();
 }
 
+/// The trace event of a command to the IOMMU. The SMMU's driver has none, so a kprobe stands in. An
+/// unmap sends it no commands but invalidations.
+fn command_event() -> Result<&'static str> {
+    if Arch::current() == Arch::Amd64 {
+        return Ok("intel_iommu:qi_submit");
+    }
+    let probe = "p:smmu/iotlb_inv arm_smmu_cmdq_issue_cmdlist";
+    write_text("/sys/kernel/tracing/kprobe_events", probe)?;
+    Ok("smmu:iotlb_inv")
+}
+
 /// Whether `call` itself has the IOMMU invalidate its IOTLB.
 fn flushes(call: impl FnOnce() -> Result<()>) -> Result<bool> {
-    let trace = Trace::of_this_process("intel_iommu:qi_submit")?;
+    let trace = Trace::of_this_process(command_event()?)?;
     call()?;
     Ok(trace.events()?.iter().any(|it| it.contains("iotlb_inv")))
 }

@@ -15,7 +15,9 @@ const LENGTH: usize = 2 * MIB;
 /// A member captures into a published region, a peer reads that, and root then cuts the peer off.
 fn capture(source: &str, length: usize, node: &str) -> Result<()> {
     let (_names, _vivid) = (Names, vivid::load()?);
-    cli::text(&format!("create cam --{source} {length} --allow-pin"))?;
+    cli::text(&format!(
+        "create cam --{source} {length} --allow-pin --will-sync"
+    ))?;
     let watched = Region::open("cam")?;
     let member = Child::spawn(|root| {
         log_in(MEMBER)?;
@@ -64,7 +66,7 @@ fn camera_fills_scattered_pages() -> Result<()> {
 
 fn assert_camera_refuses(node: &str) -> Result<()> {
     let (_vivid, _iommu) = (vivid::load()?, Parameter::set("iommu_revoke", "Y")?);
-    let region = Memory::create(Kind::Host, LENGTH, Options::default())?;
+    let region = Memory::create(Kind::Host, LENGTH, Options::default().will_sync())?;
     let reader = region.lend(Rights::READ | Rights::PIN)?;
     assert!(Camera::start(node, region.export()?).is_err());
     assert!(Camera::start(node, reader.export_pinned()?).is_err());
@@ -120,7 +122,7 @@ fn display_shows_what_a_peer_wrote(kind: Kind) -> Result<()> {
     assert_revoked_soon(region, Reason::Requested)
 }
 
-#[guest_test(debug_on_demand, needs = [Cma])]
+#[guest_test(debug_on_demand, needs = [Cma, DisplayImport])]
 fn display_shows_cma_and_scattered_pages() -> Result<()> {
     display_shows_what_a_peer_wrote(Kind::Cma)?;
     display_shows_what_a_peer_wrote(Kind::Host)
@@ -129,12 +131,12 @@ fn display_shows_cma_and_scattered_pages() -> Result<()> {
 #[guest_test(without_peer_rxe)]
 fn only_the_creator_lets_a_node_pin() -> Result<()> {
     let _names = Names;
-    cli::text("create plain --host 4K")?;
+    cli::text("create plain --host 64K")?;
     let error = Region::open("plain")?.export_pinned().unwrap_err();
     assert_says(error, &["--allow-pin"]);
 
     let path = "/tmp/pin.toml";
-    let file = "version = 1\n[[region]]\nname = 'cam'\nhost = '4K'\n";
+    let file = "version = 1\n[[region]]\nname = 'cam'\nhost = '64K'\n";
     write_text(path, &format!("{file}allow-pin = true\n"))?;
     assert_says(cli::text(&format!("apply {path}"))?, &["may be pinned"]);
     assert_says(cli::text(&format!("apply {path}"))?, &["unchanged"]);

@@ -106,7 +106,7 @@ fn user_without_the_control_device_has_it() -> Result<()> {
     })
 }
 
-#[guest_test(needs = [Cma], without_peer_rxe)]
+#[guest_test(needs = [CmaHeap], without_peer_rxe)]
 fn whole_writable_mapping_gives_its_dmabuf_back() -> Result<()> {
     let heap = Memory::new(Kind::CmaHeap, LENGTH)?;
     heap.map.advise(PAGE, PAGE, libc::MADV_DONTFORK)?;

@@ -73,7 +73,7 @@ fn every_way_to_register_refuses_them(kind: Kind) -> Result<()> {
 #[guest_test(needs = [Odp])]
 fn ordinary_memory_keeps_on_demand_paging() -> Result<()> {
     let _names = Names;
-    cli::text("create cam --host 4K --mode 0666")?;
+    cli::text("create cam --host 64K --mode 0666")?;
     for user in [MEMBER, OUTSIDER] {
         as_user(user, || {
             let (nic, map) = (Nic::open()?, Mmap::anonymous(3 * PAGE)?);

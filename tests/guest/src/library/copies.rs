@@ -6,8 +6,8 @@ use crate::support::cli::{self, Names, assert_says};
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno;
-use peermem::{Cause, Options, Reason, Region, Rights};
-use peermem_harness::guest_test;
+use peermem::{BarRange, CacheMode, Cause, Control, Options, Reason, Region, Rights};
+use peermem_harness::{device::SPARE, guest_test};
 use std::fs::{self, File};
 
 #[guest_test(kernels = [Distro], without_peer_rxe)]
@@ -38,6 +38,37 @@ fn copies_work_on_a_bar_at_every_alignment() -> Result<()> {
         libc::ERANGE
     );
     assert_bytes(&memory.contents()?, &expected);
+    Ok(())
+}
+
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn wide_copies_work_on_a_write_combined_bar() -> Result<()> {
+    const SLOT: usize = 1024;
+    let cases: Vec<_> = itertools::iproduct!(0..33, [0, 15, 16, 31, 32, 63, 100, 700]).collect();
+    let length = (2 * SLOT * cases.len()).next_multiple_of(PAGE);
+    let options = Options::default().cache(CacheMode::WriteCombined);
+    // Other tests split sysfs mappings of the usual BAR, which Linux 6.12 then keeps uncached.
+    let range = [BarRange::new(0, length as u64)];
+    let region = Control::open()?.create_bar(pci::bar(SPARE), &range, options)?;
+    assert_eq!(region.info()?.cache, CacheMode::WriteCombined);
+    let (mut expected, mapping) = (pattern(1, length), region.map()?);
+    region.write_at(0, &expected)?;
+    let source = pattern(2, SLOT);
+    for (index, &(skew, length)) in cases.iter().enumerate() {
+        let (copied, filled) = (2 * SLOT * index + skew, (2 * index + 1) * SLOT + skew);
+        assert_bytes(
+            &mapping.to_vec(copied, length)?,
+            &expected[copied..][..length],
+        );
+        mapping.write(copied, &source[1..][..length])?;
+        expected[copied..][..length].copy_from_slice(&source[1..][..length]);
+        mapping.fill(filled, length, 0x5a)?;
+        expected[filled..][..length].fill(0x5a);
+    }
+    mapping.flush(0)?;
+    let mut found = vec![0; length];
+    region.read_at(0, &mut found)?;
+    assert_bytes(&found, &expected);
     Ok(())
 }
 

@@ -15,14 +15,14 @@ const ROUNDS: usize = 50;
 fn user_cannot_flood_it() -> Result<()> {
     let (cgroup, bar) = (Cgroup::new()?, Memory::new(Kind::Sysfs, PAGE)?);
     cgroup.limit(8 * MIB)?;
-    let log = KernelLog::follow()?;
+    let (too_much, log) = (free_cma()? + MIB as u64, KernelLog::follow()?);
     in_child(|| {
         cgroup.join()?;
         as_user(MEMBER, || {
             let (control, nic, options) = (Control::open()?, Nic::open()?, Options::default());
             for _ in 0..ROUNDS {
                 // The page allocator and CMA log their failures unless they are told not to.
-                let cma = control.create_cma(free_cma()? + MIB as u64, options);
+                let cma = control.create_cma(too_much, options);
                 match has(Means::Cma) {
                     true => refused(cma, Errno::ENOSPC, Cause::CmaExhausted),
                     false => refused(cma, Errno::ENOMEDIUM, Cause::NoCma),

@@ -64,7 +64,7 @@ fn assert_killable<S, T>(
     Ok(())
 }
 
-#[guest_test(kernels = [Distro], needs = [Cma])]
+#[guest_test(kernels = [Distro], needs = [CmaAllocator])]
 fn clearing_cma() -> Result<()> {
     assert_killable(
         || Ok(Control::open()?),

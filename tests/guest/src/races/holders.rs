@@ -3,8 +3,8 @@
 //! Forks or moves the mappings of a region while it is revoked, then checks every holder.
 //!
 //! `fork` and `mremap` carry page table entries from one table to another. An entry that is in
-//! transit when the revocation passes would outlive it. Linux handles such entries 2 MiB at a time,
-//! so the regions consist of several aligned blocks of that size.
+//! transit when the revocation passes would outlive it. Linux handles such entries a table at a
+//! time, so the regions consist of several aligned blocks, each of which fills a table.
 
 use crate::support::*;
 use anyhow::{Context, Result, ensure};
@@ -21,7 +21,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Instant;
 
-pub const BLOCK: usize = 2 * MIB;
+pub const BLOCK: usize = HUGE_PAGE;
+/// Half of [`BAR`]. It holds only a few blocks where pages are large.
+const LONGEST: usize = BAR.size() as usize / 2;
 /// A fork should spend much of its time on the region's entries, so the region is mapped over and
 /// over until one of these limits is reached. Small entries reach the first, and huge ones the second.
 const MOST_TABLE_BYTES: usize = 12 * PAGE;
@@ -65,12 +67,13 @@ pub fn region_of_blocks(kind: Kind, action: Action, random: &mut Rng) -> Result<
         (Action::Fork, Kind::Bar) => random.usize(24..=32),
         (Action::Fork, _) => random.usize(4..=8),
     };
+    let length = LONGEST.min(blocks * BLOCK);
     match kind {
         Kind::Bar => {
-            let memory = Memory::on(kind, BAR, BAR.size() / 2, blocks * BLOCK)?;
+            let memory = Memory::on(kind, BAR, BAR.size() / 2, length)?;
             Ok(memory.region().clone())
         }
-        _ => Memory::create(kind, blocks * BLOCK, Options::default()),
+        _ => Memory::create(kind, length, Options::default()),
     }
 }
 

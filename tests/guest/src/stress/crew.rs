@@ -176,6 +176,7 @@ impl<'a> Crew<'a> {
         assert_eq!(unload(), Err(Errno::EWOULDBLOCK));
         self.kill_all()?;
         self.racer.take().map(kill_group).transpose()?;
+        detach_orphans()?;
         // Descriptors in flight hold the module.
         self.exchange = new_exchange()?;
         let bystander = Child::spawn(register_across_a_reload)?;
@@ -193,6 +194,22 @@ impl<'a> Crew<'a> {
         let join = |member: Member| member.process.join();
         self.members.drain(..).try_for_each(join)?;
         self.racer.take().map(Child::join).transpose()?;
+        detach_orphans()?;
         self.resting_areas.iter().try_for_each(Canary::check)
     }
+}
+
+/// Ends the attachments that killed workers have left.
+fn detach_orphans() -> Result<()> {
+    let control = peermem::Control::open()?;
+    for info in control.regions()?.iter().filter(|info| info.cards > 0) {
+        let cards = control
+            .holders(info.id)?
+            .into_iter()
+            .filter(|it| it.hold == peermem::Hold::Card);
+        for card in cards.filter_map(|it| it.device) {
+            control.detach(info.id, card.parse()?)?;
+        }
+    }
+    Ok(())
 }

@@ -44,10 +44,15 @@ pub struct Part {
     place: Option<Place>,
 }
 
-fn create_ram(control: &Control, source: Source, length: usize) -> Result<Region> {
+fn create_ram(
+    control: &Control,
+    source: Source,
+    length: usize,
+    options: Options,
+) -> Result<Region> {
     let region = match source {
-        Source::Cma => control.create_cma(length as u64, Options::default()),
-        _ => control.create_host(length as u64, Options::default()),
+        Source::Cma => control.create_cma(length as u64, options),
+        _ => control.create_host(length as u64, options),
     };
     Ok(region?)
 }
@@ -79,7 +84,12 @@ impl Part {
         let bytes = random_bytes(random);
         if random.bool() {
             let source = [Source::Cma, Source::Host][random.usize(..2)];
-            let region = create_ram(control, source, bytes.len())?;
+            let options = match (random.u8(..4), source) {
+                (0, Source::Cma) => Options::default().align(16 * PAGE as u64),
+                (1, _) => Options::default().numa_node(0).below(1 << 40),
+                _ => Options::default(),
+            };
+            let region = create_ram(control, source, bytes.len(), options)?;
             let physical = region.info()?.physical;
             let mut part = Self::new(Backing::Region(region), bytes, None);
             part.physical = physical;
@@ -242,7 +252,7 @@ impl Part {
         let (length, mut maps) = (self.bytes.len(), Vec::new());
         let old = self.physical.context("root sees physical addresses")?;
         while maps.len() < SUCCESSORS {
-            let region = create_ram(control, source, length)?;
+            let region = create_ram(control, source, length, Options::default())?;
             let map = Mmap::shared(&region, 0, length)?;
             assert_bytes(&map.read(0, length), &vec![0; length]);
             maps.push(map);

@@ -12,6 +12,7 @@ macro_rules! or_nothing {
     };
 }
 
+mod cards;
 mod exports;
 mod handles;
 
@@ -38,7 +39,7 @@ const THREADS: usize = 3;
 type Operation = fn(&mut Thread) -> Result<Option<()>>;
 
 /// With their weights. A transfer of the edu device takes a quarter of a second.
-const OPERATIONS: [(Event, usize, Operation); 20] = [
+const OPERATIONS: [(Event, usize, Operation); 22] = [
     (Event::Create, 24, Thread::create),
     (Event::Mmap, 28, Thread::mmap),
     (Event::Register, 36, Thread::register),
@@ -59,6 +60,8 @@ const OPERATIONS: [(Event, usize, Operation); 20] = [
     (Event::Cut, 2, Thread::cut),
     (Event::RegisterForDma, 4, Thread::register_for_dma),
     (Event::Dma, 3, Thread::dma),
+    (Event::Attach, 6, Thread::attach),
+    (Event::Ring, 6, Thread::ring),
 ];
 
 /// The two ends of a socket that all workers share.
@@ -82,6 +85,8 @@ struct Worker {
     ended: Pool<Part>,
     /// A probe changes the signal handlers of the whole process.
     probing: Mutex<()>,
+    /// Threads would share an attachment, and one could end it under another.
+    attaching: Mutex<()>,
 }
 
 struct Thread {
@@ -116,6 +121,7 @@ pub fn work(
         in_use: Pool::new(1),
         ended: Pool::new(16),
         probing: Mutex::new(()),
+        attaching: Mutex::new(()),
     });
     thread::scope(|scope| {
         for _ in 0..THREADS {

@@ -103,6 +103,11 @@ impl Background {
             .context("the program has ended")??)
     }
 
+    pub fn kill(mut self) -> Result<()> {
+        self.child.kill()?;
+        Ok(self.child.wait().map(drop)?)
+    }
+
     /// Waits for success, and returns the rest of the output.
     pub fn finish(mut self) -> Result<String> {
         let rest = std::io::read_to_string(&mut self.output)?;

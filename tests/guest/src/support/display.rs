@@ -7,9 +7,10 @@ use anyhow::Result;
 use nix::libc::Ioctl;
 use peermem_harness::device;
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 // From <drm/drm.h>.
+const PRIME_HANDLE_TO_FD: Ioctl = 0xc00c_642d;
 const PRIME_FD_TO_HANDLE: Ioctl = 0xc00c_642e;
 const MODE_GETRESOURCES: Ioctl = 0xc040_64a0;
 const MODE_SETCRTC: Ioctl = 0xc068_64a2;
@@ -47,6 +48,15 @@ impl Display {
         };
         let offset = u64::from(place[2]) | (u64::from(place[3]) << 32);
         Ok((handle, Mmap::shared(&self.file, offset, Self::FRAME)?))
+    }
+
+    pub fn export(&self, handle: u32) -> Result<OwnedFd> {
+        let argument = [handle, (libc::O_RDWR | libc::O_CLOEXEC) as u32];
+        // SAFETY: the argument has no pointer, and the new descriptor is ours.
+        unsafe {
+            let answer = ioctl_words(&self.file, PRIME_HANDLE_TO_FD, &argument)?;
+            Ok(OwnedFd::from_raw_fd(answer[2] as i32))
+        }
     }
 
     /// Returns the handle of the picture.

@@ -26,12 +26,14 @@ impl Duel {
         let (mut first, mut second) = (0, 0);
         while first + second < rounds || first.min(second) < LEAST_WINS {
             ensure!(first + second < MOST_ROUNDS, "wins: {first} to {second}");
+            // One call can have a lead of many milliseconds, as an unbind has on the debug kernel.
+            let step = STEP_MICROSECONDS.max(duel.handicap_microseconds.abs() / 16);
             if round(&duel)? {
                 first += 1;
-                duel.handicap_microseconds += STEP_MICROSECONDS;
+                duel.handicap_microseconds += step;
             } else {
                 second += 1;
-                duel.handicap_microseconds -= STEP_MICROSECONDS;
+                duel.handicap_microseconds -= step;
             }
         }
         println!("wins: {first} to {second}");

@@ -3,26 +3,13 @@
 //! The check that each test leaves the machine as it found it.
 
 use super::system::PARAMETERS;
-use super::{PAGE, pci, read_text, wait_until, write_text};
+use super::{free_cma, pci, read_text, wait_until, write_text};
 use anyhow::{Result, bail};
 use peermem::Control;
-use peermem_harness::{Means, after_boot, after_each, device, has};
+use peermem_harness::{after_boot, after_each, device};
 use std::fs;
 
 const BASELINE: &str = "/run/peermem-baseline";
-
-/// The bytes of CMA that nobody has allocated. `CmaFree` in /proc/meminfo will not do: it also
-/// falls when the kernel lends the area to movable pages.
-pub fn free_cma() -> Result<u64> {
-    if !has(Means::Cma) {
-        return Ok(0);
-    }
-    let mut pages = 0;
-    for area in fs::read_dir("/sys/kernel/mm/cma")? {
-        pages += read_text(area?.path().join("available_pages"))?.parse::<u64>()?;
-    }
-    Ok(pages * PAGE as u64)
-}
 
 /// The CMA and host memory that regions hold.
 pub fn ram_bytes() -> Result<usize> {

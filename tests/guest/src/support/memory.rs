@@ -3,7 +3,7 @@
 //! Every kind of memory that peermem serves, mapped and ready to register.
 
 use super::pci::{self, Binding};
-use super::{MIB, Mmap, Parameter, RxeAs, foreign, on_dmabuf_route, pattern};
+use super::{MIB, Mmap, Parameter, RxeAs, Vendor, foreign, on_dmabuf_route, pattern};
 use anyhow::Result;
 use peermem::{Adopted, BarRange, Control, Options, Region};
 use peermem_harness::device::{self, Device, Model};
@@ -23,8 +23,12 @@ pub enum Kind {
     Sysfs,
     /// A BAR that the stand-in vendor driver has claimed and maps.
     VendorBar,
-    /// That driver's `dma_mmap_coherent` buffer.
+    /// The same in a mixed map.
+    VendorMixedBar,
+    /// That driver's contiguous `dma_mmap_coherent` buffer, which is mapped as raw frames.
     VendorBuffer,
+    /// Its other one, which behind an IOMMU is mapped as pages under `VM_IO`.
+    VendorPages,
     /// A buffer from the CMA dma-heap.
     CmaHeap,
     /// A BAR, mapped by vfio-pci.
@@ -37,7 +41,12 @@ impl Kind {
     pub fn is_bar(self) -> bool {
         matches!(
             self,
-            Self::Bar | Self::Sysfs | Self::VendorBar | Self::Vfio | Self::Uio
+            Self::Bar
+                | Self::Sysfs
+                | Self::VendorBar
+                | Self::VendorMixedBar
+                | Self::Vfio
+                | Self::Uio
         )
     }
 
@@ -46,7 +55,11 @@ impl Kind {
     }
 
     pub fn is_available(self) -> bool {
-        !matches!(self, Self::Cma | Self::CmaHeap) || has(Means::Cma)
+        match self {
+            Self::Cma => has(Means::Cma),
+            Self::CmaHeap => has(Means::CmaHeap),
+            _ => true,
+        }
     }
 
     /// Those of `kinds` that this kernel has.
@@ -56,7 +69,9 @@ impl Kind {
 
     pub fn driver(self) -> Option<&'static str> {
         match self {
-            Self::VendorBar | Self::VendorBuffer => Some("vendor_driver"),
+            Self::VendorBar | Self::VendorMixedBar | Self::VendorBuffer | Self::VendorPages => {
+                Some("vendor_driver")
+            }
             Self::Vfio => Some("vfio-pci"),
             Self::Uio => Some("uio_card"),
             _ => None,
@@ -85,8 +100,8 @@ macro_rules! for_kinds {
     (@one $test:ident Cma $kind:ident ($($options:tt)*)) => {
         $crate::support::for_kinds!(@test $test $kind (needs = [Cma], $($options)*));
     };
-    (@one $test:ident CmaHeap $kind:ident $options:tt) => {
-        $crate::support::for_kinds!(@one $test Cma $kind $options);
+    (@one $test:ident CmaHeap $kind:ident ($($options:tt)*)) => {
+        $crate::support::for_kinds!(@test $test $kind (needs = [CmaHeap], $($options)*));
     };
     (@one $test:ident $other:ident $kind:ident $options:tt) => {
         $crate::support::for_kinds!(@test $test $kind $options);
@@ -135,15 +150,17 @@ impl Memory {
                 (region.insert(made).as_fd().try_clone_to_owned()?.into(), 0)
             }
             Kind::Sysfs => foreign::sysfs(device, offset)?,
-            Kind::VendorBar => foreign::vendor_bar(offset)?,
-            Kind::VendorBuffer => foreign::vendor_buffer()?,
+            Kind::VendorBar => Vendor::Bar.open(offset)?,
+            Kind::VendorMixedBar => Vendor::MixedBar.open(offset)?,
+            Kind::VendorBuffer => Vendor::Buffer.open(0)?,
+            Kind::VendorPages => Vendor::Pages.open(0)?,
             Kind::CmaHeap => foreign::cma_heap(length)?,
             Kind::Vfio => foreign::vfio(device, offset)?,
             Kind::Uio => foreign::uio(device)?,
         };
         let foreign_ram = region.is_none() && !kind.is_bar();
         let adopt_ram = foreign_ram.then(|| Parameter::set("adopt_ram", "Y"));
-        let needs_iommu = matches!(kind, Kind::VendorBar | Kind::VendorBuffer | Kind::Vfio);
+        let needs_iommu = kind.driver().is_some() && kind != Kind::Uio;
         let iommu = || {
             anyhow::Ok((
                 Parameter::set("iommu_revoke", "Y")?,

@@ -2,11 +2,12 @@
 
 //! Mappings that a test can cut up and rearrange.
 
-use super::{MIB, load_signal, store_signal};
+use super::{HUGE_PAGE, load_signal, store_signal};
 use nix::errno::Errno;
 use nix::libc::{self, c_int, c_void};
 use nix::sys::mman::{MapFlags, ProtFlags};
 use nix::sys::signal::Signal;
+use peermem::io::{copy_from_device, copy_to_device};
 use peermem::{AddressExport, Adopted, Control, Options};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -25,7 +26,7 @@ impl Mmap {
     /// Addresses with nothing mapped at them, aligned for huge pages.
     pub fn unmapped(length: usize) -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(0x2000_0000_0000);
-        let stride = (length + 1).next_multiple_of(2 * MIB);
+        let stride = (length + 1).next_multiple_of(HUGE_PAGE);
         let address = NEXT.fetch_add(stride, Ordering::Relaxed);
         Self { address, length }
     }
@@ -140,18 +141,19 @@ impl Mmap {
         self.length
     }
 
+    /// Its accesses are aligned, as those to a BAR must be on arm64.
     pub fn read(&self, offset: usize, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         let from = self.range(offset, length).cast::<u8>();
         // SAFETY: the range is ours. If it is not readable the test dies of a signal.
-        unsafe { from.copy_to(bytes.as_mut_ptr(), length) };
+        unsafe { copy_from_device(&mut bytes, from) };
         bytes
     }
 
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         let to = self.range(offset, bytes.len()).cast::<u8>();
         // SAFETY: the range is ours. If it is not writable the test dies of a signal.
-        unsafe { to.copy_from(bytes.as_ptr(), bytes.len()) };
+        unsafe { copy_to_device(to, bytes) };
     }
 
     pub fn load_signal(&self, offset: usize) -> Option<Signal> {

@@ -6,6 +6,7 @@ use super::{read_text, run, write_text};
 use anyhow::{Context, Result, ensure};
 use peermem::Bar;
 use peermem_harness::device::Device;
+use peermem_harness::{Means, has};
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -108,6 +109,14 @@ impl Drop for Binding {
         let _ = unbind(self.0);
         let _ = write(self.0, "driver_override", "\n");
     }
+}
+
+/// With a device tree, Linux sets up a device's DMA and its IOMMU only when a driver first binds.
+pub fn set_up_dma(device: Device) -> Result<()> {
+    if has(Means::DeviceTree) && !device.sysfs().join("iommu_group").exists() {
+        drop(Binding::new(device, "pci-stub")?);
+    }
+    Ok(())
 }
 
 /// A device that the kernel has forgotten until drop.

@@ -2,7 +2,7 @@
 
 //! A valid call of every ioctl, as bytes that a test can spoil.
 
-use super::{Kind, Memory, PAGE, pci};
+use super::{Kind, Memory, Mmap, PAGE, pci};
 use anyhow::Result;
 use nix::errno::Errno;
 use peermem::sys::*;
@@ -91,11 +91,15 @@ pub struct Stage {
     pub region: Region,
     doomed: Region,
     unnamed: Region,
+    attached: Region,
+    runs: Mmap,
+    _card: pci::Binding,
     foreign: Memory,
     ranges: Box<[peermem_range; 2]>,
     physical: u64,
 }
 
+const CARD: device::Device = device::EDU;
 const OLD_NAME: &str = "stage-old";
 const NEW_NAME: &str = "stage-new";
 
@@ -118,7 +122,12 @@ impl Stage {
             mode: 0o600,
         };
         region()?.publish(OLD_NAME, permissions)?;
+        let (_card, attached) = (pci::Binding::new(CARD, "peermem")?, region()?);
+        attached.attach(pci::bar(CARD).device, Some(48))?;
         Ok(Self {
+            attached,
+            runs: Mmap::anonymous(PAGE)?,
+            _card,
             control: Control::open()?,
             region: region()?,
             doomed: region()?,
@@ -157,6 +166,7 @@ impl Stage {
             ..Default::default()
         };
         let spare = pci::bar_at(device::SPARE, 0).to_raw();
+        let card = pci::bar_at(CARD, 0).to_raw();
         let ranges = self.ranges.as_ptr() as u64;
         let ram = |source| {
             call!(
@@ -166,7 +176,7 @@ impl Stage {
                     length: 4 * page,
                     source: source
                 },
-                out_fd
+                out_fd; reserved
             )
         };
         let export_address = |file: BorrowedFd<'a>| Call {
@@ -229,6 +239,30 @@ impl Stage {
             ),
             call!(control, PEERMEM_REVOKE_DEVICE, peermem_device { device: spare }; reserved),
             call!(control, PEERMEM_ADMIT_DEVICE, peermem_device { device: spare }; reserved),
+            call!(
+                control,
+                PEERMEM_NEXT_HOLDER,
+                peermem_holder {
+                    id: self.attached.id()
+                }
+            ),
+            call!(
+                self.region,
+                PEERMEM_ATTACH,
+                peermem_attach {
+                    device: card,
+                    runs: self.runs.address(0),
+                    capacity: 1,
+                    address_bits: 48
+                }
+            ),
+            call!(
+                self.attached,
+                PEERMEM_DETACH,
+                peermem_detach { device: card }
+            ),
+            call!(self.region, PEERMEM_SYNC,
+                peermem_sync { length: 1, target: PEERMEM_SYNC_FOR_CPU }; reserved),
             call!(self.region, PEERMEM_GET_INFO, peermem_info {}),
             call!(self.doomed, PEERMEM_REVOKE, peermem_revoke {}),
             call!(
