@@ -3,15 +3,15 @@
 //! What the cases share: the NIC, the meter and a supply of memory.
 
 use crate::case::{Kind, PAGE};
-use crate::memory::Mmap;
+use crate::memory::{Mmap, fresh_bytes};
 use crate::meter::Meter;
 use crate::plan::HUGE_BAR;
 use anyhow::{Context, Result, bail};
-use peermem::{Bar, BarRange, Control, Options, Region};
+use peermem::{Bar, BarRange, Control, Options, PciAddress, Region};
 use peermem_verbs::{
-    Access, Completion, CompletionQueue, Device, Loopback, MemoryRegion, Port, ProtectionDomain,
+    Access, Buffer, Completion, CompletionQueue, Device, Loopback, MemoryRegion, Port,
+    ProtectionDomain, Remote, Request,
 };
-use std::fs::File;
 
 /// rxe numbers MRs in turn, and its table gains a level at 4,096 and at 262,144. Starting past the
 /// first step keeps the early cases from being cheaper than the later ones.
@@ -35,6 +35,12 @@ pub struct Hardware {
     /// A BAR of 8 GiB, which is never read or written
     #[arg(long, value_name = "BDF:INDEX")]
     huge_bar: Option<Bar>,
+    /// QEMU's `edu`, bound to the tests' `edu_nic`
+    #[arg(long, value_name = "BDF")]
+    pub edu: Option<PciAddress>,
+    /// A second one in an identity domain, for soft-RoCE to import dma-bufs as
+    #[arg(long, value_name = "BDF")]
+    pub importer: Option<PciAddress>,
 }
 
 pub struct Bench {
@@ -65,6 +71,16 @@ impl Bench {
         Ok(Loopback::new(&self.domain, &self.port, QUEUE_DEPTH)?)
     }
 
+    /// Writes a page to the start of an MR, which `view` shows.
+    pub fn check(&self, to: Remote, view: &Mmap) -> Result<()> {
+        let (pair, buffer) = (self.connect()?, Buffer::new(&self.domain, PAGE)?);
+        let (bytes, from) = (fresh_bytes(PAGE), buffer.local(0, PAGE));
+        buffer.write(0, &bytes);
+        pair.initiator.post(0, Request::Write { from, to })?;
+        completion(pair.initiator.sends())?.ok()?;
+        view.check_start(&bytes)
+    }
+
     /// A BAR for a range of `size`.
     pub fn bar(&self, size: usize) -> Result<Bar> {
         match size {
@@ -91,8 +107,7 @@ impl Bench {
             Kind::Adopted => {
                 let bar = self.bar(size)?;
                 let path = bar.device.sysfs().join(format!("resource{}", bar.index));
-                let file = File::options().read(true).write(true).open(&path);
-                Mmap::shared(file.with_context(|| format!("opening {path:?}"))?, size)
+                Mmap::shared(peermem_drivers::open(path)?, size)
             }
         }
     }

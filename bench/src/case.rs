@@ -2,6 +2,7 @@
 
 //! Names what can be measured.
 
+use peermem::{CacheMode, Route};
 use std::fmt;
 
 pub const KIB: usize = 1 << 10;
@@ -21,6 +22,23 @@ pub enum Kind {
     Bar,
     /// A BAR that sysfs has mapped, and that each registration adopts.
     Adopted,
+}
+
+/// Who makes a dma-buf.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exporter {
+    Region(Kind),
+    Vfio,
+    /// The CMA heap.
+    Heap,
+    /// On huge pages.
+    Udmabuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Copier {
+    Library,
+    Memcpy,
 }
 
 /// What happens to the memory under test. The other side is always a host MR.
@@ -60,7 +78,18 @@ pub enum Case {
     RegisterAmong {
         regions: usize,
     },
+    DmaBuf(Exporter, usize),
+    DmaBufInIommu(Exporter, usize),
+    PeerInIommu(Kind, usize),
+    /// One page of a BAR region of this size, in the IOMMU.
+    Slice(Route, usize),
+    /// One page, with or without `peermem run`. Without it, a region takes the library.
+    Preload(Kind, bool),
+    Stop(Kind, usize),
+    /// Writing or reading 1 MiB of a BAR.
+    Copy(Copier, Verb, CacheMode),
     Create(Kind, usize),
+    CreateInHeap(usize),
     CacheHit,
     /// A lookup in revoked memory, in a cache that is full of other entries.
     CacheRefusal {
@@ -109,6 +138,17 @@ impl fmt::Display for Kind {
     }
 }
 
+impl fmt::Display for Exporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Region(kind) => kind.fmt(f),
+            Self::Vfio => f.write_str("vfio"),
+            Self::Heap => f.write_str("heap"),
+            Self::Udmabuf => f.write_str("udmabuf"),
+        }
+    }
+}
+
 impl fmt::Display for Verb {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -142,6 +182,19 @@ impl fmt::Display for Case {
             Self::RegisterAdoptedOnce(size) => write!(f, "register-adopted-once-{}", Size(size)),
             Self::RegisterAmong { regions } => write!(f, "register-among-{regions}"),
             Self::Create(kind, size) => write!(f, "create-{kind}-{}", Size(size)),
+            Self::CreateInHeap(size) => write!(f, "create-heap-{}", Size(size)),
+            Self::DmaBuf(exporter, size) => write!(f, "dmabuf-{exporter}-{}", Size(size)),
+            Self::DmaBufInIommu(exporter, size) => {
+                write!(f, "iommu-dmabuf-{exporter}-{}", Size(size))
+            }
+            Self::PeerInIommu(kind, size) => write!(f, "iommu-peer-{kind}-{}", Size(size)),
+            Self::Slice(Route::Peer, size) => write!(f, "slice-4K-of-{}", Size(size)),
+            Self::Slice(_, size) => write!(f, "slice-4K-of-{}-dmabuf", Size(size)),
+            Self::Preload(kind, true) => write!(f, "preload-{kind}"),
+            Self::Preload(kind, false) => write!(f, "no-preload-{kind}"),
+            Self::Stop(kind, size) => write!(f, "stop-{kind}-{}", Size(size)),
+            Self::Copy(Copier::Library, verb, cache) => write!(f, "copy-{verb}-{cache}"),
+            Self::Copy(Copier::Memcpy, verb, cache) => write!(f, "memcpy-{verb}-{cache}"),
             Self::CacheHit => write!(f, "cache-hit"),
             Self::CacheRefusal { entries } => write!(f, "cache-refusal-{entries}"),
             Self::LibfabricHit => write!(f, "libfabric-hit"),

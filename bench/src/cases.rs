@@ -3,11 +3,15 @@
 //! Measures each case. `docs/performance.md` says what each includes.
 
 mod cache;
+mod copy;
 mod footprint;
+mod import;
 mod mapping;
+mod preload;
 mod register;
 mod revoke;
 mod scale;
+mod stop;
 mod transfer;
 mod window;
 
@@ -15,15 +19,34 @@ use crate::bench::Bench;
 use crate::case::{Case, Kind};
 use crate::meter::Figure;
 use anyhow::Result;
+use peermem::Access;
+
+/// Measures a case that [`measure`] hands to a process of its own.
+pub fn measure_alone(bench: &Bench, case: Case) -> Result<Figure> {
+    match case {
+        Case::Preload(kind, is_preloaded) => preload::inside(bench, kind, is_preloaded),
+        _ => measure(bench, case),
+    }
+}
 
 pub fn measure(bench: &Bench, case: Case) -> Result<Figure> {
     match case {
         Case::Register(kind, size) => register::plain(bench, kind, size),
         Case::RegisterOnStock(size) => register::plain(bench, Kind::Host, size),
-        Case::RegisterByLibrary(size) => register::by_library(bench, size),
+        Case::RegisterByLibrary(size) => {
+            register::by_library(bench, size, Access::READ_WRITE.into())
+        }
         Case::RegisterAdoptedOnce(size) => register::adopted_once(bench, size),
         Case::RegisterAmong { regions } => register::among(bench, regions),
         Case::Create(kind, size) => mapping::create(bench, kind, size),
+        Case::CreateInHeap(size) => mapping::create_in_heap(bench, size),
+        Case::DmaBuf(exporter, size) => import::by_verbs(bench, exporter, size),
+        Case::DmaBufInIommu(exporter, size) => import::by_edu(bench, exporter, size),
+        Case::PeerInIommu(kind, size) => import::peer_by_edu(bench, kind, size),
+        Case::Slice(route, size) => import::slice(bench, route, size),
+        Case::Preload(_, is_preloaded) => preload::apart(case, is_preloaded),
+        Case::Stop(kind, size) => stop::touched_region(bench, kind, size),
+        Case::Copy(copier, verb, cache) => copy::mebibyte(bench, copier, verb, cache),
         Case::CacheHit => cache::ours(bench),
         Case::CacheRefusal { entries } => cache::refusal(bench, entries),
         Case::LibfabricHit => cache::libfabric(bench),

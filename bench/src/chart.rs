@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Draws the cost of registration against size.
+//! Draws the cost of registration: against size, and beside the other ways.
 
-use crate::case::{Case, Kind, PAGE};
-use crate::plan::{HUGE_BAR, chart_sizes};
-use crate::report::Figures;
+use crate::case::{Case, Exporter, Kind, PAGE};
+use crate::plan::{HUGE_BAR, LARGE, chart_sizes};
+use crate::report::{Figures, abbreviated};
 use anyhow::Result;
 use peermem::Bytes;
 use plotters::prelude::*;
@@ -79,10 +79,84 @@ pub fn draw(figures: &Figures, unit: &str, path: &Path) -> Result<()> {
     Ok(page.present()?)
 }
 
+/// The bars, from the bottom up. Ours come with `true`.
+fn peers() -> [(Case, &'static str, bool); 8] {
+    let (dmabuf, peer) = (
+        |it| Case::DmaBufInIommu(it, LARGE),
+        |it| Case::PeerInIommu(it, LARGE),
+    );
+    [
+        (dmabuf(Exporter::Vfio), "BAR: VFIO's dma-buf", false),
+        (
+            dmabuf(Exporter::Region(Kind::Bar)),
+            "BAR: peermem's dma-buf",
+            true,
+        ),
+        (peer(Kind::Bar), "BAR: peermem, peer route", true),
+        (dmabuf(Exporter::Heap), "RAM: the CMA heap", false),
+        (dmabuf(Exporter::Udmabuf), "RAM: udmabuf, huge pages", false),
+        (peer(Kind::Huge), "RAM: pinned huge pages", false),
+        (
+            dmabuf(Exporter::Region(Kind::Cma)),
+            "CMA: peermem's dma-buf",
+            true,
+        ),
+        (peer(Kind::Cma), "CMA: peermem, peer route", true),
+    ]
+}
+
+pub fn draw_peers(figures: &Figures, unit: &str, path: &Path) -> Result<()> {
+    let bars = peers().map(|(case, label, is_ours)| {
+        let cost = figures.get(&case.to_string()).map_or(0.0, |it| it.total);
+        (
+            cost,
+            label,
+            if is_ours {
+                RGBColor(0, 114, 178)
+            } else {
+                RGBColor(160, 160, 160)
+            },
+        )
+    });
+    let highest = bars.iter().fold(1.0, |highest, bar| bar.0.max(highest));
+    let page = SVGBackend::new(path, (760, 340)).into_drawing_area();
+    page.fill(&WHITE)?;
+    let title = format!("{unit} to register and deregister 256 MiB behind an IOMMU");
+    let mut chart = ChartBuilder::on(&page)
+        .caption(title, ("sans-serif", 20))
+        .margin(20)
+        .build_cartesian_2d(-0.55 * highest..1.15 * highest, 0.0..bars.len() as f64)?;
+    for (place, (cost, label, colour)) in (0..).map(f64::from).zip(bars) {
+        let bar = Rectangle::new([(0.0, place + 0.15), (cost, place + 0.85)], colour.filled());
+        chart.draw_series([bar])?;
+        chart.draw_series([
+            Text::new(label.to_owned(), (-0.55 * highest, place + 0.7), FONT),
+            Text::new(
+                abbreviated(cost),
+                (cost + 0.01 * highest, place + 0.7),
+                FONT,
+            ),
+        ])?;
+    }
+    Ok(page.present()?)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::meter::Figure;
+
+    #[test]
+    fn every_peer_has_its_figure() {
+        let figure = |(case, index): ((Case, _, _), u32)| {
+            (case.0.to_string(), Figure::count(f64::from(index)))
+        };
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let figures = peers().into_iter().zip(7001..).map(figure).collect();
+        draw_peers(&figures, "Unit", file.path()).unwrap();
+        let svg = std::fs::read_to_string(file.path()).unwrap();
+        assert!((7001..7009).all(|figure| svg.contains(&figure.to_string())));
+    }
 
     #[test]
     fn every_line_is_drawn() {

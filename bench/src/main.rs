@@ -6,6 +6,8 @@ mod bench;
 mod case;
 mod cases;
 mod chart;
+mod edu;
+mod exporters;
 mod memory;
 mod meter;
 mod plan;
@@ -25,7 +27,7 @@ use std::path::{Path, PathBuf};
 
 const STOCK_FILE: &str = "bench-stock.json";
 
-/// Measures peermem beside its baselines, as root, and writes bench.json and bench.svg.
+/// Measures peermem beside its baselines, as root, and writes bench.json and two charts.
 ///
 /// It fails if a row cannot be measured or its bytes are wrong, but not if it misses its target.
 #[derive(Parser)]
@@ -50,6 +52,9 @@ struct Options {
     /// Print each row and its baseline, and measure nothing
     #[arg(long)]
     list: bool,
+    /// Measure this one case of those rows, and print its figure
+    #[arg(long, hide = true)]
+    only: Option<String>,
     /// Run only the rows whose name contains one of these
     names: Vec<String>,
 }
@@ -82,6 +87,7 @@ fn measure(bench: &Bench, cases: &[Case], on_stock: bool, figures: &mut Figures)
             true => Err(anyhow!("it needs an earlier run with --stock")),
             false => cases::measure(bench, *case),
         };
+        bench.meter.print_profile(&name);
         match outcome {
             Ok(figure) => {
                 let (total, deferred) = (abbreviated(figure.total), abbreviated(figure.deferred));
@@ -93,9 +99,6 @@ fn measure(bench: &Bench, cases: &[Case], on_stock: bool, figures: &mut Figures)
                 failed.push(name);
             }
         }
-        if let Some(profiler) = &bench.meter.profiler {
-            profiler.print();
-        }
     }
     failed
 }
@@ -105,14 +108,12 @@ fn main() -> Result<()> {
     let rows = plan::pick(&options.names)?;
     if options.list {
         for row in rows {
-            println!("{:28} {}", row.name, row.baseline);
+            let baselines: Vec<_> = row.baselines.iter().map(Case::to_string).collect();
+            println!("{:28} {}", row.name, baselines.join(" "));
         }
         return Ok(());
     }
-    let mut cases: Vec<_> = rows
-        .iter()
-        .flat_map(|row| [row.case, row.baseline])
-        .collect();
+    let mut cases: Vec<_> = rows.iter().flat_map(plan::Row::cases).collect();
     let wants_chart = options.names.is_empty();
     if wants_chart {
         // Ahead of the last row, which loads libfabric.
@@ -129,6 +130,12 @@ fn main() -> Result<()> {
 
     let meter = Meter::new(options.rounds.get(), options.profile)?;
     let bench = Bench::new(options.hardware, meter)?;
+    if let Some(name) = options.only {
+        let case = cases.into_iter().find(|case| case.to_string() == name);
+        let figure = cases::measure_alone(&bench, case.context("no such case")?)?;
+        bench.meter.print_profile(&name);
+        return Ok(serde_json::to_writer(std::io::stdout(), &figure)?);
+    }
     let failed = measure(&bench, &cases, options.stock, &mut figures);
 
     if options.stock {
@@ -147,6 +154,7 @@ fn main() -> Result<()> {
         write_json(&options.out.join("bench.json"), verdicts)?;
         if wants_chart && failed.is_empty() {
             chart::draw(&figures, unit, &options.out.join("bench.svg"))?;
+            chart::draw_peers(&figures, unit, &options.out.join("bench-peers.svg"))?;
         }
     }
     ensure!(failed.is_empty(), "not measured: {}", failed.join(", "));

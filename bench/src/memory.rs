@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use std::ffi::c_void;
 use std::fs;
+use std::hash::{BuildHasher, RandomState};
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
 
@@ -21,9 +22,13 @@ pub struct Mmap {
 
 impl Mmap {
     pub fn shared(file: impl AsFd, length: usize) -> Result<Self> {
+        Self::shared_at(file, 0, length)
+    }
+
+    pub fn shared_at(file: impl AsFd, offset: i64, length: usize) -> Result<Self> {
         let flags = MapFlags::MAP_SHARED;
         // SAFETY: The kernel picks an unused address.
-        let start = unsafe { mmap(None, length.try_into()?, READ_WRITE, flags, file, 0) }?;
+        let start = unsafe { mmap(None, length.try_into()?, READ_WRITE, flags, file, offset) }?;
         Ok(Self {
             whole: (start, length),
             start: start.as_ptr().cast(),
@@ -90,6 +95,23 @@ impl Mmap {
         }
     }
 
+    /// As [`Self::touch`], but changes nothing.
+    pub fn read_each_page(&self) {
+        for offset in (0..self.length).step_by(PAGE) {
+            // SAFETY: The byte is in the mapping.
+            unsafe { self.start.add(offset).read_volatile() };
+        }
+    }
+
+    pub fn check_start(&self, expected: &[u8]) -> Result<()> {
+        assert!(expected.len() <= self.length);
+        let mut found = vec![0; expected.len()];
+        // SAFETY: The range is in the mapping.
+        unsafe { peermem::io::copy_from_device(&mut found, self.start) };
+        ensure!(found == expected, "the wrong bytes arrived");
+        Ok(())
+    }
+
     /// Copies with the C library's `memcpy`, as an application would.
     pub fn copy_from(&self, other: &Self, offset: usize, length: usize) {
         assert!(offset + length <= self.length.min(other.length));
@@ -106,13 +128,6 @@ impl Mmap {
         // SAFETY: That is the whole mapping.
         unsafe { peermem::io::copy_to_device(self.start, bytes) };
     }
-
-    pub fn bytes(&self) -> Vec<u8> {
-        let mut bytes = vec![0; self.length];
-        // SAFETY: That is the whole mapping.
-        unsafe { peermem::io::copy_from_device(&mut bytes, self.start) };
-        bytes
-    }
 }
 
 impl Drop for Mmap {
@@ -120,6 +135,14 @@ impl Drop for Mmap {
         // SAFETY: The mapping is ours.
         let _ = unsafe { munmap(self.whole.0, self.whole.1) };
     }
+}
+
+/// Other bytes at each call. `length` is a multiple of 8.
+pub fn fresh_bytes(length: usize) -> Vec<u8> {
+    let seed = RandomState::new().hash_one(0);
+    let word = |index: u64| (seed ^ index).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let words = (0..length as u64 / 8).map(word);
+    words.flat_map(u64::to_le_bytes).collect()
 }
 
 /// The sum of `fields` in a file of lines like `Slab: 12 kB`.

@@ -41,7 +41,7 @@ pub struct Meter {
     rounds: usize,
     /// What the timer tick takes from a spin when there is nothing to do.
     background: Duration,
-    pub profiler: Option<Profiler>,
+    profiler: Option<Profiler>,
 }
 
 /// Spins for [`SETTLING`] of its own, and returns the time that went to others meanwhile.
@@ -80,6 +80,10 @@ impl Meter {
         })
     }
 
+    pub fn print_profile(&self, case: &str) {
+        self.profiler.iter().for_each(|it| it.print(case));
+    }
+
     /// The median round, divided by the `count` operations that `run` does. Only `run` is measured.
     pub fn batch<T>(
         &self,
@@ -89,8 +93,7 @@ impl Meter {
         mut check: impl FnMut(T) -> Result<()>,
     ) -> Result<Figure> {
         let each = |time: Duration| time.as_nanos() as f64 / count as f64;
-        let mut figures = Vec::new();
-        for _ in 0..self.rounds {
+        self.median(|| {
             let mut state = prepare()?;
             settle();
             self.profiler.iter().try_for_each(Profiler::start)?;
@@ -101,11 +104,17 @@ impl Meter {
             let deferred = settle().saturating_sub(self.background);
             self.profiler.iter().try_for_each(Profiler::stop)?;
             check(state)?;
-            figures.push(Figure {
+            Ok(Figure {
                 total: each(direct + deferred),
                 deferred: each(deferred),
-            });
-        }
+            })
+        })
+    }
+
+    pub fn median(&self, mut round: impl FnMut() -> Result<Figure>) -> Result<Figure> {
+        let mut figures = (0..self.rounds)
+            .map(|_| round())
+            .collect::<Result<Vec<_>>>()?;
         figures.sort_by(|one, other| one.total.total_cmp(&other.total));
         Ok(figures[figures.len() / 2])
     }

@@ -114,10 +114,14 @@ impl Profiler {
     }
 
     /// Prints the functions with the most samples, and forgets them all.
-    pub fn print(&self) {
+    pub fn print(&self, case: &str) {
         let mut samples: Vec<_> = self.samples.take().into_iter().collect();
         samples.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         let total: u32 = samples.iter().map(|(_, count)| count).sum();
+        // A case that ran in another process has printed its own.
+        if total != 0 {
+            eprintln!("Profile of {case}:");
+        }
         for (name, count) in samples.iter().take(SHOWN) {
             let share = 100.0 * f64::from(*count) / f64::from(total);
             eprintln!("  {share:5.1}%  {name}");

@@ -20,9 +20,19 @@ pub struct Verdict<'a> {
     met: Option<bool>,
 }
 
+fn baseline(row: &Row, figures: &Figures) -> Case {
+    // One that could not be measured might have been the cheapest.
+    let cost = |case: &Case| figures.get(&case.to_string()).map(|it| it.total as u64);
+    row.baselines
+        .iter()
+        .copied()
+        .min_by_key(cost)
+        .expect("a row has a baseline")
+}
+
 pub fn verdict<'a>(row: &'a Row, figures: &Figures) -> Verdict<'a> {
     let total = |case: Case| Some(figures.get(&case.to_string())?.total);
-    let ratio = total(row.case).zip(total(row.baseline));
+    let ratio = total(row.case).zip(total(baseline(row, figures)));
     let ratio = ratio.map(|(cost, baseline)| cost / baseline);
     let is_within = |target| ratio.is_some_and(|ratio| ratio <= target);
     Verdict {
@@ -51,7 +61,7 @@ pub fn abbreviated(value: f64) -> String {
 fn print_line(cells: [&str; 7]) {
     let [name, cost, baseline_name, baseline, ratio, target, met] = cells;
     println!(
-        "| {name:26} | {cost:>7} | {baseline_name:21} | {baseline:>7} | {ratio:>8} | {target:>6} | {met:3} |"
+        "| {name:26} | {cost:>7} | {baseline_name:25} | {baseline:>7} | {ratio:>8} | {target:>6} | {met:3} |"
     );
 }
 
@@ -69,8 +79,8 @@ pub fn print_table(rows: &[Row], figures: &Figures) {
         print_line([
             &row.name,
             &cost(row.case),
-            &row.baseline.to_string(),
-            &cost(row.baseline),
+            &baseline(row, figures).to_string(),
+            &cost(baseline(row, figures)),
             &verdict.ratio.map_or("?".into(), rounded),
             &row.target
                 .map_or(String::new(), |target| target.to_string()),

@@ -7,27 +7,19 @@ use crate::case::{HUGE_PAGE, KIB, Kind, MIB, PAGE};
 use crate::memory::Mmap;
 use crate::meter::Figure;
 use anyhow::{Context, Result};
-use nix::libc::{O_CLOEXEC, O_RDWR};
-use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
-
-const CMA_HEAP: &str = "/dev/dma_heap/default_cma_region";
-
-/// `struct dma_heap_allocation_data`.
-#[repr(C)]
-#[derive(Default)]
-pub struct HeapAllocation {
-    length: u64,
-    fd: u32,
-    fd_flags: u32,
-    heap_flags: u64,
-}
-
-nix::ioctl_readwrite!(heap_allocate, b'H', 0, HeapAllocation);
+use peermem_drivers::dmabuf::from_cma_heap;
+use std::os::fd::AsFd;
 
 /// What a region costs once: it is made, mapped, unmapped and released.
 pub fn create(bench: &Bench, kind: Kind, size: usize) -> Result<Figure> {
     bench.meter.repeat(1, || bench.map(kind, size).map(drop))
+}
+
+/// The same for a buffer of the CMA heap.
+pub fn create_in_heap(bench: &Bench, size: usize) -> Result<Figure> {
+    bench
+        .meter
+        .repeat(1, || Mmap::shared(from_cma_heap(size)?, size).map(drop))
 }
 
 fn map_and_touch(bench: &Bench, file: impl AsFd, size: usize) -> Result<Figure> {
@@ -43,18 +35,7 @@ pub fn touch_cma(bench: &Bench, size: usize) -> Result<Figure> {
 }
 
 pub fn touch_heap(bench: &Bench, size: usize) -> Result<Figure> {
-    let heap = File::open(CMA_HEAP).with_context(|| format!("opening {CMA_HEAP}"))?;
-    let mut allocation = HeapAllocation {
-        length: size as u64,
-        fd_flags: (O_RDWR | O_CLOEXEC) as u32,
-        ..Default::default()
-    };
-    // SAFETY: The argument is what the command takes, and the new descriptor is ours.
-    let buffer = unsafe {
-        heap_allocate(heap.as_raw_fd(), &mut allocation)?;
-        OwnedFd::from_raw_fd(allocation.fd as _)
-    };
-    map_and_touch(bench, buffer, size)
+    map_and_touch(bench, from_cma_heap(size)?, size)
 }
 
 /// The kind and size of a region, and the offset from which it is mapped.

@@ -6,11 +6,17 @@ use crate::bench::Bench;
 use crate::case::{Kind, PAGE};
 use crate::memory::Mmap;
 use crate::meter::Figure;
+use crate::plan::HUGE_BAR;
 use anyhow::{Context, Result};
-use peermem::{Access, Control, Options, Pd};
+use peermem::{Control, Options, Pd, Request};
+use peermem_verbs::Remote;
 
 /// The cost of one pair of calls, divided by `units`.
 pub fn measure(bench: &Bench, memory: &Mmap, units: usize) -> Result<Figure> {
+    // The huge BAR need not have memory behind it.
+    if memory.length() != HUGE_BAR {
+        bench.check(bench.register(memory)?.remote(0), memory)?;
+    }
     let pair = || Ok(bench.register(memory)?.deregister()?);
     bench.meter.repeat(units, pair)
 }
@@ -20,14 +26,14 @@ pub fn plain(bench: &Bench, kind: Kind, size: usize) -> Result<Figure> {
 }
 
 /// Through the crate, which checks the request and picks the route.
-pub fn by_library(bench: &Bench, size: usize) -> Result<Figure> {
-    let mapping = bench.region(Kind::Cma, size)?.map()?;
-    let domain = Pd::from(&bench.domain);
-    let pair = || {
-        Ok(mapping
-            .register(&domain, Access::READ_WRITE)?
-            .deregister()?)
-    };
+pub fn by_library(bench: &Bench, size: usize, request: Request) -> Result<Figure> {
+    let region = bench.region(Kind::Cma, size)?;
+    let (mapping, domain) = (region.map()?, Pd::from(&bench.domain));
+    let mr = mapping.register(&domain, request)?;
+    let (address, key) = (mr.address(), mr.rkey());
+    bench.check(Remote { address, key }, &Mmap::shared(&region, PAGE)?)?;
+    mr.deregister()?;
+    let pair = || Ok(mapping.register(&domain, request)?.deregister()?);
     bench.meter.repeat(1, pair)
 }
 

@@ -39,7 +39,7 @@ fn own_range(bar: Bar, index: usize, size: usize) -> Result<Region> {
     Ok(Control::open()?.create_bar(bar, &[range], Options::default())?)
 }
 
-fn check_dead(bench: &Bench, mr: &MemoryRegion) -> Result<()> {
+pub fn check_dead(bench: &Bench, mr: &MemoryRegion) -> Result<()> {
     let (pair, buffer) = (bench.connect()?, Buffer::new(&bench.domain, 1)?);
     let (from, to) = (mr.remote(0), buffer.local(0, 1));
     pair.initiator.post(0, Request::Read { from, to })?;

@@ -4,11 +4,10 @@
 
 use crate::bench::{Bench, completion};
 use crate::case::{KIB, Kind, Verb};
-use crate::memory::Mmap;
+use crate::memory::{Mmap, fresh_bytes};
 use crate::meter::Figure;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use peermem_verbs::{Loopback, MemoryRegion, Request};
-use std::hash::{BuildHasher, RandomState};
 
 const LENGTH: usize = 64 * KIB;
 /// Each transfer of a round has a place of its own, so that every byte of each is checked.
@@ -88,26 +87,16 @@ impl Link {
             false => (memory, &self.far_memory),
         };
         let prepare = || {
-            let bytes = fresh_bytes();
+            let bytes = fresh_bytes(TOTAL);
             source.set_bytes(&bytes);
             Ok(bytes)
         };
         let run = |_: &mut _| (0..TOTAL).step_by(LENGTH).try_for_each(&step);
-        let check = |sent: Vec<u8>| {
-            ensure!(destination.bytes() == sent, "the wrong bytes arrived");
-            Ok(())
-        };
+        let check = |sent: Vec<u8>| destination.check_start(&sent);
         // Keeps first faults out of the figure.
         memory.touch();
         bench.meter.batch(TRANSFERS, prepare, run, check)
     }
-}
-
-fn fresh_bytes() -> Vec<u8> {
-    let seed = RandomState::new().hash_one(0);
-    let word = |index: u64| (seed ^ index).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let words = (0..TOTAL as u64 / 8).map(word);
-    words.flat_map(u64::to_le_bytes).collect()
 }
 
 pub fn direct(bench: &Bench, verb: Verb, kind: Kind) -> Result<Figure> {
