@@ -4,15 +4,18 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 CARGO ?= cargo
 export DESTDIR PREFIX LIBDIR
+# qemu/enter picks the sysroot by this.
+export PEERMEM_ARCH ?= $(or $(ARCH),$(if $(filter %-16k,$(SERIES)),arm64))
 
 # The sysroot has a target directory of its own, and another compiler.
 CARGO_TARGET_DIR ?= build/native
-programs := $(CARGO_TARGET_DIR)/release
+programs := $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET:%=%/)release
 series_option = $(SERIES:%=--series=%)
 test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(ROUTE:%=--route=%) $(T) \
 	$(if $(REVOKES),--env=REVOKES=$(REVOKES) --seconds=$$((300 + 10 * $(REVOKES))))
 
-.PHONY: module programs install deb dist demo test test-debug test-all stress bench test-install test-rdma-core lint clean help
+.PHONY: module programs install deb rpm dist demo test test-debug test-all stress bench test-install test-crate \
+	test-released test-rdma-core lint clean help
 
 module: ## Build build/module/peermem.ko for the kernel in KDIR (the default task)
 	+@packaging/build-module "$(KDIR)" build/module
@@ -27,22 +30,25 @@ $(programs)/peermem: Cargo.toml Cargo.lock $(shell find uapi userlib -type f)
 install: programs ## Install them, and the module's source for DKMS; takes DESTDIR, PREFIX, LIBDIR
 	packaging/install $(programs) userspace module
 
-deb: ## Build Debian 13 packages in build/deb
-	qemu/enter sh -c 'make programs && packaging/build-debs $$CARGO_TARGET_DIR/release build/deb'
+deb: ## Build Debian 13 packages and their source package in build/deb; takes ARCH=arm64
+	qemu/enter packaging/make-debs build/deb
+
+rpm: ## Build RPM packages and their source package in build/rpm
+	qemu/enter packaging/make-rpms build/rpm
 
 dist: ## Make a source archive in build/dist whose module builds without a network
 	@packaging/make-dist build/dist
 
-demo: ## Show RDMA between two guests, into a BAR and RAM, and its revocation; takes SERIES
+demo: ## Show RDMA between two guests, into a BAR and RAM, and its revocation; takes SERIES, ARCH
 	@qemu/tool peermem-demo $(series_option)
 
-test: ## Run the tests on the host and on the distro and stock kernels; T='a b' picks by name, SERIES=6.12 a Linux
+test: ## Run the tests on the host and on the distro and stock kernels; T='a b' picks by name, SERIES=6.12 a Linux, ARCH=arm64
 	@qemu/tool peermem-test --host $(addprefix --kernel=,$(or $(K),distro stock)) $(series_option) $(test_options)
 
 test-debug: ## Run the lifetime tests on the debug kernel; ALL=1 adds the others
 	@qemu/tool peermem-test --kernel=debug $(test_options)
 
-test-all: ## Run the tests on the host and on every kernel: 7.3, its debug build, 6.12 and 6.1
+test-all: ## Run the tests on the host and on every kernel: 7.3, its debug build, 6.12 and 6.1; takes ARCH
 	@qemu/tool peermem-test --host --every-kernel $(test_options)
 
 SEED ?= $(shell date +%s)
@@ -51,20 +57,26 @@ MINUTES ?= 20
 ROUNDS ?= 20
 
 stress: ## Race random operations on the debug kernel; takes SEED, OPERATIONS, MINUTES, ROUNDS
-	@qemu/tool peermem-test --kernel=debug --live --seconds=$$((60 * $(MINUTES) + 1200)) \
+	@qemu/tool peermem-test --kernel=debug --live --seconds=$$((60 * ($(MINUTES) + 5 * $(ROUNDS) + 10))) \
 		--env=SEED=$(SEED) --env=OPERATIONS=$(OPERATIONS) --env=MINUTES=$(MINUTES) \
 		--env=ROUNDS=$(ROUNDS) stress::
 
-test-install: ## Build the packages from a clone, install them in a clean tree and boot it
-	@tests/install/run
+test-install: ## Build the packages from a clone, install them in a clean tree and boot it; takes ARCH=arm64
+	@tests/install/$(if $(filter arm64 aarch64,$(PEERMEM_ARCH)),board,run)
+
+test-crate: ## Build a new Cargo project on the packaged crates, on a git URL and on a vendored copy, and run it
+	@tests/install/crate
+
+test-released: ## Run the first release's examples and C binaries on today's libraries
+	@tests/install/released
 
 test-rdma-core: ## Check that the kernel patches break none of rdma-core's own tests
 	@qemu/tool peermem-rdma-core
 
 bench: ## Count instructions in QEMU, beside the baselines; T='a b' picks rows, PROFILE=1 profiles
-	@bench/run $(if $(PROFILE),--profile) $(T)
+	@bench/run $(series_option) $(if $(PROFILE),--profile) $(T)
 
-lint: ## Run rustfmt, clippy, shellcheck, flake8, mypy, checkpatch and mandoc
+lint: ## Run rustfmt, clippy, shellcheck, flake8, mypy, checkpatch and mandoc; takes ARCH
 	@qemu/lint
 
 clean: ## Remove what was built in the checkout; the cache stays
