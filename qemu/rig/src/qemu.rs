@@ -130,6 +130,10 @@ impl Arguments {
         // x2APIC has no MMIO, and Linux uses it only with interrupt remapping.
         let x2apic = if machine.icount { "off" } else { "on" };
         self.add("-cpu", format!("{cpu},x2apic={x2apic},check=off"));
+        // A lost notification leaves a request to the host unanswered. Legacy virtio uses I/O ports.
+        for model in ["virtio-9p-pci", "virtio-serial-pci"] {
+            self.add("-global", format!("{model}.disable-modern=on"));
+        }
         let translation = if machine.iommu == Iommu::Off {
             "off"
         } else {

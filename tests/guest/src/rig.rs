@@ -2,11 +2,13 @@
 
 //! The rig itself: the guest that it promises, and that the runner fails what it must.
 
+use crate::support::pci;
 use anyhow::{Result, ensure};
 use peermem_harness::device::{self, Device};
 use peermem_harness::{Means, guest_test, has, host};
-use std::fs;
+use std::os::unix::fs::FileExt;
 use std::process::Command;
+use std::{fs, thread};
 
 #[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn guest_has_roce_and_cma() -> Result<()> {
@@ -34,6 +36,35 @@ fn replugged_device_has_new_memory() -> Result<()> {
     assert_eq!(bar_size(slot)?, slot.size());
     assert_eq!(host::read(slot, 0, 3)?, [0; 3]);
     assert_eq!(host::read_unplugged(slot, 0, 3)?, b"old");
+    Ok(())
+}
+
+fn switch_bars_off_and_on(device: Device) -> Result<()> {
+    const COMMAND: u64 = 4;
+    const MEMORY_DECODING: u8 = 2;
+    let (config, mut on) = (pci::open(device, "config")?, [0]);
+    config.read_exact_at(&mut on, COMMAND)?;
+    ensure!(on[0] & MEMORY_DECODING != 0, "the BARs are off already");
+    for _ in 0..300 {
+        config.write_all_at(&[on[0] & !MEMORY_DECODING], COMMAND)?;
+        config.write_all_at(&on, COMMAND)?;
+        thread::sleep(std::time::Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+/// A request that QEMU loses is never answered, and the test then misses its deadline.
+#[guest_test(kernels = [Distro], needs = [IoPorts], without_peer_rxe)]
+fn host_answers_while_the_memory_map_changes() -> Result<()> {
+    let bytes = host::read(device::BAR, 0, 8)?;
+    let switching = thread::spawn(|| switch_bars_off_and_on(device::SPARE));
+    let mut answers = 0;
+    while !switching.is_finished() {
+        assert_eq!(host::read(device::BAR, 0, 8)?, bytes);
+        answers += 1;
+    }
+    switching.join().expect("the other thread panicked")?;
+    ensure!(answers > 1, "the threads never overlapped");
     Ok(())
 }
 

@@ -58,6 +58,8 @@ pub enum Means {
     LowRam,
     /// A CPU that goes on when a device rejects an access. arm64 raises an external abort.
     NoBusErrors,
+    /// x86's I/O ports, which QEMU serves without a look at the memory map.
+    IoPorts,
     /// A device tree, which can say that DMA is not coherent.
     DeviceTree,
     /// x86's rule that all mappings of a page have the cache mode of the first.
@@ -94,7 +96,7 @@ impl Series {
             | Odp | RxeDisassociate => is_newest,
             // The rig builds the provider only for x86, and Linux trusts no host bridge of arm64.
             DmabufRxe | P2pCheck => is_newest && is_x86,
-            LowRam | MemoryMap | NoBusErrors | SharedCacheMode => is_x86,
+            IoPorts | LowRam | MemoryMap | NoBusErrors | SharedCacheMode => is_x86,
             SmallPages => self != Self::Linux6_12Pages16k,
             DeviceTree => !is_x86,
         }
@@ -112,6 +114,7 @@ impl fmt::Display for Means {
             Self::SmallPages => "pages of 4 KiB",
             Self::LowRam => "RAM that a DMA mask of 28 bits reaches",
             Self::NoBusErrors => "a CPU that goes on when a device rejects an access",
+            Self::IoPorts => "x86's I/O ports",
             Self::DeviceTree => "arm64's device tree",
             Self::PeerRxe => "soft-RoCE with peer memory",
             Self::DmabufRxe => "soft-RoCE that imports dma-bufs",
