@@ -4,7 +4,7 @@
 
 use super::{
     bar,
-    inspect::{inspect, Inspected},
+    inspect::{check_unpinnable, inspect, Inspected},
 };
 use crate::{
     address::UserAddr,
@@ -64,8 +64,9 @@ pub(crate) fn adopt(
             writable,
             stands_for_bar,
         } = inspect(&space.lock()?, range, want_write)?;
-        if !matches!(purpose, Purpose::Handle { .. }) {
-            check_automatic(registry, &memory, range.start())?;
+        match purpose {
+            Purpose::Handle { .. } => check_unpinnable(&space.lock()?, range)?,
+            Purpose::Mr | Purpose::DmaBuf => check_automatic(registry, &memory, range.start())?,
         }
         let tie = match (stands_for_bar, purpose) {
             (false, _) => Tie::Strict,

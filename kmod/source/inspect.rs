@@ -69,6 +69,24 @@ pub(crate) fn inspect(
     })
 }
 
+/// The RDMA core asks peermem only about memory that it cannot pin, so a revocation would miss an MR on
+/// any other. The pages of `range` are present, as after [`inspect`].
+pub(crate) fn check_unpinnable(space: &Locked<'_>, range: Extent<UserAddr>) -> Outcome {
+    for area in Area::all_in(space, range) {
+        let vma = space.vma_from(area.span.start());
+        let Some(vma) = vma.filter(|vma| !vma.is_pfnmap()) else {
+            continue;
+        };
+        for page in area.span.cut_at_multiples(PAGE_SIZE) {
+            task::pause_point()?;
+            if vma.has_ordinary_page(page.start()) {
+                return Err(refusal::PINNABLE_PAGES.of(page.start()));
+            }
+        }
+    }
+    Ok(())
+}
+
 /// The mapping that `range` starts in, and the part of `range` that it covers.
 fn adoptable_vma<'a>(
     space: &'a Locked<'_>,

@@ -157,12 +157,17 @@ impl Vma<'_> {
     /// Whether `address` has an ordinary page. A mixed map can have device memory instead, and only
     /// its entry tells.
     pub(crate) fn is_pinnable(self, address: UserAddr) -> bool {
-        let has_page = || self.page(address, false, false).is_some();
+        let has_page = || self.has_ordinary_page(address);
         !self.is_walkable()
             && (!self.has(flags::MIXEDMAP)
                 || has_page()
                 || self.fault_in(address, false).is_err()
                 || has_page())
+    }
+
+    /// Whether the fast path of pinning, which ignores `VM_IO`, finds a page at `address` now.
+    pub(crate) fn has_ordinary_page(self, address: UserAddr) -> bool {
+        self.page(address, false, false).is_some()
     }
 
     /// The page that is at `address` now. Only with `p2p` may that be one of a BAR.

@@ -226,6 +226,8 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_OPAQUE_MAPPING = 84,
 	/* ENXIO: address. It is neither the kernel's RAM, nor reserved, nor PCI's. */
 	PEERMEM_REFUSAL_UNRESERVED_MEMORY = 85,
+	/* EMEDIUMTYPE: address. The kernel can pin a driver's page there. */
+	PEERMEM_REFUSAL_PINNABLE_PAGES = 86,
 };
 
 /* Why the DMA API would not map some memory; zero if that is not known. */

@@ -6,21 +6,25 @@ use crate::support::*;
 use anyhow::Result;
 use nix::sys::mman::ProtFlags;
 use peermem::{Handle, Reason};
-use peermem_harness::guest_test;
+use peermem_harness::{Means, guest_test, has};
 use peermem_verbs::{Access, Remote};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 const LENGTH: usize = 8 * PAGE;
 
-/// Under traffic, and for both ways of adopting, `change` must revoke before it returns.
+/// Under traffic, and for each way of adopting that `kind` has, `change` must revoke before it returns.
 fn assert_revokes<T>(
     kind: Kind,
     reason: Reason,
     change: impl Fn(&Memory) -> Result<T>,
 ) -> Result<()> {
     let nic = Nic::open()?;
-    for adoption in Adoption::BOTH {
+    let adoptions: &[Adoption] = match kind {
+        Kind::VendorPages if !has(Means::NoIoPins) => &[Adoption::ByRegistration],
+        _ => &Adoption::BOTH,
+    };
+    for &adoption in adoptions {
         println!("{kind:?}, {adoption:?}");
         let memory = Memory::new(kind, LENGTH)?;
         let in_use = InUse::start(&nic, &memory, adoption)?;

@@ -316,6 +316,10 @@ causes! {
         ("{asked:#x} maps neither the kernel's RAM, nor reserved memory, nor a PCI device"),
         "if mem= hides it, set it aside with memmap=SIZE$ADDRESS instead, or with a node below the \
          device tree's /reserved-memory";
+    PinnablePages = PEERMEM_REFUSAL_PINNABLE_PAGES, "pinnable-pages", EMEDIUMTYPE,
+        ("this kernel can pin the driver's page at {asked:#x} for an MR, which no handle could then revoke"),
+        "set the module parameter adopt_ram and register the pointer without adopting it, or have \
+         the driver map raw page frames (VM_PFNMAP)";
 }
 
 /// The end of the sentence, and the remedy.

@@ -38,6 +38,10 @@ pub enum Means {
     DmabufRxe,
     /// A peer-memory core that keeps a rereg from adding write access.
     ReregGuard,
+    /// Pinning that never takes the pages which a driver inserts with `VM_IO`.
+    NoIoPins,
+    /// Pinning that does not take those pages for writing.
+    NoWritableIoPins,
     /// dma-buf importers that pin and can still be revoked.
     PinnedRevocable,
     /// The `dma_iova_*` calls, which map scattered memory as one run of addresses.
@@ -90,7 +94,8 @@ impl Series {
         use Means::*;
         let (is_x86, is_newest) = (Arch::current() == Arch::Amd64, self == Self::Linux7_3);
         match means {
-            PeerRxe | ReregGuard => self >= Self::Linux6_12,
+            NoWritableIoPins | PeerRxe | ReregGuard => self >= Self::Linux6_12,
+            NoIoPins => self.version() == Self::Linux6_12,
             Cma => is_newest || !is_x86,
             CmaAllocator | CmaHeap | DisplayImport | PinnedRevocable | IovaRun | LateMapping
             | Odp | RxeDisassociate => is_newest,
@@ -119,6 +124,8 @@ impl fmt::Display for Means {
             Self::PeerRxe => "soft-RoCE with peer memory",
             Self::DmabufRxe => "soft-RoCE that imports dma-bufs",
             Self::ReregGuard => "a peer-memory core that guards reregs",
+            Self::NoIoPins => "pinning that heeds VM_IO",
+            Self::NoWritableIoPins => "pinning for writing that heeds VM_IO",
             Self::PinnedRevocable => "pinned-revocable dma-buf importers",
             Self::IovaRun => "one run of IOVAs",
             Self::LateMapping => "attaching to a dma-buf without mapping it",

@@ -10,10 +10,10 @@ use anyhow::Result;
 use libc::O_SYNC;
 use nix::errno::Errno::EMEDIUMTYPE;
 use nix::sys::mman::{MapFlags, ProtFlags};
-use peermem::{Cause, Source};
+use peermem::{Cause, Control, Source};
 use peermem_harness::device::SPARE;
-use peermem_harness::guest_test;
-use peermem_verbs::Access;
+use peermem_harness::{Means, guest_test, has};
+use peermem_verbs::{Access, Status};
 use std::fs::File;
 
 #[track_caller]
@@ -106,6 +106,27 @@ fn buffer_or_device_that_is_gone() -> Result<()> {
         &Mmap::shared(open_dev_mem(O_SYNC)?, physical()?, LENGTH)?,
         LENGTH,
     )
+}
+
+/// A handle must not exist unless its revocation stops every MR, a read-only one too.
+#[guest_test]
+fn pages_that_the_kernel_pins_get_no_handle() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::VendorPages, LENGTH)?);
+    let (bytes, adopted) = (memory.fill(0)?, memory.adopt());
+    let mr = nic.register(&memory.map, Access::REMOTE_READ)?;
+    assert_bytes(&nic.read(mr.remote(0), LENGTH)?, &bytes);
+    let is_ours = Control::open()?.module()?.mrs == 1;
+    assert_eq!(is_ours, has(Means::NoIoPins));
+    if is_ours {
+        adopted?.revoke()?;
+        assert_status(nic.read(mr.remote(0), LENGTH), Status::REMOTE_ACCESS);
+        return Ok(());
+    }
+    let refusal = refused(adopted, EMEDIUMTYPE, Cause::PinnablePages);
+    assert_says(refusal, &["adopt_ram", "VM_PFNMAP"]);
+    assert_works(&nic, &memory.map, LENGTH)?;
+    let (file, offset) = Vendor::Buffer.open(0)?;
+    assert_live(&*Mmap::shared(file, offset, LENGTH)?.adopt(0, LENGTH)?)
 }
 
 #[guest_test]

@@ -5,10 +5,11 @@
 use crate::edu::Driver;
 use crate::support::*;
 use anyhow::Result;
+use nix::errno::Errno::EMEDIUMTYPE;
 use nix::sys::mman::ProtFlags;
-use peermem::{Handle, Reason, Route};
+use peermem::{Cause, Control, Handle, Reason, Route};
 use peermem_harness::device::{HOTPLUG, SPARE};
-use peermem_harness::guest_test;
+use peermem_harness::{Means, guest_test, has};
 
 const LENGTH: usize = 4 * PAGE;
 
@@ -16,6 +17,11 @@ fn is_reached(kind: Kind) -> Result<()> {
     let (driver, memory) = (Driver::load()?, Memory::new(kind, LENGTH)?);
     let mr = driver.edu().register(Route::Peer, &memory)?;
     mr.assert_reaches(kind, &memory, PAGE - 1001)?;
+    if kind == Kind::VendorPages && !has(Means::NoWritableIoPins) {
+        assert_eq!(Control::open()?.module()?.mrs, 0);
+        refused(memory.adopt(), EMEDIUMTYPE, Cause::PinnablePages);
+        return Ok(());
+    }
     memory.map.unmap(0, LENGTH)?;
     mr.assert_revoked();
     Ok(())

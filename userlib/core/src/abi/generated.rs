@@ -120,6 +120,7 @@ pub const PEERMEM_REFUSAL_NOT_ATTACHED: peermem_refusal = 82;
 pub const PEERMEM_REFUSAL_CARD_ATTACHED: peermem_refusal = 83;
 pub const PEERMEM_REFUSAL_OPAQUE_MAPPING: peermem_refusal = 84;
 pub const PEERMEM_REFUSAL_UNRESERVED_MEMORY: peermem_refusal = 85;
+pub const PEERMEM_REFUSAL_PINNABLE_PAGES: peermem_refusal = 86;
 pub type peermem_refusal = ::std::os::raw::c_uint;
 pub const PEERMEM_UNMAPPABLE_BOUNCED: peermem_unmappable = 1;
 pub const PEERMEM_UNMAPPABLE_OFF_BUS: peermem_unmappable = 2;
