@@ -49,11 +49,13 @@ fn assert_killable<S, T>(
     let child = Child::spawn(|parent| {
         let prepared = prepare()?;
         parent.notify()?;
-        let _made = call(&prepared).context("it failed of itself")?;
-        parent.notify_and_hang()
+        parent.wait()?;
+        call(&prepared).context("it failed of itself").map(drop)
     })?;
     child.channel.wait()?;
     let ((id, registrations), start) = (progress()?, time_on_the_cpu(child.pid)?);
+    // Only now: this process may have slept over those, and the call could have ended meanwhile.
+    child.channel.notify()?;
     while time_on_the_cpu(child.pid)? < start + HEAD_START {
         child.check_running()?;
         assert_eq!(control.module()?.total_registrations, registrations);
