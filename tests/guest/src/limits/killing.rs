@@ -76,8 +76,16 @@ fn clearing_cma() -> Result<()> {
 
 #[guest_test(kernels = [Distro], without_peer_rxe)]
 fn walking_page_tables() -> Result<()> {
-    let map = || Memory::on(Kind::Sysfs, HUGE, 0, HUGE.size() as usize);
-    assert_killable(map, |memory| Ok(memory.adopt()?))
+    // The entries of one mapping, even of this BAR, can be read in little more than the head start.
+    const MAPPINGS: usize = 16;
+    let size = HUGE.size() as usize;
+    let memory = Memory::on(Kind::Sysfs, HUGE, 0, PAGE)?;
+    let prepare = || {
+        let map = Mmap::unmapped(MAPPINGS * size);
+        (0..MAPPINGS).try_for_each(|index| map.overlay(index * size, &memory.file, 0, size))?;
+        Ok(map)
+    };
+    assert_killable(prepare, |map| Ok(map.adopt(0, map.length())?))
 }
 
 #[guest_test(kernels = [Distro])]
