@@ -66,10 +66,7 @@ fn extents_of_one_mr() -> Result<()> {
         ranges.len() * PAGE,
         peermem::sys::PEERMEM_MAX_EXTENTS as usize,
     );
-    let map = Mmap::unmapped(most * PAGE + length);
-    for at in (0..map.length()).step_by(length) {
-        map.overlay(at, &region, 0, length)?;
-    }
+    let map = Mmap::repeated(&region, length, most / ranges.len() + 1)?;
     let refusal = Nic::open()?.refusal(&map, Access::READ_WRITE)?;
     assert_eq!(
         (refusal.cause, refusal.limit),

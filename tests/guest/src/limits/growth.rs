@@ -100,10 +100,7 @@ fn extents() -> Result<()> {
     let (region, length) = (scattered_region(ranges)?, ranges * PAGE);
     let usual = PEERMEM_MAX_EXTENTS as usize / ranges / 10;
     assert_linear(usual, ranges * 16, |copies| {
-        let (nic, map) = (Nic::open()?, Mmap::unmapped(copies * length));
-        for at in (0..map.length()).step_by(length) {
-            map.overlay(at, &region, 0, length)?;
-        }
+        let (nic, map) = (Nic::open()?, Mmap::repeated(&region, length, copies)?);
         let (mr, last) = (nic.register(&map, Access::READ_WRITE)?, map.length() - PAGE);
         let bytes = pattern(copies as u64, PAGE);
         nic.write(mr.remote(last), &bytes)?;

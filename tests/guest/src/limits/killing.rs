@@ -80,11 +80,7 @@ fn walking_page_tables() -> Result<()> {
     const MAPPINGS: usize = 16;
     let size = HUGE.size() as usize;
     let memory = Memory::on(Kind::Sysfs, HUGE, 0, PAGE)?;
-    let prepare = || {
-        let map = Mmap::unmapped(MAPPINGS * size);
-        (0..MAPPINGS).try_for_each(|index| map.overlay(index * size, &memory.file, 0, size))?;
-        Ok(map)
-    };
+    let prepare = || Ok(Mmap::repeated(&memory.file, size, MAPPINGS)?);
     assert_killable(prepare, |map| Ok(map.adopt(0, map.length())?))
 }
 

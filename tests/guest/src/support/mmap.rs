@@ -49,6 +49,15 @@ impl Mmap {
         Self::new(file, offset, length, READ_WRITE, MapFlags::MAP_SHARED)
     }
 
+    /// Shared mappings of the first `length` bytes of `file`, side by side.
+    pub fn repeated(file: impl AsFd, length: usize, copies: usize) -> nix::Result<Self> {
+        let this = Self::unmapped(copies * length);
+        for index in 0..copies {
+            this.overlay(index * length, &file, 0, length)?;
+        }
+        Ok(this)
+    }
+
     /// Ordinary private memory.
     pub fn anonymous(length: usize) -> nix::Result<Self> {
         let this = Self::unmapped(length);
