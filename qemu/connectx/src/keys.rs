@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Memory keys: who may reach which addresses, and where those lie on the bus.
+
+mod change;
+mod key;
+mod translate;
+
+pub use key::{Key, Keys, LOG_MOST_KEYS, NULL_KEY, Right, User};
+pub use translate::{MOST_INDIRECTIONS, Miss};
