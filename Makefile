@@ -11,7 +11,7 @@ export PEERMEM_ARCH ?= $(or $(ARCH),$(if $(filter %-16k,$(SERIES)),arm64))
 CARGO_TARGET_DIR ?= build/native
 programs := $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET:%=%/)release
 series_option = $(SERIES:%=--series=%)
-test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(ROUTE:%=--route=%) $(T) \
+test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(NIC:%=--nic=%) $(ROUTE:%=--route=%) $(T) \
 	$(if $(REVOKES),--env=REVOKES=$(REVOKES) --seconds=$$((300 + 10 * $(REVOKES))))
 
 .PHONY: module programs install deb rpm dist demo test test-debug test-all stress bench test-install test-crate \

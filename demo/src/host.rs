@@ -11,8 +11,8 @@ use nix::errno::Errno;
 use peermem::Bytes;
 use peermem_demo::{LENGTH, Memory, Order, RANGE_OFFSET, matching, pattern};
 use peermem_rig::{
-    Arch, Build, Guest, Image, Kernel, Machine, Means, Process, Route, Series, default_series,
-    device,
+    Arch, Build, Guest, Image, Kernel, Machine, Means, NicKind, Process, Route, Series,
+    default_series, device,
 };
 use serde::de::DeserializeOwned;
 use std::fs::File;
@@ -249,7 +249,7 @@ fn show_the_dmabuf_route(series: Series, image: Image) -> Result<()> {
         );
         return Ok(());
     }
-    let outcome = unmodified::run(&image.with_route(Route::DmaBuf)?)?;
+    let outcome = unmodified::run(&image.with_nic(NicKind::Rxe, Route::DmaBuf)?)?;
     let word = |works| if works { "works" } else { "fails" };
     step!(
         !outcome.by_itself,

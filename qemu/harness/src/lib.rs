@@ -5,12 +5,13 @@
 //! A test is a function under [`guest_test`] that returns `()` or `anyhow::Result<()>`. It runs as
 //! root in a process of its own.
 
+pub mod connectx;
 pub mod host;
 pub mod protocol;
 
 pub use crate::protocol::test::Description;
 pub use crate::protocol::{
-    Arch, Kernel, LOAD_MODULE, Means, Profile, Route, Series, device, reserved,
+    Arch, Kernel, LOAD_MODULE, Means, NicKind, Profile, Route, Series, device, reserved,
 };
 #[doc(hidden)]
 pub use inventory::submit;
@@ -109,7 +110,12 @@ pub fn has(means: Means) -> bool {
     series().has(means)
 }
 
-/// The route that soft-RoCE has in this guest.
+/// The NIC of this guest.
+pub fn nic() -> NicKind {
+    from_environment("PEERMEM_NIC")
+}
+
+/// The route that it has. A ConnectX on the peer route takes dma-bufs as well.
 pub fn route() -> Route {
     from_environment("PEERMEM_ROUTE")
 }
@@ -128,9 +134,10 @@ fn run_hooks(moment: &str) -> Result<()> {
             device.bdf
         );
     }
+    let name = nic().device_name();
     ensure!(
-        Path::new("/sys/class/infiniband/rxe0").exists(),
-        "the device rxe0 is missing"
+        Path::new("/sys/class/infiniband").join(name).exists(),
+        "the device {name} is missing"
     );
     let hooks = inventory::iter::<Hook>();
     hooks

@@ -3,6 +3,7 @@
 //! What the rig's host and guest sides agree on: kernels, machines, devices and messages.
 
 mod arch;
+pub mod connectx;
 pub mod device;
 pub mod message;
 pub mod reserved;
@@ -35,11 +36,41 @@ pub enum Kernel {
     Debug,
 }
 
-/// The route by which a guest's soft-RoCE takes peermem's memory.
+/// The RDMA NIC of a guest, which has just one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NicKind {
+    /// Soft-RoCE.
+    Rxe,
+    /// An emulated ConnectX with an InfiniBand port, under the kernel's mlx5 drivers.
+    ConnectX,
+}
+
+impl NicKind {
+    /// The name of its RDMA device.
+    pub fn device_name(self) -> &'static str {
+        match self {
+            Self::Rxe => "rxe0",
+            Self::ConnectX => "mlx5_0",
+        }
+    }
+
+    /// What it takes to give it `route` on a kernel with the patches.
+    pub fn needs(self, route: Route) -> Means {
+        match (self, route) {
+            (Self::Rxe, Route::Peer) => Means::PeerRxe,
+            (Self::Rxe, Route::DmaBuf) => Means::DmabufRxe,
+            (Self::ConnectX, Route::Peer) => Means::PeerMlx5,
+            (Self::ConnectX, Route::DmaBuf) => Means::ConnectXModel,
+        }
+    }
+}
+
+/// The route by which a guest's NIC takes peermem's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Route {
-    /// `ibv_reg_mr`, as with OFED. The stock kernel has no route at all.
+    /// `ibv_reg_mr`, as with OFED. The stock kernel lacks it.
     Peer,
     /// `ibv_reg_dmabuf_mr` alone, as with a hardware NIC on an unpatched kernel.
     DmaBuf,
@@ -101,7 +132,7 @@ macro_rules! named_by_serde {
         }
     )*};
 }
-named_by_serde!(Arch, Kernel, Profile, Route, Series);
+named_by_serde!(Arch, Kernel, NicKind, Profile, Route, Series);
 
 /// How a process in a guest ended, and what it printed.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The guest's first process: assembles the root, brings up soft-RoCE, and serves the host.
+//! The guest's first process: assembles the root, brings up the NIC, and serves the host.
 
 mod agent;
 mod process;

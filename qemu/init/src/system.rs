@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What a distribution would do at boot: users, the network, soft-RoCE and the module.
+//! What a distribution would do at boot: users, the network, the RDMA NIC and the module.
 
 use anyhow::{Context, Result, ensure};
-use peermem_harness::protocol::{LOAD_MODULE, message::Setup};
+use peermem_harness::protocol::{LOAD_MODULE, NicKind, message::Setup};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::FileExt;
@@ -69,7 +69,7 @@ fn enable_pci() -> Result<()> {
     Ok(())
 }
 
-fn start_soft_roce(setup: &Setup) -> Result<()> {
+fn start_network(setup: &Setup) -> Result<()> {
     let (driver, create) = if setup.linked {
         ("virtio_net", "")
     } else {
@@ -78,7 +78,11 @@ fn start_soft_roce(setup: &Setup) -> Result<()> {
             "link add eth0 type veth peer unused\nlink set unused up\n",
         )
     };
-    run(&format!("modprobe -a {driver} rdma_rxe rdma_ucm"))?;
+    let rdma_drivers = match setup.nic {
+        NicKind::Rxe => "rdma_rxe",
+        NicKind::ConnectX => "mlx5_core mlx5_ib",
+    };
+    run(&format!("modprobe -a {driver} {rdma_drivers} rdma_ucm"))?;
     // Jumbo frames allow RoCE's largest packets, which cost an emulated CPU the least.
     let script = format!(
         "link set lo up\n{create}address add {}/24 dev eth0\nlink set eth0 mtu 9000 up\n",
@@ -86,7 +90,13 @@ fn start_soft_roce(setup: &Setup) -> Result<()> {
     );
     fs::write("/run/network", script)?;
     run("ip -batch /run/network")?;
-    run("rdma link add rxe0 type rxe netdev eth0")
+    if setup.nic == NicKind::Rxe {
+        run("rdma link add rxe0 type rxe netdev eth0")?;
+    }
+    let name = setup.nic.device_name();
+    let is_up = fs::exists(format!("/sys/class/infiniband/{name}"))?;
+    ensure!(is_up, "the driver did not bring up {name}");
+    Ok(())
 }
 
 /// Makes the guest ready for programs.
@@ -95,7 +105,7 @@ pub fn furnish(setup: &Setup) -> Result<()> {
     if cfg!(target_arch = "aarch64") {
         enable_pci().context("enabling PCI devices")?;
     }
-    start_soft_roce(setup)?;
+    start_network(setup)?;
     if setup.load_peermem {
         run_words(&LOAD_MODULE)?;
     }

@@ -137,14 +137,18 @@ fn use_kvm(image: &Image, machine: &Machine) -> Result<bool> {
 
 impl Guest {
     fn launch(image: &Image, machine: &Machine, link: Option<Link>, kvm: bool) -> Result<Self> {
-        let route = ("PEERMEM_ROUTE".into(), image.route.to_string());
+        let of_nic = [
+            ("PEERMEM_NIC".into(), image.nic().to_string()),
+            ("PEERMEM_ROUTE".into(), image.route.to_string()),
+        ];
         let setup = Setup {
             layers: image.layers.clone(),
             share: machine.share.is_some(),
             linked: link.is_some(),
             address: format!("10.0.0.{}", link.as_ref().map_or(1, |link| link.number)),
+            nic: image.nic(),
             load_peermem: machine.load_peermem,
-            environment: [&image.environment[..], &[route]].concat(),
+            environment: [&image.environment[..], &of_nic].concat(),
         };
         let directory = scratch_directory()?;
         let qemu = qemu::start(image, machine, directory.path(), link, kvm)?;
@@ -169,14 +173,13 @@ impl Guest {
     fn wait_until_ready(&self, patience: Duration) -> Result<()> {
         let inbox = &self.connection.inbox;
         if let Err(error) = inbox.wait("it was up", patience, |inbox| inbox.ready.then_some(())) {
-            let qemu_log = fs::read_to_string(self.connection.directory.path().join(qemu::LOG))?;
-            bail!("{error}\n{}{qemu_log}", self.console.text());
+            bail!("{error}\n{}{}", self.log(), self.qemu_log());
         }
         self.qmp("qmp_capabilities", json!({}))?;
         self.check_log()
     }
 
-    /// Boots a machine, and returns when soft-RoCE is up.
+    /// Boots a machine, and returns when its NIC is up.
     pub fn boot(image: &Image, machine: &Machine) -> Result<Self> {
         let guest = Self::launch(image, machine, None, use_kvm(image, machine)?)?;
         guest.wait_until_ready(BOOT_PATIENCE)?;
@@ -186,10 +189,9 @@ impl Guest {
     /// Boots two machines, 10.0.0.1 and 10.0.0.2, with a UNIX socket for a cable.
     pub fn boot_pair(image: &Image, machine: &Machine) -> Result<(Self, Self)> {
         let kvm = use_kvm(image, machine)?;
-        let launch =
-            |socket, number| Self::launch(image, machine, Some(Link { socket, number }), kvm);
-        let cable = UnixStream::pair()?;
-        let (first, second) = (launch(cable.0, 1)?, launch(cable.1, 2)?);
+        let launch = |link| Self::launch(image, machine, Some(link), kvm);
+        let cable = Link::pair()?;
+        let (first, second) = (launch(cable.0)?, launch(cable.1)?);
         for (guest, peer) in [(&first, &second), (&second, &first)] {
             guest
                 .connection
@@ -233,6 +235,11 @@ impl Guest {
     /// The kernel's log, as far as it has arrived.
     pub fn log(&self) -> String {
         self.console.text()
+    }
+
+    /// QEMU's own messages, among which are the emulated ConnectX's reasons for what it refused.
+    pub fn qemu_log(&self) -> String {
+        fs::read_to_string(self.connection.directory.path().join(qemu::LOG)).unwrap_or_default()
     }
 
     /// Waits for the rest of the log. Fails if the kernel has reported trouble or does not answer.

@@ -4,7 +4,10 @@
 
 use crate::cache::{self, Key};
 use crate::kernel::{Base, default_series};
-use crate::{Arch, Kernel, Means, Route, Series, command, device, initramfs, modules, step};
+use crate::{
+    Arch, Kernel, Means, NicKind, Route, Series, command, connectx, device, initramfs, modules,
+    step,
+};
 use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -101,6 +104,8 @@ pub struct Image {
     pub(crate) base: Base,
     pub(crate) initramfs: PathBuf,
     pub(crate) route: Route,
+    /// The library with the model, if the NIC is a ConnectX.
+    pub(crate) connectx: Option<PathBuf>,
     kernel: Kernel,
     /// The trees that make up the guest's root, topmost first, each below `/src` or `/cache`.
     pub layers: Vec<PathBuf>,
@@ -152,6 +157,7 @@ impl Image {
             base,
             initramfs,
             route: Route::Peer,
+            connectx: None,
             kernel,
             layers,
             environment: environment.map(|(name, value)| (name.into(), value)).into(),
@@ -159,8 +165,51 @@ impl Image {
         })
     }
 
-    /// Gives soft-RoCE this route, and not the other.
-    pub fn with_route(mut self, route: Route) -> Result<Self> {
+    /// Gives the guests this NIC with this route, instead of soft-RoCE with the peer route.
+    pub fn with_nic(mut self, nic: NicKind, route: Route) -> Result<Self> {
+        self.route = route;
+        match nic {
+            NicKind::Rxe => self.with_soft_roce(route),
+            NicKind::ConnectX => self.with_connectx(route),
+        }
+    }
+
+    pub(crate) fn nic(&self) -> NicKind {
+        self.connectx
+            .as_ref()
+            .map_or(NicKind::Rxe, |_| NicKind::ConnectX)
+    }
+
+    /// The word for the kernel's command line that takes the peer route from a driver that has it.
+    pub(crate) fn route_argument(&self) -> Option<&'static str> {
+        let has_patched_mlx5 =
+            self.kernel != Kernel::Stock && self.base.series.has(Means::PeerMlx5);
+        match (self.route, self.nic()) {
+            (Route::Peer, _) => None,
+            (Route::DmaBuf, NicKind::Rxe) => Some("rdma_rxe.peer_memory=0"),
+            (Route::DmaBuf, NicKind::ConnectX) => {
+                has_patched_mlx5.then_some("mlx5_ib.peer_memory=0")
+            }
+        }
+    }
+
+    fn with_connectx(mut self, route: Route) -> Result<Self> {
+        let series = self.base.series;
+        ensure!(
+            series.has(Means::ConnectXModel),
+            "the rig has the emulated ConnectX only for amd64"
+        );
+        ensure!(
+            route == Route::DmaBuf || series.has(Means::PeerMlx5) && self.kernel != Kernel::Stock,
+            "the peer route needs the patches for mlx5, which the {} kernel of Linux {series} lacks; \
+             use the dma-buf route, or the distro kernel of 7.3 or 6.12",
+            self.kernel
+        );
+        self.connectx = Some(connectx::build(series)?);
+        Ok(self)
+    }
+
+    fn with_soft_roce(mut self, route: Route) -> Result<Self> {
         if route == Route::DmaBuf {
             let (series, means) = (self.base.series, Means::DmabufRxe);
             ensure!(
@@ -177,7 +226,6 @@ impl Image {
                 0
             };
         }
-        self.route = route;
         Ok(self)
     }
 }

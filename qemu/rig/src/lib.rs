@@ -5,6 +5,7 @@
 //! It runs inside the sysroot (`qemu/enter`), where the checkout is `/src` and the cache `/cache`.
 
 mod cache;
+mod connectx;
 mod console;
 mod control;
 mod device_tree;
@@ -24,5 +25,8 @@ pub use guest::Guest;
 pub use image::{Build, Image};
 pub use kernel::{Base, default_series};
 pub use machine::{Cpu, Iommu, Machine};
-pub use peermem_harness::protocol::{Arch, Kernel, Means, Output, Profile, Route, Series, device};
+pub use peermem_harness::protocol::connectx::Count;
+pub use peermem_harness::protocol::{
+    Arch, Kernel, Means, NicKind, Output, Profile, Route, Series, device,
+};
 pub use process::Process;

@@ -2,7 +2,7 @@
 
 //! Describes a machine.
 
-use crate::{Arch, Means, Profile, Route, Series};
+use crate::{Arch, Means, Profile, Series};
 use std::path::PathBuf;
 
 /// How devices reach memory.
@@ -137,7 +137,11 @@ impl Machine {
             .collect()
     }
 
-    pub(crate) fn kernel_command_line(&self, series: Series, route: Route) -> String {
+    pub(crate) fn kernel_command_line(
+        &self,
+        series: Series,
+        route_argument: Option<&str>,
+    ) -> String {
         let mut words = vec![
             // Warnings and worse reach the host, and a panic ends QEMU.
             "loglevel=5 printk.time=1 printk.devkmsg=on panic=-1",
@@ -157,9 +161,7 @@ impl Machine {
         if !series.has(Means::P2pCheck) && self.cpu == Cpu::Epyc {
             words.push("peermem.trust_p2p=1");
         }
-        if route == Route::DmaBuf {
-            words.push("rdma_rxe.peer_memory=0");
-        }
+        words.extend(route_argument);
         words.extend(self.kernel_args.iter().map(String::as_str));
         format!("cma={}M {}", self.cma_mib, words.join(" "))
     }

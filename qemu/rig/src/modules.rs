@@ -47,14 +47,19 @@ fn strip_modules(product: &Path) -> Result<()> {
 fn patched_rdma(base: &Base) -> Result<PathBuf> {
     let script = "packaging/build-rdma-modules";
     let patches = &format!("/src/patches/{}", base.series.version());
+    let with_mlx5 = base.series.has(Means::PeerMlx5);
     let key = Key::default()
         .value(&base.kdir)
         .contents(script)?
-        .contents(patches)?;
+        .contents(patches)?
+        .value(with_mlx5);
     cache::entry(&format!("rdma-{}", base.name), key, |out| {
         step::run(
-            "Building the patched RDMA modules (about 2 minutes)",
-            command!(script, &base.source, &base.kdir, patches, out).args(base.make_arguments),
+            "Building the patched RDMA modules (a few minutes)",
+            Command::new(script)
+                .args(with_mlx5.then_some("--mlx5"))
+                .args([&base.source, &base.kdir, Path::new(patches), out])
+                .args(base.make_arguments),
         )?;
         strip_modules(out)
     })

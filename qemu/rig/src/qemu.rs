@@ -20,9 +20,27 @@ pub const LOG: &str = "qemu.log";
 
 /// One end of the cable between two guests.
 pub struct Link {
-    pub socket: UnixStream,
-    /// The last byte of the guest's addresses.
+    ethernet: UnixStream,
+    /// Only a ConnectX uses it.
+    infiniband: UnixStream,
+    /// The last byte of the guest's addresses, and its LID.
     pub number: u8,
+}
+
+impl Link {
+    /// Makes a cable, and returns its ends.
+    pub fn pair() -> Result<(Self, Self)> {
+        let (ethernet, infiniband) = (UnixStream::pair()?, UnixStream::pair()?);
+        let end = |ethernet, infiniband, number| Self {
+            ethernet,
+            infiniband,
+            number,
+        };
+        Ok((
+            end(ethernet.0, infiniband.0, 1),
+            end(ethernet.1, infiniband.1, 2),
+        ))
+    }
 }
 
 /// A running QEMU and our ends of its sockets.
@@ -57,6 +75,7 @@ pub fn describe(
         Model::E1000e => json!({"driver": "e1000e", "romfile": ""}),
         Model::Nvme => json!({"driver": "nvme", "serial": "0", "cmb_size_mb": 16}),
         Model::BochsDisplay => json!({"driver": "bochs-display", "romfile": ""}),
+        Model::ConnectX => json!({"driver": "connectx"}),
     };
     properties["id"] = device.id.into();
     properties["bus"] = device.bus.into();
@@ -200,8 +219,32 @@ impl Arguments {
         }
     }
 
-    fn link(&mut self, Link { socket, number }: Link) {
-        let socket = self.inherit(socket);
+    fn connectx(
+        &mut self,
+        model: &Path,
+        machine: &Machine,
+        directory: &Path,
+        link: Option<&Link>,
+    ) -> Result<()> {
+        self.command.env("LD_PRELOAD", model);
+        self.add("-device", "pcie-root-port,id=port5,chassis=6,addr=15");
+        let (_, mut properties) = describe(device::CONNECTX, directory, 0)?;
+        properties["prompt"] = machine.icount.into();
+        if let Some(link) = link {
+            properties["lid"] = link.number.into();
+            properties["cable"] = self.inherit(link.infiniband.try_clone()?).into();
+        }
+        self.add("-device", properties);
+        Ok(())
+    }
+
+    fn link(
+        &mut self,
+        Link {
+            ethernet, number, ..
+        }: Link,
+    ) {
+        let socket = self.inherit(ethernet);
         self.add(
             "-netdev",
             format!("stream,id=link,addr.type=fd,addr.str={socket}"),
@@ -248,6 +291,9 @@ pub fn start(
     }
     qemu.bridges();
     qemu.devices(directory)?;
+    if let Some(model) = &image.connectx {
+        qemu.connectx(model, machine, directory, link.as_ref())?;
+    }
     qemu.file_systems(machine, directory);
     if let Some(link) = link {
         qemu.link(link);
@@ -256,7 +302,7 @@ pub fn start(
     qemu.add("-initrd", image.initramfs.display());
     qemu.add(
         "-append",
-        machine.kernel_command_line(image.base.series, image.route),
+        machine.kernel_command_line(image.base.series, image.route_argument()),
     );
 
     let (console, agent, qmp) = (

@@ -41,7 +41,7 @@ pub fn guest_test(options: TokenStream, function: TokenStream) -> TokenStream {
             path: concat!(module_path!(), "::", stringify!(#name)),
             configure: |#[allow(unused)] test| {
                 #[allow(unused)]
-                use ::peermem_harness::{Kernel::*, Means::*, Profile::*};
+                use ::peermem_harness::{Kernel::*, Means::*, NicKind::*, Profile::*};
                 #(#settings)*
             },
             run: || ::peermem_harness::Outcome::into_result(#name()),

@@ -30,6 +30,8 @@ pub enum Model {
     Nvme,
     /// BAR 0 is a frame buffer.
     BochsDisplay,
+    /// The rig's own model of an RDMA NIC.
+    ConnectX,
 }
 
 impl Device {
@@ -71,6 +73,14 @@ macro_rules! devices {
         pub const ALL: &[Device] = &[$($name),*];
     };
 }
+
+/// The NIC of a guest that has no soft-RoCE. It is not one of [`ALL`], and mlx5 is bound to it.
+pub const CONNECTX: Device = Device {
+    id: "connectx",
+    bdf: "0000:08:00.0",
+    bus: "port5",
+    model: Model::ConnectX,
+};
 
 const MIB: u64 = 1 << 20;
 

@@ -2,6 +2,7 @@
 
 //! Messages between the host, the guest's init and the guest's programs: one JSON value a line.
 
+use super::NicKind;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::io::{self, BufRead, Write};
@@ -27,6 +28,8 @@ pub struct Setup {
     pub linked: bool,
     /// The guest's IPv4 address.
     pub address: String,
+    /// The RDMA NIC to bring up.
+    pub nic: NicKind,
     /// Whether to load `peermem.ko`.
     pub load_peermem: bool,
     /// The environment of every process.

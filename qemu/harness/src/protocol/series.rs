@@ -36,6 +36,10 @@ pub enum Means {
     PeerRxe,
     /// Soft-RoCE that imports dma-bufs.
     DmabufRxe,
+    /// The emulated ConnectX.
+    ConnectXModel,
+    /// That, and mlx5 with our patches.
+    PeerMlx5,
     /// A peer-memory core that keeps a rereg from adding write access.
     ReregGuard,
     /// Pinning that never takes the pages which a driver inserts with `VM_IO`.
@@ -101,7 +105,8 @@ impl Series {
             | Odp | RxeDisassociate => is_newest,
             // The rig builds the provider only for x86, and Linux trusts no host bridge of arm64.
             DmabufRxe | P2pCheck => is_newest && is_x86,
-            IoPorts | LowRam | MemoryMap | NoBusErrors | SharedCacheMode => is_x86,
+            PeerMlx5 => is_x86 && self >= Self::Linux6_12,
+            ConnectXModel | IoPorts | LowRam | MemoryMap | NoBusErrors | SharedCacheMode => is_x86,
             SmallPages => self != Self::Linux6_12Pages16k,
             DeviceTree => !is_x86,
         }
@@ -123,6 +128,8 @@ impl fmt::Display for Means {
             Self::DeviceTree => "arm64's device tree",
             Self::PeerRxe => "soft-RoCE with peer memory",
             Self::DmabufRxe => "soft-RoCE that imports dma-bufs",
+            Self::ConnectXModel => "the emulated ConnectX",
+            Self::PeerMlx5 => "a ConnectX under mlx5 with peer memory",
             Self::ReregGuard => "a peer-memory core that guards reregs",
             Self::NoIoPins => "pinning that heeds VM_IO",
             Self::NoWritableIoPins => "pinning for writing that heeds VM_IO",

@@ -2,7 +2,7 @@
 
 //! What the test runner on the host knows of the program that holds the guest's tests.
 
-use super::{Kernel, Means, Profile, Route, Series};
+use super::{Kernel, Means, NicKind, Profile, Route, Series};
 use serde::{Deserialize, Serialize};
 
 /// The exit status of a test or hook that ran to its end. It is not 0, so that a stray `exit(0)`
@@ -18,6 +18,8 @@ pub struct Description {
     pub machines: Vec<Profile>,
     /// It runs once on each of these.
     pub kernels: Vec<Kernel>,
+    /// It runs once with each of these.
+    pub nics: Vec<NicKind>,
     /// It runs on the dma-buf route instead of the peer route.
     pub dmabuf_route: bool,
     /// It calls plain `ibv_reg_mr`, and runs on the dma-buf route too, under `peermem run`.
@@ -43,6 +45,7 @@ impl Description {
             name: name.into(),
             machines: vec![Profile::Standard],
             kernels: vec![Kernel::Distro, Kernel::Debug],
+            nics: vec![NicKind::Rxe],
             dmabuf_route: false,
             both_routes: false,
             needs: Vec::new(),
@@ -54,28 +57,37 @@ impl Description {
         }
     }
 
-    /// Whether it is meant for this kernel and route.
-    pub fn is_for(&self, kernel: Kernel, route: Route) -> bool {
-        self.kernels.contains(&kernel)
-            && match route {
-                Route::Peer => !self.dmabuf_route,
-                Route::DmaBuf => kernel != Kernel::Stock && (self.dmabuf_route || self.both_routes),
+    /// Whether it is meant for this kernel, NIC and route.
+    pub fn is_for(&self, kernel: Kernel, nic: NicKind, route: Route) -> bool {
+        let names = |kernel| self.kernels.contains(&kernel);
+        let takes_dmabufs = self.dmabuf_route || self.both_routes;
+        self.nics.contains(&nic)
+            && match (nic, route, kernel) {
+                (NicKind::ConnectX, Route::Peer, Kernel::Stock) => false,
+                (_, Route::Peer, _) => names(kernel) && !self.dmabuf_route,
+                (NicKind::Rxe, Route::DmaBuf, Kernel::Stock) => false,
+                // mlx5 needs no patch for this route, so the stock kernel stands in for the distro's.
+                (NicKind::ConnectX, Route::DmaBuf, Kernel::Distro) => false,
+                (NicKind::ConnectX, Route::DmaBuf, Kernel::Stock) => {
+                    names(Kernel::Stock) || names(Kernel::Distro) && takes_dmabufs
+                }
+                (_, Route::DmaBuf, _) => names(kernel) && takes_dmabufs,
             }
     }
 
-    /// What keeps the test from running on this kernel, route and machine of this series.
+    /// What keeps the test from running on this kernel, NIC, route and machine of this series.
     pub fn lacks(
         &self,
         series: Series,
         kernel: Kernel,
+        nic: NicKind,
         route: Route,
         machine: Profile,
     ) -> Option<Means> {
-        let uses_peer_rxe = kernel != Kernel::Stock && !self.without_peer_rxe;
-        let implied = match route {
-            Route::Peer => uses_peer_rxe.then_some(Means::PeerRxe),
-            Route::DmaBuf => Some(Means::DmabufRxe),
+        let is_spared = |&means: &Means| {
+            means == Means::PeerRxe && (kernel == Kernel::Stock || self.without_peer_rxe)
         };
+        let implied = Some(nic.needs(route)).filter(|means| !is_spared(means));
         let mut needs = machine
             .needs()
             .into_iter()

@@ -5,7 +5,8 @@
 use anyhow::{Context, Result};
 use clap::Parser;
 use peermem_rig::{
-    Arch, Build, Guest, Image, Kernel, Machine, Profile, Route, Series, default_series,
+    Arch, Build, Guest, Image, Kernel, Machine, Means, NicKind, Profile, Route, Series,
+    default_series,
 };
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -40,9 +41,12 @@ struct Options {
     /// standard, iommu-off, iommu-passthrough, iommu-lazy, bounce, no-p2p, no-cma, numa or non-coherent
     #[arg(long, default_value = "standard", value_parser = single_machine)]
     machine: Profile,
-    /// peer or dma-buf: the one route that soft-RoCE has
-    #[arg(long, default_value = "peer")]
-    route: Route,
+    /// rxe (soft-RoCE) or connectx (an emulated card under the kernel's mlx5)
+    #[arg(long, default_value = "rxe")]
+    nic: NicKind,
+    /// peer or dma-buf [default: peer, or dma-buf for a ConnectX whose driver has no patches]
+    #[arg(long)]
+    route: Option<Route>,
     /// Use one CPU whose clock counts instructions
     #[arg(long)]
     icount: bool,
@@ -61,7 +65,7 @@ struct Options {
     /// Boot this tree below the checkout, with its own modules, and do not load peermem
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// Print the kernel's log at the end
+    /// Print the kernel's log and QEMU's at the end
     #[arg(long)]
     log: bool,
     /// What to run [default: a shell]
@@ -101,7 +105,13 @@ fn run(options: Options) -> Result<i32> {
     if let Some(means) = options.machine.needs().filter(|&means| !series.has(means)) {
         anyhow::bail!("the machine {} needs {means}", options.machine);
     }
-    let mut image = Image::of_series(series, options.kernel, build)?.with_route(options.route)?;
+    let has_patched_mlx5 = options.kernel != Kernel::Stock && series.has(Means::PeerMlx5);
+    let route = options.route.unwrap_or(match options.nic {
+        NicKind::ConnectX if !has_patched_mlx5 => Route::DmaBuf,
+        _ => Route::Peer,
+    });
+    let mut image =
+        Image::of_series(series, options.kernel, build)?.with_nic(options.nic, route)?;
     if let Some(root) = options.root {
         image.layers = vec![
             root.canonicalize()
@@ -132,7 +142,7 @@ fn run(options: Options) -> Result<i32> {
     );
     let health = guest.check_log();
     if options.log {
-        eprint!("{}", guest.log());
+        eprint!("{}{}", guest.log(), guest.qemu_log());
     }
     health.and(status)
 }

@@ -6,7 +6,9 @@ use crate::Options;
 use crate::report::Report;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use peermem_harness::protocol::test::{Description, PASSED};
-use peermem_rig::{Arch, Build, Guest, Image, Kernel, Machine, Profile, Route, Series, step};
+use peermem_rig::{
+    Arch, Build, Guest, Image, Kernel, Machine, NicKind, Profile, Route, Series, step,
+};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -24,6 +26,7 @@ const DEBUG_TOPICS: &[&str] = &[
     "adoption",
     "allocation_failures",
     "cards",
+    "connectx",
     "devices",
     "dmabuf",
     "exports",
@@ -44,11 +47,12 @@ const DEBUG_TOPICS: &[&str] = &[
 const LEAK_SCAN: &str = "cd /sys/kernel/debug && sleep 5 && \
     echo scan >kmemleak && echo scan >kmemleak && cat kmemleak";
 
-/// One kernel of one series, with one route.
+/// One kernel of one series, with one NIC and route.
 #[derive(Clone, Copy)]
 pub struct Target {
     pub series: Series,
     pub kernel: Kernel,
+    pub nic: NicKind,
     pub route: Route,
 }
 
@@ -58,6 +62,9 @@ impl fmt::Display for Target {
             write!(formatter, "{} ", Arch::current())?;
         }
         write!(formatter, "{} {}", self.series, self.kernel)?;
+        if self.nic != NicKind::Rxe {
+            write!(formatter, " {}", self.nic)?;
+        }
         match self.route {
             Route::Peer => Ok(()),
             route => write!(formatter, " {route}"),
@@ -197,6 +204,7 @@ impl<'a> Boot<'a> {
         };
         let patience = Duration::from_secs(self.options.seconds.unwrap_or(test.seconds * slowdown));
         let logged_before = self.guest.log().len();
+        let said_before = self.guest.qemu_log().len();
         self.guest.forget_events();
 
         let wrapper: &[&str] = match self.target.route {
@@ -222,6 +230,9 @@ impl<'a> Boot<'a> {
         }
         let health = self.check_logs();
         output.push_str(&self.guest.log()[logged_before..]);
+        if self.target.nic == NicKind::ConnectX {
+            output.push_str(&self.guest.qemu_log()[said_before..]);
+        }
         // The log is in the output already, unless it is the peer's.
         health
             .map_err(|error| without_repeats(&error, output))
@@ -332,13 +343,14 @@ pub fn run(
     let Target {
         series,
         kernel,
+        nic,
         route,
     } = target;
     let on_demand_too = options.all || !options.names.is_empty();
     let mut by_machine: BTreeMap<Profile, Vec<&Description>> = BTreeMap::new();
-    for test in tests.iter().filter(|test| test.is_for(kernel, route)) {
+    for test in tests.iter().filter(|test| test.is_for(kernel, nic, route)) {
         for &profile in &test.machines {
-            if let Some(means) = test.lacks(series, kernel, route, profile) {
+            if let Some(means) = test.lacks(series, kernel, nic, route, profile) {
                 report.cannot_run(&label(test, target, profile), means);
             } else if is_on_demand(test, kernel) && !on_demand_too {
                 report.leave_out(&label(test, target, profile));
@@ -348,7 +360,7 @@ pub fn run(
         }
     }
     if !by_machine.is_empty() {
-        let mut image = Image::of_series(series, kernel, Build::Dev)?.with_route(route)?;
+        let mut image = Image::of_series(series, kernel, Build::Dev)?.with_nic(nic, route)?;
         image.environment.extend(options.env.iter().cloned());
         for (profile, tests) in by_machine {
             run_on_machine(&image, target, profile, &tests, options, report);

@@ -9,7 +9,7 @@ mod report;
 use anyhow::{Context, Result, bail};
 use clap::Parser;
 use guest::Target;
-use peermem_rig::{Arch, Kernel, Route, Series, default_series};
+use peermem_rig::{Arch, Kernel, NicKind, Route, Series, default_series};
 use report::Report;
 use std::process::ExitCode;
 
@@ -22,6 +22,9 @@ struct Options {
     /// 7.3, 6.12, 6.12-16k or 6.1 [default: 7.3, or 6.12 on arm64 and once Debian has dropped 7.3]
     #[arg(long)]
     series: Option<Series>,
+    /// Run only the guest tests of this NIC: rxe or connectx
+    #[arg(long)]
+    nic: Option<NicKind>,
     /// Run only the guest tests of this route: peer or dma-buf
     #[arg(long)]
     route: Option<Route>,
@@ -63,15 +66,22 @@ impl Options {
         let routes = self
             .route
             .map_or(vec![Route::Peer, Route::DmaBuf], |only| vec![only]);
-        let of = |series, kernels: &[Kernel]| -> Vec<Target> {
-            let on = |&kernel| {
-                routes.iter().map(move |&route| Target {
-                    series,
-                    kernel,
-                    route,
-                })
-            };
-            kernels.iter().flat_map(on).collect()
+        let nics = self
+            .nic
+            .map_or(vec![NicKind::Rxe, NicKind::ConnectX], |only| vec![only]);
+        let of = |series, kernels: &[Kernel]| {
+            let mut targets = Vec::new();
+            for &kernel in kernels {
+                for &nic in &nics {
+                    targets.extend(routes.iter().map(|&route| Target {
+                        series,
+                        kernel,
+                        nic,
+                        route,
+                    }));
+                }
+            }
+            targets
         };
         let newest = self.series.map_or_else(default_series, Ok)?;
         if !self.every_kernel {
@@ -103,7 +113,7 @@ fn run(options: &Options) -> Result<bool> {
         options.picks(&test.name)
             && targets
                 .iter()
-                .any(|target| test.is_for(target.kernel, target.route))
+                .any(|target| test.is_for(target.kernel, target.nic, target.route))
     });
     let mut picked: Vec<&str> = guest_tests.iter().map(|test| test.name.as_str()).collect();
 
