@@ -127,6 +127,8 @@ static void realize(PCIDevice *pci, Error **error)
 	for (int vector = 0; vector < VECTORS; vector++)
 		msix_vector_use(pci, vector);
 	pcie_endpoint_cap_init(pci, EXPRESS_CAPABILITY);
+	/* UCX takes the link for the NIC's limit, and would prefer TCP to a slow one. */
+	pcie_cap_fill_link_ep_usp(pci, QEMU_PCI_EXP_LNK_X16, QEMU_PCI_EXP_LNK_16GT);
 	pcie_cap_flr_init(pci);
 	card->work = qemu_bh_new_guarded(work, NULL, &DEVICE(pci)->mem_reentrancy_guard);
 	card->alarm = timer_new_ns(QEMU_CLOCK_VIRTUAL, wake, NULL);
