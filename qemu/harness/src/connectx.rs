@@ -9,6 +9,8 @@ use crate::protocol::connectx::ORDER_REGISTER;
 use anyhow::{Context, Result};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::thread::sleep;
+use std::time::Duration;
 
 fn registers() -> Result<File> {
     let path = CONNECTX.sysfs().join("config");
@@ -54,9 +56,15 @@ pub fn revive() -> Result<()> {
             CONNECTX.bdf,
         )
     };
-    // The driver gives up on a dead card at once, and would wait for the commands of any other.
     order(Order::Kill)?;
-    driver("unbind").context("unbinding mlx5_core")?;
+    // Until its health check has found the card dead, the driver waits a minute for each command.
+    // The test's deadline bounds this.
+    while CONNECTX.sysfs().join("infiniband").exists() {
+        sleep(Duration::from_millis(20));
+    }
+    if CONNECTX.sysfs().join("driver").exists() {
+        driver("unbind").context("unbinding mlx5_core")?;
+    }
     order(Order::Reset)?;
     driver("bind").context("binding mlx5_core")
 }
