@@ -11,6 +11,7 @@ mod cache;
 mod cards;
 mod coherence;
 mod command;
+mod connectx;
 mod devices;
 mod dma;
 mod dmabuf;
