@@ -56,6 +56,12 @@ impl Access {
         Err(Failure::new(libc::EOPNOTSUPP, text))
     }
 
+    /// The flags that give a peer something.
+    pub(crate) fn remote(self) -> Self {
+        let flushes = Self::from_bits_retain(FLUSH_GLOBAL | FLUSH_PERSISTENT);
+        self & (Self::REMOTE_READ | Self::REMOTE_WRITE | Self::REMOTE_ATOMIC | flushes)
+    }
+
     pub(crate) fn writes(self) -> bool {
         self.intersects(Self::LOCAL_WRITE | Self::MW_BIND) || self.writes_remotely()
     }

@@ -3,6 +3,7 @@
 //! A bounded, thread-safe cache of MRs.
 
 mod clock;
+mod keys;
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasherDefault, Hasher};
@@ -13,17 +14,20 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use crate::error::{During, Failure};
 use crate::{Access, Bytes, Memory, Mr, Pd, Request, Result};
 use clock::Clock;
+use keys::{Keys, WatchedMr};
 
 /// Keeps the MRs of ranges that are registered again and again.
 ///
 /// It caches only within the [`Memory`] that was added to it, whose status word says when an MR
 /// has died; nothing hooks `munmap`. An entry matches one exact range and access, so a key never
-/// grants more than was asked for.
+/// grants more than was asked for. On a driver that reuses keys, as mlx5 does, a key that the cache
+/// has let go does not come back from it with other remote rights to the same bytes.
 #[derive(Debug)]
 pub struct MrCache {
     pd: Pd,
     capacity: usize,
     pinned: bool,
+    keys: Keys,
     /// MRs are registered and dropped with this unlocked, so a hit never waits for the kernel.
     table: RwLock<Table>,
 }
@@ -46,7 +50,7 @@ pub struct CachedMr(Arc<Entry>);
 
 #[derive(Debug)]
 struct Entry {
-    mr: Mr,
+    mr: WatchedMr,
     memory: Memory,
     /// Set by a hit, and cleared when eviction passes the entry over.
     used: AtomicBool,
@@ -79,6 +83,7 @@ impl MrCache {
             pd: pd.into(),
             capacity,
             pinned: false,
+            keys: Keys::new(capacity),
             table: RwLock::default(),
         }
     }
@@ -180,14 +185,16 @@ impl MrCache {
             return Err(revoked.during(operation()));
         }
         let offset = (key.address - memory.address()) as usize;
-        let request =
-            Request::new(Access::from_bits_retain(key.access)).range(offset, key.length as usize);
-        let request = if self.pinned {
-            request.pinned()
-        } else {
-            request
-        };
-        let mr = memory.register(&self.pd, request)?;
+        let (length, access) = (key.length as usize, Access::from_bits_retain(key.access));
+        let mr = self.keys.register(key.address, length, access, |access| {
+            let request = Request::new(access).range(offset, length);
+            let request = if self.pinned {
+                request.pinned()
+            } else {
+                request
+            };
+            memory.register(&self.pd, request)
+        })?;
         let fresh = CachedMr(Arc::new(Entry {
             mr,
             memory,
