@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 use rdma_sys::{
-    bind_mw_t, ibv_mw, ibv_mw_bind_info, ibv_mw_type, ibv_send_flags, ibv_send_wr, ibv_wr_opcode,
+    bind_mw_t, ibv_mw, ibv_mw_bind_info, ibv_mw_type, ibv_qp_attr, ibv_qp_attr_mask,
+    ibv_qp_init_attr, ibv_send_flags, ibv_send_wr, ibv_wr_opcode,
 };
 
 use crate::bounds::check_within;
@@ -69,6 +70,10 @@ pub struct WindowPool {
     requests: Vec<ibv_send_wr>,
     /// The slot of each request.
     request_slots: Vec<usize>,
+    /// How many requests of this batch were posted before those in `requests`.
+    posted: usize,
+    /// How many requests the send queue holds.
+    depth: usize,
     /// The key of the request that the latest post gave up.
     rejected: Option<u32>,
     mr: Arc<Mr>,
@@ -78,7 +83,21 @@ pub struct WindowPool {
 // SAFETY: The pool owns what its pointers lead to, and libibverbs objects are not tied to a thread.
 unsafe impl Send for WindowPool {}
 
+fn send_queue_depth(qp: &Qp) -> Result<usize, Errno> {
+    // SAFETY: The structs hold only integers and raw pointers.
+    let (mut now, mut made): (ibv_qp_attr, ibv_qp_init_attr) = unsafe { std::mem::zeroed() };
+    let mask = ibv_qp_attr_mask::IBV_QP_CAP.0 as i32;
+    // SAFETY: The queue pair is valid, and both outputs are writable.
+    match unsafe { rdma_sys::ibv_query_qp(qp.as_raw(), &mut now, mask, &mut made) } {
+        0 => Ok(made.cap.max_send_wr as usize),
+        status => Err(Errno::from_raw(status.abs())),
+    }
+}
+
 impl WindowPool {
+    /// The `wr_id` of the completions by which a batch that is longer than the send queue drains.
+    pub const DRAIN_ID: u64 = u64::MAX;
+
     /// Allocates `count` windows. `mr` needs [`Access::MW_BIND`].
     pub fn new(qp: impl Into<Qp>, mr: Arc<Mr>, count: usize) -> Result<Self> {
         let operation = || {
@@ -91,6 +110,8 @@ impl WindowPool {
             let text = "the MR was registered without window-bind access";
             return Err(Failure::new(libc::EACCES, text).during(operation()));
         }
+        let qp = qp.into();
+        let depth = send_queue_depth(&qp).during(operation)?;
         let allocate = |_| {
             // SAFETY: The MR keeps its protection domain valid.
             let mw =
@@ -114,9 +135,11 @@ impl WindowPool {
             free: (0..count).collect(),
             requests: Vec::new(),
             request_slots: Vec::new(),
+            posted: 0,
+            depth,
             rejected: None,
             mr,
-            qp: qp.into(),
+            qp,
         })
     }
 
@@ -234,6 +257,9 @@ impl WindowPool {
 
     fn queue(&mut self, slot: usize, opcode: ibv_wr_opcode::Type) -> &mut ibv_send_wr {
         let index = self.requests.len();
+        if index == 0 {
+            self.posted = 0;
+        }
         // SAFETY: The struct holds only integers and raw pointers.
         let blank = unsafe { std::mem::zeroed() };
         self.requests.push(ibv_send_wr { opcode, ..blank });
@@ -245,9 +271,12 @@ impl WindowPool {
     /// `wr_id`; with nothing queued, nothing does.
     ///
     /// A send queue frees its slots only as signalled requests complete. If it is full this fails
-    /// with `ENOMEM`, and the requests that did not fit stay queued for the next call. A request
-    /// that the provider refuses for another reason is given up, and [`Self::rejected`] names it.
-    /// The requests behind it stay queued.
+    /// with `ENOMEM`, and the requests that did not fit stay queued for the next call. So that a
+    /// batch which is longer than the whole queue gets through, some of its requests complete with
+    /// [`Self::DRAIN_ID`]. Poll those completions, and otherwise ignore them.
+    ///
+    /// A request that the provider refuses for another reason is given up, and [`Self::rejected`]
+    /// names it. The requests behind it stay queued.
     pub fn post(&mut self, signal: Option<u64>) -> Result<()> {
         // SAFETY: There is no request of the caller's.
         unsafe { self.post_ahead_of(signal, ptr::null_mut()) }
@@ -294,7 +323,7 @@ impl WindowPool {
         let (count, first) = (self.requests.len(), self.requests.as_mut_ptr());
         for index in 0..count {
             let is_last = index + 1 == count;
-            let signal = signal.filter(|_| is_last);
+            let signal = signal.filter(|_| is_last).or(self.drain_signal(index));
             // SAFETY: `index` is in bounds, and nothing else refers to the request.
             let request = unsafe { &mut *first.add(index) };
             request.next = if is_last {
@@ -339,6 +368,14 @@ impl WindowPool {
         }))
     }
 
+    /// The first request of a long batch frees the slots of whatever unsignalled work is ahead.
+    /// After it, one half of the queue drains while the other is filled.
+    fn drain_signal(&self, index: usize) -> Option<u64> {
+        let is_long = self.posted + self.requests.len() > self.depth;
+        let is_due = (self.posted + index) % (self.depth / 2).max(1) == 0;
+        (is_long && is_due).then_some(Self::DRAIN_ID)
+    }
+
     /// Gives up the first queued request, which would otherwise fail every later post.
     fn reject_first(&mut self, errno: Errno) -> Failure {
         let (request, index) = (self.requests.remove(0), self.request_slots.remove(0));
@@ -362,6 +399,7 @@ impl WindowPool {
     }
 
     fn mark_posted(&mut self, count: usize) {
+        self.posted += count;
         for (request, index) in self
             .requests
             .drain(..count)
