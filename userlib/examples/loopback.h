@@ -9,6 +9,7 @@
 
 #include <err.h>
 #include <infiniband/verbs.h>
+#include <stdlib.h>
 #include <string.h>
 
 struct loopback {
@@ -81,6 +82,8 @@ static inline void loopback_open(struct loopback *link)
 	VERB(link->cq = ibv_create_cq(nic, 16, NULL, NULL, 0));
 	init.send_cq = link->cq;
 	init.recv_cq = link->cq;
+	/* mlx5 would copy a small message with the CPU, and raise SIGBUS after a revoke. */
+	VERB(!setenv("MLX5_SCATTER_TO_CQE", "0", 0));
 	VERB(link->writer = ibv_create_qp(link->pd, &init));
 	VERB(link->target = ibv_create_qp(link->pd, &init));
 	VERB(link->outbox_mr = ibv_reg_mr(link->pd, link->outbox, sizeof(link->outbox), 0));

@@ -18,6 +18,9 @@ const LIBRARY: [&str; 2] = [
     "../lib/peermem/libpeermem-preload.so",
     "libpeermem_preload.so",
 ];
+/// Unless this is 0, mlx5's provider copies small messages with the CPU, which raises `SIGBUS` after
+/// a revoke.
+const SCATTER: &str = "MLX5_SCATTER_TO_CQE";
 /// As a shell's.
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -58,6 +61,7 @@ pub fn run(Options { program, arguments }: &Options) -> Result<ExitCode> {
     let error = Command::new(program)
         .args(arguments)
         .env("LD_PRELOAD", preload)
+        .env(SCATTER, env::var_os(SCATTER).unwrap_or("0".into()))
         .exec();
     output::note(&format!("peermem: cannot run {program:?}: {error}"));
     Ok(ExitCode::from(match error.kind() {

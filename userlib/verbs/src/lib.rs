@@ -3,9 +3,8 @@
 //! Just enough RDMA verbs to move bytes over a reliable connection, on InfiniBand or RoCE.
 //!
 //! Each handle owns its verbs object and keeps its parents alive. Registering memory is the one
-//! unsafe step: a work request names memory by key, and the NIC checks it. The exception is mlx5,
-//! which copies a small incoming message to the request's address with the CPU, and checks no key.
-//! There, keep the memory mapped until the request completes, or set `MLX5_SCATTER_TO_CQE=0`.
+//! unsafe step: a work request names memory by key, and the NIC checks it. That holds on mlx5 too,
+//! where these queue pairs turn off the provider's copy of small messages with the CPU.
 //!
 //! ```no_run
 //! use peermem_verbs::{Buffer, Device, Loopback, ProtectionDomain, Request};
@@ -28,6 +27,7 @@ mod completion;
 mod device;
 mod error;
 mod memory;
+mod mlx5;
 mod owned;
 mod port;
 mod queue_pair;

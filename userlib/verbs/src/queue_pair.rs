@@ -4,7 +4,7 @@
 
 use crate::{
     Access, Completion, CompletionQueue, Endpoint, Local, Port, ProtectionDomain, Request, Result,
-    error::check, owned::Owned,
+    error::check, mlx5, owned::Owned,
 };
 use rdma_sys::{ibv_qp, ibv_qp_attr, ibv_qp_attr_mask as Mask, ibv_qp_init_attr, ibv_qp_state};
 use std::{mem, ptr, sync::Arc, time::Duration};
@@ -49,7 +49,8 @@ impl QueuePair {
         (wanted.cap.max_send_sge, wanted.cap.max_recv_sge) = (1, 1);
         // SAFETY: the domain and the queues outlive the new pair, which is ours.
         let pair = unsafe {
-            let pair = rdma_sys::ibv_create_qp(domain.as_raw(), &mut wanted);
+            let pair = mlx5::create_qp(domain.as_raw(), &wanted)
+                .unwrap_or_else(|| rdma_sys::ibv_create_qp(domain.as_raw(), &mut wanted));
             Owned::new("ibv_create_qp", pair, rdma_sys::ibv_destroy_qp)
         }?;
 
