@@ -82,7 +82,8 @@ Requires(preun): dkms
 %description rdma
 This package replaces two modules of a mainline kernel, through DKMS, so that
 soft-RoCE can register memory through peermem. It needs the source of each
-kernel. Do not install it together with OFED.
+kernel. If the administrator asks for it, it replaces mlx5_ib too, with a driver
+that has never met real firmware. Do not install it together with OFED.
 
 %prep
 %autosetup
@@ -135,6 +136,9 @@ rm -rf %{_localstatedir}/cache/peermem
 
 %preun rdma
 [ -z "$(dkms status peermem-rdma/%{version})" ] || dkms remove peermem-rdma/%{version} --all || :
+
+%postun rdma
+[ "$1" -ne 0 ] || rm -rf %{_localstatedir}/lib/peermem-rdma
 
 %files
 %doc README.md docs userlib/cli/regions.toml

@@ -5,6 +5,7 @@
 mod bindings;
 mod check;
 mod crate_source;
+mod mlx5;
 mod peer_core;
 mod probes;
 mod release;
