@@ -4,6 +4,7 @@
 
 mod extended;
 mod rereg;
+mod shared_mappings;
 mod window;
 
 pub use rereg::change_access;
