@@ -2,131 +2,99 @@
 
 //! The user's own cards, which get the addresses of a region to do DMA to.
 //!
-//! Nothing can ask such a card to stop. So the IOMMU cuts it off, or else it pins the region. Its
-//! `device_lock` is held while an attachment comes or goes, which keeps its driver and its IOMMU domain.
+//! Nothing can ask such a card to stop. So the IOMMU cuts it off, or else it pins the region, and its
+//! addresses are held back until it is known to have stopped. Its `device_lock` guards its attachments,
+//! and keeps its driver and its IOMMU domain.
+
+mod attachment;
+
+pub(crate) use attachment::Grant;
 
 use crate::{
-    address::DmaAddr,
     allocation::charged,
-    extent::{Extent, Position},
-    map::{guard::Duty, Mapper},
-    range,
     refusal::{self, Outcome},
-    region::{Listener, Region, Subscription},
+    region::{Reason, Region, Registry},
     source::bar::Permit,
     sys::{
-        cut::Cut,
-        dma::{self, DeviceName},
-        module::ModuleRef,
-        pci::{self, Driver},
-        sg::Mapped,
+        pci::{self, Address, Driver},
+        task::{Identity, Process},
     },
 };
+use attachment::Attachment;
 use core::num::NonZeroU64;
 use kernel::{
     new_mutex,
     prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
+    rbtree::{RBTree, RBTreeNode},
     sync::{Arc, Mutex},
 };
 
-/// A card, and the id of a region.
-type Key = (pci::Address, u64);
-
+/// What we know of a card since it got its driver.
+#[derive(Default)]
 struct Card {
-    name: DeviceName,
-    /// `None` if it pins.
-    cut: Option<Arc<Cut>>,
+    attachments: KVVec<Attachment>,
+    was_bus_master: bool,
 }
 
-impl Listener for Card {
-    fn stop(&self) {
-        self.cut.iter().for_each(|cut| cut.cut());
+impl Card {
+    fn live(&mut self) -> impl Iterator<Item = &mut Attachment> {
+        self.attachments.iter_mut().filter(|it| !it.is_held_back())
     }
 
-    fn pinning_mappings(&self) -> usize {
-        self.cut.is_none().into()
+    fn free_held_back(&mut self) {
+        self.attachments.retain(|it| !it.is_held_back());
     }
 
-    fn device_name(&self) -> DeviceName {
-        self.name
-    }
-}
-
-/// The fields drop in order, and the end of the subscription may free the memory.
-struct Attachment {
-    mapped: Mapped,
-    _subscription: Subscription,
-    writable: bool,
-    pins: bool,
-    _module: ModuleRef,
-}
-
-/// What a card is to be told.
-pub(crate) struct Grant {
-    pub(crate) runs: KVVec<Extent<DmaAddr>>,
-    pub(crate) pins: bool,
-}
-
-impl Attachment {
-    fn new(region: &Arc<Region>, writable: bool, device: &dma::Device) -> Outcome<Self> {
-        let missing = |duty: Duty| duty.missing(&region.memory, Some(device));
-        let needed = match (region.memory.is_ram(), writable) {
-            (false, _) => missing(Duty::Cut),
-            (true, false) => missing(Duty::BlockWrites),
-            (true, true) => 0,
+    /// A card may remember addresses from before it was taken, or those that are held back. A reset
+    /// must not revoke a region or stop an engine that is in use.
+    fn reset_if_in_doubt(&mut self, registry: &Registry, locked: &pci::Locked<'_>) {
+        let is_in_doubt = !self.was_bus_master || !self.attachments.is_empty();
+        let has_live_region = || {
+            let mut all = registry.after(0).filter(|it| it.check_live().is_ok());
+            all.any(|it| it.memory.bar().is_some_and(|bar| bar.device == *locked.pci))
         };
-        if needed != 0 {
-            return Err(refusal::CARD_NOT_CONFINED.of(needed));
+        if is_in_doubt && self.live().next().is_none() && !has_live_region() && locked.reset() {
+            self.free_held_back();
         }
-        let pins = missing(Duty::Cut) != 0;
-        let (module, cut) = (ModuleRef::new()?, (!pins).then(Cut::new).transpose()?);
-        let card = Card {
-            name: device.name(),
-            cut: cut.clone(),
-        };
-        let subscription = Subscription::for_card(region, pins, Arc::new(card, charged())?)?;
-        let all = range::bytes(0, region.length)?;
-        let mut mapper = Mapper::new(Some(device), writable);
-        match &cut {
-            Some(cut) => mapper.add_cuttable((&subscription, cut), all),
-            None => mapper.add_revocable(&subscription, all),
-        }?;
-        Ok(Self {
-            mapped: mapper.finish()?,
-            _subscription: subscription,
-            writable,
-            pins,
-            _module: module,
-        })
     }
+}
 
-    fn grant(&self, limit: u64) -> Outcome<Grant> {
-        let (mut runs, mut outcome) = (KVVec::new(), Ok(()));
-        self.mapped.for_each_run(|run| {
-            outcome = outcome.and_then(|()| {
-                let run = range::bytes(DmaAddr::new(run.start()), run.length())?;
-                dma::check_within(run, limit)?;
-                Ok(runs.push(run, charged())?)
-            });
-        });
-        let pins = self.pins;
-        outcome.map(|()| Grant { runs, pins })
-    }
+#[derive(Default)]
+struct Entry {
+    /// Empty while the holder of the card's lock works on it.
+    card: Card,
+    held_back_bytes: u64,
 }
 
 #[pin_data]
 pub(crate) struct Cards {
     /// Never held while an attachment is made or dropped.
     #[pin]
-    attachments: Mutex<RBTree<Key, Attachment>>,
+    entries: Mutex<RBTree<Address, Entry>>,
 }
 
 impl Cards {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            attachments <- new_mutex!(RBTree::new(), "peermem cards"),
+            entries <- new_mutex!(RBTree::new(), "peermem cards"),
         })
+    }
+
+    /// The caller holds the card's lock. An event that `work` itself causes finds no attachment.
+    fn with<T>(&self, address: Address, work: impl FnOnce(&mut Card) -> T) -> T {
+        let take = |entry: &mut Entry| core::mem::take(&mut entry.card);
+        let taken = self.entries.lock().get_mut(&address).map(take);
+        let mut card = taken.unwrap_or_default();
+        let result = work(&mut card);
+        let held_back = card.attachments.iter().filter(|it| it.is_held_back());
+        let held_back_bytes = held_back.fold(0, |sum, it| it.region.length.saturating_add(sum));
+        if let Some(entry) = self.entries.lock().get_mut(&address) {
+            *entry = Entry {
+                card,
+                held_back_bytes,
+            };
+        }
+        result
     }
 
     /// `limit` is the card's highest address, if the caller knows better than its driver. Nothing
@@ -134,72 +102,150 @@ impl Cards {
     pub(crate) fn attach(
         &self,
         _: Permit,
-        (region, writable): (&Arc<Region>, bool),
-        card: &pci::Device,
+        registry: &Registry,
+        wanted @ (region, writable): (&Arc<Region>, bool),
+        device: &pci::Device,
         limit: Option<NonZeroU64>,
         tell: impl FnOnce(Grant) -> Outcome,
     ) -> Outcome {
-        let locked = card.lock()?;
-        match locked.driver() {
+        let (locked, address) = (device.lock()?, device.address());
+        let usual_limit = match locked.driver() {
             Driver::None => return Err(refusal::CARD_UNBOUND),
             Driver::ManagesDma => return Err(refusal::CARD_UNDER_VFIO),
-            Driver::Ours | Driver::Other => region.check_live()?,
+            // The device still has the mask that its last driver set.
+            Driver::Ours => u32::MAX.into(),
+            Driver::Other => device.for_dma().ok_or(refusal::NO_DEVICE)?.address_limit(),
+        };
+        region.check_live()?;
+        registry.commons.withheld.check_card(address)?;
+        if self.entries.lock().get(&address).is_none() {
+            let node = RBTreeNode::new(address, Entry::default(), charged())?;
+            self.entries.lock().insert(node);
         }
-        let device = card.for_dma().ok_or(refusal::NO_DEVICE)?;
-        let key = (card.address(), region.id);
-        let earlier = self.attachments.lock().get(&key).map(|attached| {
-            if attached.writable != writable {
-                return Err(refusal::ALREADY_ATTACHED);
+        self.with(address, |card| {
+            let earlier = card.live().find(|it| it.region.id == region.id);
+            if let Some(earlier) = earlier {
+                if earlier.writable != writable {
+                    return Err(refusal::ALREADY_ATTACHED);
+                }
+                tell(earlier.grant(limit.map_or(u64::MAX, NonZeroU64::get))?)?;
+                earlier.owner = Some((Identity::current(), Process::current()));
+            } else {
+                card.attachments.reserve(1, charged())?;
+                let limit = limit.map_or(usual_limit, NonZeroU64::get);
+                let attachment = Attachment::new(wanted, &locked, limit)?;
+                tell(attachment.grant(limit)?)?;
+                card.reset_if_in_doubt(registry, &locked);
+                let added = card.attachments.push_within_capacity(attachment);
+                added.map_err(|_| ENOMEM)?;
             }
-            attached.grant(limit.map_or(u64::MAX, NonZeroU64::get))
-        });
-        if let Some(grant) = earlier {
-            tell(grant?)?;
-        } else {
-            let node = RBTreeNodeReservation::new(charged())?;
-            let limit = match (limit, locked.driver()) {
-                (Some(limit), _) => limit.get(),
-                // The device still has the mask that its last driver set.
-                (None, Driver::Ours) => u32::MAX.into(),
-                (None, _) => device.address_limit(),
+            region.forget_loss(address);
+            // The recovery from a PCIe error turns it off again.
+            locked.allow_dma();
+            card.was_bus_master = true;
+            Ok(())
+        })
+    }
+
+    /// Ends the attachment to region `id`. If the card `has_stopped`, that also frees what is held back
+    /// of this region, or of any if there is no `id`.
+    pub(crate) fn detach(
+        &self,
+        registry: &Registry,
+        address: Address,
+        id: Option<u64>,
+        has_stopped: bool,
+    ) -> Outcome {
+        let device = pci::Device::find(address);
+        let locked = device.as_ref().map(pci::Device::lock).transpose()?;
+        let region = id.and_then(|id| registry.get(id));
+        let was_lost = region.is_some_and(|region| region.forget_loss(address));
+        let Some(locked) = locked else {
+            return was_lost.then_some(()).ok_or(refusal::NO_DEVICE);
+        };
+        let was_attached = self.with(address, |card| {
+            let is_meant = |it: &Attachment| match it.is_held_back() {
+                true => has_stopped && id.is_none_or(|id| id == it.region.id),
+                false => id == Some(it.region.id),
             };
-            let attachment =
-                locked.with_dma_mask(limit, || Attachment::new(region, writable, &device))?;
-            tell(attachment.grant(limit)?)?;
-            let node = node.into_node(key, attachment);
-            self.attachments.lock().insert(node);
-        }
-        // The recovery from a PCIe error turns it off again.
-        locked.allow_dma();
+            if !card.attachments.iter().any(is_meant) {
+                return false;
+            }
+            if locked.driver() == Driver::Ours && card.live().all(|it| is_meant(it)) {
+                locked.pci.stop_dma();
+            }
+            card.attachments.retain(|it| {
+                let is_own = it.owner.is_none_or(|owner| owner.0 == Identity::current());
+                if !is_meant(it) || is_own {
+                    return !is_meant(it);
+                }
+                it.region.report_loss(address, Reason::Requested, None);
+                if !has_stopped {
+                    it.hold_back();
+                }
+                !has_stopped
+            });
+            true
+        });
+        let not_attached = refusal::NOT_ATTACHED.of(id.unwrap_or(0));
+        (was_attached || was_lost).then_some(()).ok_or(not_attached)
+    }
+
+    /// Ends the DMA to regions of a card that has been withheld.
+    pub(crate) fn withhold(&self, device: &pci::Device) -> Result {
+        let (locked, address) = (device.lock()?, device.address());
+        self.with(address, |card| {
+            // Another driver keeps its own DMA, if the IOMMU can end ours.
+            if locked.driver() == Driver::Ours || card.attachments.iter().any(Attachment::pins) {
+                device.stop_dma();
+            }
+            for attachment in card.live() {
+                attachment.report_lost(address, Reason::DeviceWithheld);
+                attachment.hold_back();
+            }
+        });
         Ok(())
     }
 
-    pub(crate) fn detach(&self, card: &pci::Device, id: u64) -> Outcome {
-        let locked = card.lock()?;
-        let address = card.address();
-        let attachment = self.attachments.lock().remove_node(&(address, id));
-        let _attachment = attachment.ok_or(refusal::NOT_ATTACHED.of(id))?;
-        if locked.driver() == Driver::Ours && self.first_of(address).is_none() {
-            card.stop_dma();
-        }
-        Ok(())
+    /// For a card that forgets its work, and keeps its addresses. The caller holds its lock.
+    pub(crate) fn interrupt(&self, device: &pci::Device, reason: Reason) {
+        let address = device.address();
+        self.with(address, |card| {
+            card.live().for_each(|it| it.report_lost(address, reason));
+        });
     }
 
-    /// Ends the attachments of a card that is about to lose its driver, which need not stop its DMA.
-    pub(crate) fn detach_all(&self, card: &pci::Device) {
-        let address = card.address();
-        if self.first_of(address).is_some() {
-            card.stop_dma();
-        }
-        while let Some(key) = self.first_of(address) {
-            let attachment = self.attachments.lock().remove_node(&key);
-            drop(attachment);
+    pub(crate) fn interrupt_all(&self, reason: Reason) {
+        let is_known = |device: &pci::Device| self.entries.lock().get(&device.address()).is_some();
+        for device in pci::Device::all().filter(is_known) {
+            if let Ok(_locked) = device.lock() {
+                self.interrupt(&device, reason);
+            }
         }
     }
 
-    fn first_of(&self, card: pci::Address) -> Option<Key> {
-        let attachments = self.attachments.lock();
-        let key = *attachments.cursor_lower_bound(&(card, 0))?.current().0;
-        (key.0 == card).then_some(key)
+    /// For a card that has been reset. The caller holds its lock.
+    pub(crate) fn free_held_back(&self, device: &pci::Device) {
+        self.with(device.address(), Card::free_held_back);
+    }
+
+    /// For a card that loses its driver, which need not have stopped its DMA. The caller holds its lock.
+    pub(crate) fn end_all(&self, device: &pci::Device) {
+        let address = device.address();
+        let entry = self.entries.lock().remove(&address);
+        let Some(Entry { card, .. }) = entry.filter(|it| !it.card.attachments.is_empty()) else {
+            return;
+        };
+        device.stop_dma();
+        for attachment in card.attachments {
+            attachment.report_lost(address, Reason::DriverUnbound);
+        }
+    }
+
+    /// The first card from `address` on that has addresses held back, and how many.
+    pub(crate) fn held_back_from(&self, address: Address) -> Option<(Address, u64)> {
+        let entries = self.entries.lock();
+        let mut all = entries.iter().map(|(card, it)| (*card, it.held_back_bytes));
+        all.find(|(card, bytes)| *card >= address && *bytes != 0)
     }
 }

@@ -37,6 +37,10 @@ impl<T> Few<T> {
         self.first.iter().chain(&self.rest)
     }
 
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.first.iter_mut().chain(&mut self.rest)
+    }
+
     pub(crate) fn into_elements(self) -> impl Iterator<Item = T> {
         self.first.into_iter().chain(self.rest)
     }

@@ -47,7 +47,7 @@ use kernel::{
     prelude::*,
 };
 use shared::Shared;
-use sys::{node::Nodes, pci_events, slot::Filled};
+use sys::{device_events, node::Nodes, slot::Filled, work};
 
 module! {
     type: Peermem,
@@ -62,16 +62,18 @@ module! {
 /// Fields drop in order: first the ways in, then what they lead to.
 struct Peermem {
     _control: Pin<KBox<MiscDeviceRegistration<file::Control>>>,
-    _peer: Option<sys::peer::Registration>,
-    _pci: pci_events::Registration,
+    _peer: Option<sys::peer::Registration<route::peer::Mr>>,
+    _devices: device_events::Registration,
+    _recheck: work::Started,
     _shared: Filled<Shared>,
 }
 
 impl kernel::Module for Peermem {
     fn init(_: &'static ThisModule) -> Result<Self> {
         let shared = Shared::install(Nodes::new::<file::Handle>()?)?;
-        let pci = pci_events::Registration::new::<Shared>()?;
-        let peer = sys::peer::Registration::new::<route::peer::Mr>()?;
+        let recheck = memory::RECHECK.start::<Shared>()?;
+        let devices = device_events::Registration::new::<Shared>()?;
+        let peer = sys::peer::Registration::new()?;
         if peer.is_none() {
             pr_info!("the RDMA core has no peer-memory ABI; only the dma-buf route is available\n");
         }
@@ -79,7 +81,8 @@ impl kernel::Module for Peermem {
         Ok(Self {
             _control: KBox::pin_init(control, GFP_KERNEL)?,
             _peer: peer,
-            _pci: pci,
+            _devices: devices,
+            _recheck: recheck,
             _shared: shared,
         })
     }

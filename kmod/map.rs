@@ -3,18 +3,18 @@
 //! Turns memory into addresses that one NIC can use. Both routes come through here.
 
 mod coherence;
+pub(crate) mod drivers;
 pub(crate) mod guard;
 mod path;
 
 use crate::{
-    allocation::charged,
     counters,
     extent::Extent,
     few::Few,
     memory::{Bar, Kind, Memory},
     range,
     refusal::{self, Outcome},
-    region::{Handover, Held, Subscription},
+    region::{Held, Subscription},
     sys::{
         bus::BusAddresses,
         cache::Cache,
@@ -23,19 +23,23 @@ use crate::{
         dma::{self, DirectMapping},
         frames::Frames,
         iova::IovaMapping,
+        linear::LinearView,
         sg::{Mapped, Piece},
         task,
         view::KernelView,
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 use path::Path;
 
 /// Collects mappings piece by piece. Dropping it takes back all that was mapped so far.
 pub(crate) struct Mapper<'a> {
     /// `None` for a software NIC, which copies with the CPU.
     device: Option<&'a dma::Device>,
-    writable: bool,
+    /// For the pieces that are added from now on.
+    pub(crate) writable: bool,
+    /// What a run of I/O addresses starts at a multiple of, if the memory does.
+    pub(crate) alignment: u64,
     needs_iommu: bool,
     pieces: Few<Piece>,
 }
@@ -45,6 +49,7 @@ impl<'a> Mapper<'a> {
         Self {
             device,
             writable,
+            alignment: 0,
             needs_iommu: false,
             pieces: Few::new(),
         }
@@ -94,15 +99,14 @@ impl<'a> Mapper<'a> {
             }
             None => self.add_for_device(device, &frames, offsets),
         }?;
-        self.hand_over_if(needs_handover, held, offsets)
+        hand_over_if(needs_handover, held, offsets)
     }
 
-    fn hand_over_if(&mut self, is_needed: bool, held: &Held, offsets: Extent) -> Outcome {
-        if !is_needed {
-            return Ok(());
-        }
-        let handover = Handover::new(held.region()?, offsets, self.writable)?;
-        self.push(Piece::Epilogue(KBox::new(handover, charged())?))
+    /// Adds the memory of a pinned export whose revocation has begun.
+    pub(crate) fn add_kept(&mut self, held: &Held, view: &LinearView) -> Outcome {
+        let device = self.device.ok_or(refusal::NO_DEVICE)?;
+        coherence::admit(&held.memory, device)?;
+        self.add_for_device(device, &view.frames()?, view.offsets)
     }
 
     /// As [`Self::add_revocable`], where the listener is `cut`. It fails unless the IOMMU is on the
@@ -119,11 +123,17 @@ impl<'a> Mapper<'a> {
         self.insist_on_iommu();
         self.bar_within_switch(&held.memory, device)?;
         let needs_handover = coherence::admit(&held.memory, device)?;
-        let mapping = IovaMapping::new(device, &held.frames_for(offsets)?, offsets, self.writable)?;
+        let mapping = IovaMapping::new(
+            device,
+            &held.frames_for(offsets)?,
+            offsets,
+            self.writable,
+            self.alignment,
+        )?;
         let cuttable = Cut::arm(cut, mapping);
         held.check_live()?;
         self.push(Piece::Cuttable(cuttable.ok_or(unguarded)?))?;
-        self.hand_over_if(needs_handover, held, offsets)
+        hand_over_if(needs_handover, held, offsets)
     }
 
     /// Adds a process's own pages, which are never taken back.
@@ -148,7 +158,13 @@ impl<'a> Mapper<'a> {
         offsets: Extent,
     ) -> Outcome {
         self.push(if compat::HAS_IOVA_RUNS && device.is_translated() {
-            Piece::Iova(IovaMapping::new(device, frames, offsets, self.writable)?)
+            Piece::Iova(IovaMapping::new(
+                device,
+                frames,
+                offsets,
+                self.writable,
+                self.alignment,
+            )?)
         } else {
             Piece::Direct(DirectMapping::new(device, frames, offsets, self.writable)?)
         })
@@ -166,5 +182,12 @@ impl<'a> Mapper<'a> {
         let mapped = Mapped::new(self.pieces)?;
         counters::TOTAL_REGISTRATIONS.bump();
         Ok(mapped)
+    }
+}
+
+fn hand_over_if(is_needed: bool, held: &Held, offsets: Extent) -> Outcome {
+    match is_needed {
+        true => held.region()?.hand_over_to_new_device(offsets),
+        false => Ok(()),
     }
 }

@@ -6,8 +6,13 @@ use crate::{
     address::PhysAddr,
     extent::Extent,
     refusal::{self, Outcome},
-    sys::{cache::Cache, pci},
+    sys::{cache::Cache, dma, pci, work::Work},
 };
+use kernel::prelude::KVec;
+
+/// Looks at the BAR of every region, and revokes what has moved or is off. Whoever notices that may
+/// hold a lock that a revocation needs.
+pub(crate) static RECHECK: Work = Work::new();
 
 /// A memory BAR, where it was when we looked.
 #[derive(Clone)]
@@ -36,6 +41,10 @@ impl Bar {
 
     /// Nothing announces a resize or that decoding was turned off, so each new use looks again.
     pub(crate) fn check_still_there(&self) -> Outcome {
+        self.look().inspect_err(|_| RECHECK.queue())
+    }
+
+    fn look(&self) -> Outcome {
         if !Self::of(&self.device, self.index).is_ok_and(|now| now.span == self.span) {
             return Err(refusal::BAR_MOVED.of(self.index));
         }
@@ -58,6 +67,8 @@ pub(crate) struct Memory {
     pub(crate) cache: Cache,
     /// Whether its users hand it over between the CPU's caches and devices.
     pub(crate) is_synced: bool,
+    /// For a driver's buffer, the devices with whose loss that driver may free it.
+    pub(crate) makers: KVec<dma::Device>,
 }
 
 impl Memory {
@@ -66,6 +77,7 @@ impl Memory {
             kind,
             cache,
             is_synced: false,
+            makers: KVec::new(),
         }
     }
 
@@ -78,6 +90,15 @@ impl Memory {
             Kind::Bar(bar) => Some(bar),
             Kind::Ram | Kind::Reserved => None,
         }
+    }
+
+    /// The PCI functions that it ends with.
+    pub(crate) fn devices(&self) -> impl Iterator<Item = pci::Device> + '_ {
+        let as_function = |maker| pci::Device::nearest(maker).filter(|it| it.is(maker));
+        let in_bar = self.bar().map(|bar| bar.device.clone());
+        in_bar
+            .into_iter()
+            .chain(self.makers.iter().filter_map(as_function))
     }
 
     pub(crate) fn check_still_there(&self) -> Outcome {

@@ -88,6 +88,27 @@ impl<P: Position> ExtentList<P> {
         all.into_iter().flat_map(|all| self.slice(all))
     }
 
+    pub(crate) fn overlaps(&self, other: &Self) -> Result<bool> {
+        let mut sorted =
+            KVVec::with_capacity(self.count().saturating_add(other.count()), charged())?;
+        for (list, is_other) in [(self, false), (other, true)] {
+            for extent in list.iter() {
+                sorted.push((extent, is_other), charged())?;
+            }
+        }
+        sorted.sort_unstable_by_key(|(extent, _)| extent.start());
+        // How far each list has reached.
+        let (mut own_end, mut other_end) = (P::new(0), P::new(0));
+        Ok(sorted.iter().any(|&(extent, is_other)| {
+            let (same, opposite) = match is_other {
+                true => (&mut other_end, own_end),
+                false => (&mut own_end, other_end),
+            };
+            *same = extent.end().max(*same);
+            extent.start() < opposite
+        }))
+    }
+
     /// The address of the byte at `offset`.
     pub(crate) fn address_of(&self, offset: u64) -> Option<P> {
         Some(self.slice(Extent::new(offset, 1)?).next()?.start())

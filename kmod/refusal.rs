@@ -44,7 +44,7 @@ impl Refusal {
 
     /// Stands in for `error`, unless that is about the caller rather than the memory.
     pub(crate) fn unless_transient(self, error: Error) -> Self {
-        if error == ENOMEM || error == EINTR {
+        if [ENOMEM, EINTR, ERESTARTNOINTR].contains(&error) {
             error.into()
         } else {
             self

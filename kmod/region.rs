@@ -21,13 +21,12 @@ mod status;
 mod subscription;
 mod withheld;
 
-pub(crate) use self::core::{Core, Draft, Listener};
+pub(crate) use self::core::{Core, Draft, Holder, Listener};
 pub(crate) use adopted::{Adopted, Tie};
-pub(crate) use handover::Handover;
 pub(crate) use held::Held;
 pub(crate) use log::Event;
 pub(crate) use owned::Region;
-pub(crate) use quota::{Charge, Resource};
+pub(crate) use quota::{Charges, Resource};
 pub(crate) use registry::Registry;
 pub(crate) use status::{Name, Place, Reason, Source, Usage, NO_NAME};
-pub(crate) use subscription::Subscription;
+pub(crate) use subscription::{Mention, Subscription};

@@ -4,14 +4,18 @@
 
 use crate::{
     cards::Cards,
+    memory::RECHECK,
     published::Published,
-    region::Registry,
-    source::{bar, claims::Adoptions},
+    region::{Reason, Registry},
+    source::{claims::Adoptions, events},
     sys::{
+        compat,
+        device_events::{Event, Observer},
+        dma,
         node::Nodes,
         pci,
-        pci_events::{Event, Observer},
         slot::{Filled, Slot},
+        work::Job,
     },
 };
 use kernel::{prelude::*, sync::Arc};
@@ -46,13 +50,56 @@ impl Shared {
 }
 
 impl Observer for Shared {
-    fn before(device: &pci::Device, event: Event) {
-        if let Ok(shared) = Self::get() {
-            bar::revoke_all(&shared.registry, device, event);
-            // A removal begins with this too.
-            if matches!(event, Event::Unbind) {
-                shared.cards.detach_all(device);
+    fn pci_event(device: &pci::Device, event: Event) {
+        let Ok(shared) = Self::get() else { return };
+        let (registry, cards) = (&shared.registry, &shared.cards);
+        let revoke = |reason| events::revoke_device(registry, device, reason);
+        match event {
+            // The PCI core or the new driver may have moved BARs to make room.
+            Event::Added | Event::Bound => RECHECK.queue(),
+            Event::Bind => revoke(Reason::DriverBound),
+            Event::Unbind => {
+                revoke(Reason::DriverUnbound);
+                if compat::LOSES_DMA_OPS {
+                    cards.end_all(device);
+                }
             }
+            // Its driver may have needed DMA until now.
+            Event::Unbound => cards.end_all(device),
+            Event::Removal => revoke(Reason::DeviceRemoved),
+            Event::Reset => {
+                revoke(Reason::DeviceReset);
+                cards.interrupt(device, Reason::DeviceReset);
+            }
+            Event::ResetDone => cards.free_held_back(device),
+            Event::Error => {
+                revoke(Reason::DeviceError);
+                cards.interrupt(device, Reason::DeviceError);
+            }
+        }
+    }
+
+    fn before_platform_unbind(device: &dma::Device) {
+        if let Ok(shared) = Self::get() {
+            events::revoke_buffers_of(&shared.registry, device);
+        }
+    }
+
+    fn sleep(is_going_down: bool) {
+        let Ok(shared) = Self::get() else { return };
+        shared.registry.commons.withheld.set_asleep(is_going_down);
+        if is_going_down {
+            events::revoke_for_sleep(&shared.registry);
+            shared.cards.interrupt_all(Reason::Sleep);
+        }
+    }
+}
+
+/// What [`RECHECK`] runs.
+impl Job for Shared {
+    fn run() {
+        if let Ok(shared) = Self::get() {
+            events::revoke_strays(&shared.registry);
         }
     }
 }

@@ -7,7 +7,7 @@ use kernel::prelude::*;
 use zerocopy::Immutable;
 
 /// A struct that starts with a `struct peermem_header`.
-pub(super) trait Argument: FromBytes + IntoBytes + Immutable {
+pub(super) trait Argument: Copy + FromBytes + IntoBytes + Immutable {
     /// Its size when it was first released. Programs built then still pass that size, so this
     /// number never changes; the fields that they lack read as zero and are not written back.
     const OLDEST_SIZE: usize;
@@ -34,13 +34,13 @@ arguments! {
     peermem_info: 208, 0;
     peermem_event: 200, PEERMEM_EVENT_WAIT;
     peermem_revoke: 40, PEERMEM_REVOKE_FORCE;
-    peermem_device: 48, PEERMEM_ADMIT_DRY_RUN;
+    peermem_device: 48, PEERMEM_ADMIT_DRY_RUN | PEERMEM_ADMIT_FIND;
     peermem_holder: 120, 0;
     peermem_lend: 40, 0;
     peermem_export: 40, PEERMEM_EXPORT_PINNED | PEERMEM_EXPORT_RING;
     peermem_export_address: 72, 0;
     peermem_attach: 64, 0;
-    peermem_detach: 48, 0;
+    peermem_detach: 48, PEERMEM_DETACH_STOPPED;
     peermem_sync: 56, PEERMEM_SYNC_RING;
     peermem_publish: 112, PEERMEM_PUBLISH_ALLOW_PIN | PEERMEM_PUBLISH_RENEW;
     peermem_unpublish: 96, PEERMEM_REVOKE_FORCE;

@@ -2,12 +2,13 @@
 
 //! The commands that give a card the addresses of a region, and take them back.
 
-use super::ioctl::{self, check_reserved};
+use super::ioctl::{self, check_reserved, Reply};
 use crate::{
-    cards::{Cards, Grant},
+    cards::Grant,
     extent::Position,
     refusal::{self, Outcome},
     region::Region,
+    shared::Shared,
     source::bar::Permit,
     sys::{
         pci,
@@ -18,9 +19,9 @@ use crate::{
 use core::num::NonZeroU64;
 use kernel::{prelude::*, sync::Arc};
 
-fn find_card(device: uapi::peermem_bar) -> Outcome<pci::Device> {
+fn card_address(device: uapi::peermem_bar) -> Outcome<pci::Address> {
     check_reserved(device.index)?;
-    pci::Device::find(ioctl::address_of(device)).ok_or(refusal::NO_DEVICE)
+    Ok(ioctl::address_of(device))
 }
 
 fn tell(grant: &Grant, call: &mut uapi::peermem_attach) -> Outcome {
@@ -39,9 +40,10 @@ fn tell(grant: &Grant, call: &mut uapi::peermem_attach) -> Outcome {
 }
 
 pub(super) fn attach(
-    cards: &Cards,
-    (region, writable): (&Arc<Region>, bool),
+    shared: &Shared,
+    wanted: (&Arc<Region>, bool),
     call: &mut uapi::peermem_attach,
+    reply: &mut Reply<uapi::peermem_attach>,
 ) -> Outcome {
     let limit = match call.address_bits {
         0 => None,
@@ -49,12 +51,21 @@ pub(super) fn attach(
         bits => return Err(refusal::UNKNOWN_VALUE.of(bits)),
     };
     let permit = Permit::for_caller()?;
-    let card = find_card(call.device)?;
-    let tell = |grant| tell(&grant, call);
-    cards.attach(permit, (region, writable), &card, limit, tell)
+    let card = pci::Device::find(card_address(call.device)?).ok_or(refusal::NO_DEVICE)?;
+    let tell = |grant| {
+        tell(&grant, call)?;
+        Ok(reply.send(call)?)
+    };
+    let Shared {
+        cards, registry, ..
+    } = shared;
+    cards.attach(permit, registry, wanted, &card, limit, tell)
 }
 
-pub(super) fn detach(cards: &Cards, id: u64, device: uapi::peermem_bar) -> Outcome {
+/// An `id` of zero names no region.
+pub(super) fn detach(shared: &Shared, id: u64, call: &uapi::peermem_detach) -> Outcome {
     task::require(Capability::RawIo)?;
-    cards.detach(&find_card(device)?, id)
+    let has_stopped = call.header.flags & uapi::PEERMEM_DETACH_STOPPED != 0;
+    let (card, id) = (card_address(call.device)?, (id != 0).then_some(id));
+    shared.cards.detach(&shared.registry, card, id, has_stopped)
 }

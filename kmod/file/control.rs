@@ -5,7 +5,7 @@
 use super::{
     attach, describe, export,
     handle::Handle,
-    ioctl::{self, address_of, check_reserved, hand_out, run, run_with_file},
+    ioctl::{self, address_of, check_reserved, hand_out, name_of, run, run_with_file},
     publish, query,
 };
 use crate::{
@@ -19,6 +19,7 @@ use crate::{
     source::{
         bar::{self, Permit},
         claims::Adoptions,
+        events,
         placement::Placement,
         ram,
     },
@@ -65,7 +66,7 @@ impl MiscDevice for Control {
             uapi::PEERMEM_CMD_REVOKE_DEVICE => run(at, |a| revoke_device(shared, a)),
             uapi::PEERMEM_CMD_ADMIT_DEVICE => run(at, |a| admit_device(shared, a)),
             uapi::PEERMEM_CMD_DETACH => run(at, |a: &mut uapi::peermem_detach| {
-                attach::detach(&shared.cards, a.id, a.device)
+                attach::detach(shared, a.id, a)
             }),
             uapi::PEERMEM_CMD_UNPUBLISH => run(at, |a| publish::unpublish(&shared.published, a)),
             uapi::PEERMEM_CMD_EXPORT_ADDRESS => {
@@ -208,17 +209,35 @@ fn revoke_device(shared: &Shared, call: &mut uapi::peermem_device) -> Outcome {
         return Err(refusal::UNKNOWN_FLAGS.of(call.header.flags));
     }
     ioctl::require_admin()?;
-    call.out_was_withheld = bar::withhold(&shared.registry, device_of(call)?)?.into();
-    Ok(())
+    let address = device_of(call)?;
+    call.out_was_withheld = events::withhold(&shared.registry, address)?.into();
+    let card = pci::Device::find(address);
+    Ok(card.map_or(Ok(()), |card| shared.cards.withhold(&card))?)
 }
 
 fn admit_device(shared: &Shared, call: &mut uapi::peermem_device) -> Outcome {
-    let withheld = &shared.registry.commons.withheld;
-    call.out_was_withheld = if call.header.flags & uapi::PEERMEM_ADMIT_DRY_RUN != 0 {
-        withheld.has(device_of(call)?).into()
-    } else {
-        ioctl::require_admin()?;
-        withheld.remove(device_of(call)?).into()
+    const FIND: u32 = uapi::PEERMEM_ADMIT_DRY_RUN | uapi::PEERMEM_ADMIT_FIND;
+    let (withheld, given) = (&shared.registry.commons.withheld, device_of(call)?);
+    let held_back = shared.cards.held_back_from(given);
+    let address = match call.header.flags {
+        0 => {
+            ioctl::require_admin()?;
+            call.out_was_withheld = withheld.remove(given).into();
+            return Ok(());
+        }
+        uapi::PEERMEM_ADMIT_DRY_RUN => given,
+        FIND => {
+            let found = [withheld.first_from(given), held_back.map(|it| it.0)];
+            found
+                .into_iter()
+                .flatten()
+                .min()
+                .ok_or(refusal::NOT_FOUND)?
+        }
+        flags => return Err(refusal::UNKNOWN_FLAGS.of(flags).against(FIND)),
     };
+    call.device = name_of(address, 0);
+    call.out_was_withheld = withheld.has(address).into();
+    call.out_held_back = held_back.filter(|it| it.0 == address).map_or(0, |it| it.1);
     Ok(())
 }

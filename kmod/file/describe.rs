@@ -2,6 +2,7 @@
 
 //! Reports on the module, its regions and its logs, and who may see what.
 
+use super::ioctl::{self, name_of};
 use crate::{
     counters,
     extent::Position,
@@ -12,7 +13,7 @@ use crate::{
     sys::{
         cache::Cache,
         cma::Area,
-        compat, params, peer,
+        compat, params, peer_core,
         task::{self, Process, User},
     },
     uapi,
@@ -53,14 +54,7 @@ pub(super) fn device(memory: &Memory) -> (uapi::peermem_bar, uapi::peermem_devic
     let Some(bar) = memory.bar() else {
         return (uapi::peermem_bar::new_zeroed(), uapi::PEERMEM_DEVICE_NONE);
     };
-    let address = bar.device.address();
-    let name = uapi::peermem_bar {
-        domain: address.domain,
-        bus: address.bus,
-        device: address.device,
-        function: address.function,
-        index: bar.index,
-    };
+    let name = name_of(bar.device.address(), bar.index);
     if bar.owned {
         (name, uapi::PEERMEM_DEVICE_OWNED)
     } else {
@@ -75,7 +69,7 @@ fn mask(bits: &[(u32, bool)]) -> u64 {
 
 pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -> Outcome {
     let features = [
-        (uapi::PEERMEM_FEATURE_PEER_ROUTE, peer::is_registered()),
+        (uapi::PEERMEM_FEATURE_PEER_ROUTE, peer_core::is_registered()),
         (uapi::PEERMEM_FEATURE_DMABUF_ROUTE, true),
         (uapi::PEERMEM_FEATURE_CMA, Area::by_default().is_some()),
         (uapi::PEERMEM_FEATURE_ADOPT_BARS, params::adopt_bars()),
@@ -95,7 +89,7 @@ pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -
         ),
         (
             uapi::PEERMEM_LACKS_REREG_GUARD,
-            peer::is_registered() && !peer::guards_rereg(),
+            peer_core::is_registered() && !peer_core::guards_rereg(),
         ),
     ];
     *call = uapi::peermem_get_module {
@@ -114,6 +108,7 @@ pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -
         out_total_registrations: counters::TOTAL_REGISTRATIONS.get(),
         out_total_revocations: registry.commons.revocations.total(),
         out_total_refusals: registry.commons.refusals.total(),
+        out_total_losses: registry.commons.losses.total(),
     };
     Ok(())
 }
@@ -152,21 +147,36 @@ pub(super) fn region(region: &Core, rights: Rights, call: &mut uapi::peermem_inf
         out_cards: status.users.cards,
         out_pinning_cards: status.users.pinning_cards,
         out_placement: place.map_or_else(FromZeros::new_zeroed, |place| place.asked),
+        overlapping_id: call.overlapping_id,
+        out_held_back: status.users.held_back,
+        out_lost_cards: status.users.lost_cards,
     };
 }
 
 pub(super) fn next_region(registry: &Registry, call: &mut uapi::peermem_info) -> Outcome {
     let visible = visibility();
-    let found = registry
-        .after(call.after_id)
-        .find(|region| visible(&region.creator, &region.status().name))
-        .ok_or(refusal::NOT_FOUND)?;
-    region(
-        &found,
-        Rights::access(found.writable).with(Rights::REVOKE),
-        call,
-    );
-    Ok(())
+    let other = match call.overlapping_id {
+        0 => None,
+        id => {
+            ioctl::require_admin()?;
+            Some(registry.get(id).ok_or(refusal::NOT_FOUND.of(id))?)
+        }
+    };
+    for found in registry.after(call.after_id) {
+        let is_wanted = match &other {
+            Some(other) => found.id != other.id && found.overlaps(other)?,
+            None => visible(&found.creator, &found.status().name),
+        };
+        if is_wanted {
+            region(
+                &found,
+                Rights::access(found.writable).with(Rights::REVOKE),
+                call,
+            );
+            return Ok(());
+        }
+    }
+    Err(refusal::NOT_FOUND)
 }
 
 pub(super) fn next_holder(registry: &Registry, call: &mut uapi::peermem_holder) -> Outcome {
@@ -187,7 +197,9 @@ pub(super) fn next_holder(registry: &Registry, call: &mut uapi::peermem_holder) 
                     Usage::Mr => uapi::PEERMEM_HOLD_MR,
                     Usage::DmaBuf | Usage::PinnedDmaBuf => uapi::PEERMEM_HOLD_DMABUF,
                     Usage::Importer => uapi::PEERMEM_HOLD_IMPORTER,
-                    Usage::Card | Usage::PinningCard => uapi::PEERMEM_HOLD_CARD,
+                    Usage::Card { .. } => uapi::PEERMEM_HOLD_CARD,
+                    Usage::HeldBack { .. } => uapi::PEERMEM_HOLD_HELD_BACK,
+                    Usage::LostCard => uapi::PEERMEM_HOLD_LOST_CARD,
                     Usage::Cut | Usage::Lingering => return None,
                 },
                 out_pins: usage.pins().into(),
@@ -204,6 +216,7 @@ pub(super) fn next_event(registry: &Registry, call: &mut uapi::peermem_event) ->
     let log = match call.log {
         uapi::PEERMEM_LOG_REVOCATIONS => &registry.commons.revocations,
         uapi::PEERMEM_LOG_REFUSALS => &registry.commons.refusals,
+        uapi::PEERMEM_LOG_LOSSES => &registry.commons.losses,
         log => return Err(refusal::UNKNOWN_VALUE.of(log)),
     };
     let wait = call.header.flags & uapi::PEERMEM_EVENT_WAIT != 0;
@@ -225,6 +238,9 @@ pub(super) fn next_event(registry: &Registry, call: &mut uapi::peermem_event) ->
         out_limit: event.limit,
         out_process: process(&event.process),
         out_name: event.name,
+        out_card: event
+            .card
+            .map_or_else(FromZeros::new_zeroed, |card| name_of(card, 0)),
     };
     Ok(())
 }

@@ -4,7 +4,7 @@
 
 use super::{
     attach, describe, export,
-    ioctl::{self, check_reserved, hand_out, run, run_with_file},
+    ioctl::{self, check_reserved, hand_out, run, run_with_file, run_with_reply, Reply},
     publish,
 };
 use crate::{
@@ -28,6 +28,7 @@ use kernel::{
     mm::virt::VmaNew,
     prelude::*,
     seq_file::SeqFile,
+    sync::atomic::{Atomic, Relaxed},
     uaccess::{UserSliceReader, UserSliceWriter},
 };
 
@@ -36,21 +37,22 @@ pub(crate) struct Handle {
     _claim: Option<Claim>,
     held: Held,
     rights: Rights,
+    /// The region's count of losses when it was last described through this file.
+    losses_seen: Atomic<u32>,
 }
 
 impl Handle {
     pub(super) fn for_creator(held: Held, claim: Option<Claim>) -> Result<NewFile> {
-        let handle = Self {
-            _claim: claim,
-            rights: Rights::access(held.writable).with(Rights::REVOKE),
-            held,
-        };
+        let rights = Rights::access(held.writable).with(Rights::REVOKE);
+        let mut handle = Self::borrowed(held, rights);
+        handle._claim = claim;
         handle.into_file()
     }
 
     fn borrowed(held: Held, rights: Rights) -> Self {
         Self {
             _claim: None,
+            losses_seen: Atomic::new(held.status().card_losses),
             held,
             rights,
         }
@@ -67,6 +69,9 @@ impl Handle {
 
     fn info(&self, call: &mut uapi::peermem_info) -> Outcome {
         check_reserved(call.after_id)?;
+        check_reserved(call.overlapping_id)?;
+        self.losses_seen
+            .store(self.held.status().card_losses, Relaxed);
         describe::region(&self.held, self.rights, call);
         Ok(())
     }
@@ -88,15 +93,19 @@ impl Handle {
         hand_out(lent.into_file()?, &mut call.out_fd)
     }
 
-    fn attach(&self, call: &mut uapi::peermem_attach) -> Outcome {
+    fn attach(
+        &self,
+        call: &mut uapi::peermem_attach,
+        reply: &mut Reply<uapi::peermem_attach>,
+    ) -> Outcome<Option<NewFile>> {
         self.rights.require(Rights::READ)?;
         let grant = (self.held.region()?, self.is_writable());
-        attach::attach(&Shared::get()?.cards, grant, call)
+        attach::attach(&*Shared::get()?, grant, call, reply).map(|()| None)
     }
 
     fn detach(&self, call: &mut uapi::peermem_detach) -> Outcome {
         check_reserved(call.id)?;
-        attach::detach(&Shared::get()?.cards, self.held.id, call.device)
+        attach::detach(&*Shared::get()?, self.held.id, call)
     }
 
     fn sync(&self, call: &mut uapi::peermem_sync) -> Outcome {
@@ -166,7 +175,7 @@ impl FileOperations for Handle {
             uapi::PEERMEM_CMD_EXPORT_ADDRESS => {
                 run_with_file(at, |call| export::of_address(&*Shared::get()?, call))
             }
-            uapi::PEERMEM_CMD_ATTACH => run(at, |call| self.attach(call)),
+            uapi::PEERMEM_CMD_ATTACH => run_with_reply(at, |call, reply| self.attach(call, reply)),
             uapi::PEERMEM_CMD_DETACH => run(at, |call| self.detach(call)),
             uapi::PEERMEM_CMD_SYNC => run(at, |call| self.sync(call)),
             uapi::PEERMEM_CMD_PUBLISH => run(at, |call| self.publish(call)),
@@ -196,6 +205,10 @@ impl FileOperations for Handle {
 
     fn has_hung_up(&self) -> bool {
         self.held.is_revoked()
+    }
+
+    fn has_news(&self) -> bool {
+        self.held.status().card_losses != self.losses_seen.load(Relaxed)
     }
 
     fn show_fdinfo(&self, out: &SeqFile) {

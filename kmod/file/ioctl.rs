@@ -22,6 +22,24 @@ pub(super) fn command_of(number: u32) -> uapi::peermem_command {
     number ^ (uapi::PEERMEM_IOCTL_TYPE << 8)
 }
 
+/// The caller's argument, and what it holds now.
+pub(super) struct Reply<A> {
+    pointer: UserPtr,
+    size: usize,
+    sent: A,
+}
+
+impl<A: Argument> Reply<A> {
+    /// Writes only what is new, so that a command without results cannot fail after its effect.
+    pub(super) fn send(&mut self, argument: &A) -> Result {
+        if argument.as_bytes() != self.sent.as_bytes() {
+            write(self.pointer, self.size, argument)?;
+            self.sent = *argument;
+        }
+        Ok(())
+    }
+}
+
 /// Runs a command whose argument is an `A`.
 pub(super) fn run<A: Argument>(
     pointer: UserPtr,
@@ -35,21 +53,36 @@ pub(super) fn run_with_file<A: Argument>(
     pointer: UserPtr,
     command: impl FnOnce(&mut A) -> Outcome<Option<NewFile>>,
 ) -> Result {
+    run_with_reply(pointer, |argument, _| command(argument))
+}
+
+/// As [`run_with_file`], for a command that sends its results before it takes effect.
+pub(super) fn run_with_reply<A: Argument>(
+    pointer: UserPtr,
+    command: impl FnOnce(&mut A, &mut Reply<A>) -> Outcome<Option<NewFile>>,
+) -> Result {
     let size: u32 = UserSlice::new(pointer, size_of::<u32>()).reader().read()?;
-    if (size as usize) < size_of::<Header>() {
+    let mut header = Header::new_zeroed();
+    if (size as usize) < size_of_val(&header) {
         return Err(EINVAL);
     }
-    let mut header = Header::new_zeroed();
     read(pointer, size as usize, &mut header)?;
     header.size = size;
     report(&mut header, Ok(()));
-    // Writing now finds a read-only argument before the command has had any effect.
-    write(pointer, size as usize, &header)?;
 
+    let size = size as usize;
     let attempt = || -> Outcome<Option<NewFile>> {
-        let mut argument = read_argument(pointer, &header)?;
-        let file = command(&mut argument)?;
-        write(pointer, size as usize, &argument)?;
+        let mut argument: A = read_argument(pointer, &header)?;
+        // Writing now finds a part that is read-only before the command has had any effect.
+        write(pointer, size, &argument).map_err(|_| bad_pointer(pointer))?;
+        let sent = argument;
+        let mut reply = Reply {
+            pointer,
+            size,
+            sent,
+        };
+        let file = command(&mut argument, &mut reply)?;
+        reply.send(&argument)?;
         Ok(file)
     };
     match attempt() {
@@ -59,7 +92,7 @@ pub(super) fn run_with_file<A: Argument>(
         }
         Err(refusal) => {
             report(&mut header, Err(refusal));
-            write(pointer, size as usize, &header)?;
+            write(pointer, size, &header)?;
             Err(refusal.errno)
         }
     }
@@ -170,5 +203,15 @@ pub(super) fn address_of(bar: uapi::peermem_bar) -> pci::Address {
         bus: bar.bus,
         device: bar.device,
         function: bar.function,
+    }
+}
+
+pub(super) fn name_of(address: pci::Address, index: u8) -> uapi::peermem_bar {
+    uapi::peermem_bar {
+        domain: address.domain,
+        bus: address.bus,
+        device: address.device,
+        function: address.function,
+        index,
     }
 }

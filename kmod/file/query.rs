@@ -16,7 +16,7 @@ use crate::{
         adopt,
         area::{Area, Content},
         claims::Lookup,
-        inspect::inspect,
+        inspect::{check_no_gpu, inspect},
     },
     sys::mm::AddressSpace,
     uapi,
@@ -98,6 +98,7 @@ fn judge_foreign(
         Lookup::Nobody(span) => {
             cover(call, span);
             call.out_memory = uapi::PEERMEM_MEMORY_DRIVER;
+            check_no_gpu(&space.lock()?, span)?;
             let found = inspect(&space.lock()?, span, true)?;
             describe_memory(call, &found.memory);
             adopt::check_automatic(&shared.registry, &found.memory, span.start())?;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     refusal::Outcome,
-    sys::{anchor::AnchorFs, maintenance::Caches, view::Remappings},
+    sys::{anchor::AnchorFs, maintenance::Caches, task, view::Remappings},
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -24,6 +24,8 @@ pub(crate) struct Commons {
     #[pin]
     pub(crate) refusals: Log,
     #[pin]
+    pub(crate) losses: Log,
+    #[pin]
     pub(crate) withheld: Withheld,
 }
 
@@ -36,13 +38,20 @@ impl Commons {
             caches: Caches::new()?,
             revocations <- Log::new(),
             refusals <- Log::new(),
+            losses <- Log::new(),
             withheld <- Withheld::new(),
         });
         Arc::pin_init(commons, GFP_KERNEL)
     }
 
-    /// Takes `amount` out of the caller's quota, until the result is dropped.
+    /// Takes `amount` out of the caller's quota or of a share, until the result is dropped.
     pub(crate) fn charge(&self, resource: Resource, amount: u64) -> Outcome<Charge> {
         Charge::new(&self.ledger, resource, amount)
+    }
+
+    /// As [`Self::charge`], for a share, which does not bind an administrator.
+    pub(crate) fn charge_share(&self, share: Resource, amount: u64) -> Outcome<Option<Charge>> {
+        let charge = || self.charge(share, amount);
+        (!task::is_admin()).then(charge).transpose()
     }
 }

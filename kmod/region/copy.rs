@@ -10,7 +10,8 @@ use super::owned::Region;
 use crate::{
     allocation::charged,
     extent::Extent,
-    sys::{task, view::KernelView},
+    refusal::Outcome,
+    sys::{maintenance::Target, task, view::KernelView},
 };
 use kernel::{
     prelude::*,
@@ -24,7 +25,15 @@ impl Region {
     /// Returns how many bytes it copied from `offset` to `out`.
     pub(crate) fn read(&self, offset: u64, mut out: UserSliceWriter) -> Result<usize> {
         self.in_steps(offset, out.len(), |offsets, buffer| {
-            self.with_view(|view| view.read(offsets.start(), buffer))?;
+            self.with_view(|view| {
+                if !self.needs_sync() {
+                    view.read(offsets.start(), buffer);
+                    return Ok(());
+                }
+                // A sync for the CPU would let a reader discard what others write.
+                self.maintain(offsets, Target::Device)?;
+                view.read_past_caches(offsets.start(), buffer)
+            })?;
             out.write_slice(buffer)
         })
     }
@@ -34,7 +43,16 @@ impl Region {
         let wanted = data.len();
         let written = self.in_steps(offset, wanted, |offsets, buffer| {
             data.read_slice(buffer)?;
-            self.with_view(|view| view.write(offsets.start(), buffer))?
+            let sync = |target| match self.needs_sync() {
+                true => self.maintain(offsets, target),
+                false => Ok(()),
+            };
+            self.with_view(|view| {
+                // A stale line that is written in part would undo the rest of a device's write.
+                sync(Target::Cpu)?;
+                view.write(offsets.start(), buffer)?;
+                sync(Target::Device)
+            })
         })?;
         if written == 0 && wanted != 0 {
             return Err(ENOSPC);
@@ -67,10 +85,10 @@ impl Region {
     }
 
     /// A revocation waits for `access`.
-    fn with_view<T>(&self, access: impl FnOnce(&KernelView) -> T) -> Result<T> {
+    fn with_view(&self, access: impl FnOnce(&KernelView) -> Outcome) -> Result {
         let done = self
             .anchor()
-            .while_open(|| self.kernel_view().map(|view| access(&view)));
+            .while_open(|| self.kernel_view().and_then(|view| access(&view)));
         Ok(done.ok_or(EKEYREVOKED)??)
     }
 }

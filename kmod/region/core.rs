@@ -10,19 +10,21 @@
 use super::{
     commons::Commons,
     log::Event,
-    quota::Charge,
+    quota::Charges,
     status::{Name, Place, Reason, Source, State, Status, Usage, Users, NO_NAME},
 };
 use crate::{
     address::PhysAddr,
     allocation::charged,
     extent::Extent,
-    memory::Memory,
+    memory::{Memory, RECHECK},
     refusal::{self, Outcome, Refusal},
     sys::{
         dma::{DeviceName, NO_DEVICE_NAME},
         file::WaitQueue,
         frames::Frames,
+        linear::LinearMappings,
+        pci::Address,
         status_page::StatusPage,
         task::{self, Process},
         trace,
@@ -72,6 +74,8 @@ pub(crate) struct Holder {
 /// key and the NICs have lower ones. Pinned dma-bufs have higher ones, because a GPU driver can
 /// hold their lock while it waits for a fence.
 const OWN_MAPPINGS: u64 = 1 << 63;
+/// With its address, this makes the key of a lost card.
+const LOST_CARDS: u64 = 3 << 62;
 
 /// What a source knows about a new region or adopted range.
 pub(crate) struct Draft {
@@ -83,21 +87,24 @@ pub(crate) struct Draft {
     pub(crate) frames: Frames,
     pub(crate) view: Option<KernelView>,
     /// What the memory counts against, until it is given back.
-    pub(crate) charge: Option<Charge>,
+    pub(crate) charges: Charges,
     pub(crate) place: Option<KBox<Place>>,
 }
 
 /// All that a revocation gives back, in that order.
 struct Backing {
     view: Option<KernelView>,
+    linear: Option<Arc<LinearMappings>>,
     frames: Frames,
-    _charge: Option<Charge>,
+    _charges: Charges,
 }
 
 struct Inner {
     status: Status,
     /// Its name when the revocation began. A forced one can end after the name is gone.
     last_name: Name,
+    /// Whether a revocation has told the listeners.
+    are_told: bool,
     backing: Option<Backing>,
     listeners: RBTree<u64, Holder>,
     last_key: u64,
@@ -118,22 +125,36 @@ impl Inner {
     }
 
     fn update_page(&self) {
-        let Status { state, users, .. } = &self.status;
+        let status @ Status { state, users, .. } = &self.status;
         if let Some(page) = &self.page {
-            page.store::<{ offset_of!(uapi::peermem_status, needs_sync) }>(users.incoherent);
+            page.store::<{ offset_of!(uapi::peermem_status, lost_cards) }>(users.lost_cards);
+            page.store::<{ offset_of!(uapi::peermem_status, card_losses) }>(status.card_losses);
+            page.store::<{ offset_of!(uapi::peermem_status, needs_sync) }>(
+                status.needs_sync.into(),
+            );
             page.store::<{ offset_of!(uapi::peermem_status, reason) }>(state.reason_number());
             page.store::<{ offset_of!(uapi::peermem_status, state) }>(state.number());
         }
     }
 
-    /// Returns whether it was live until now.
-    fn refuse_new_users(&mut self, reason: Reason) -> bool {
-        let was_live = matches!(self.status.state, State::Live);
-        if was_live {
+    fn refuse_new_users(&mut self, reason: Reason) {
+        if matches!(self.status.state, State::Live) {
             self.last_name = self.status.name;
             self.set_state(State::Revoking(reason));
         }
-        was_live
+    }
+
+    fn insert(&mut self, node: RBTreeNodeReservation<u64, Holder>, key: u64, holder: Holder) {
+        let usage = holder.usage;
+        self.remove(key);
+        self.listeners.insert(node.into_node(key, holder));
+        usage.inspect(|usage| self.status.users.count(*usage, 1));
+    }
+
+    fn remove(&mut self, key: u64) -> Option<Usage> {
+        let usage = self.listeners.remove(&key)?.usage?;
+        self.status.users.count(usage, -1);
+        Some(usage)
     }
 }
 
@@ -181,12 +202,16 @@ impl Core {
                 state: State::Live,
                 users: Users::default(),
                 name: NO_NAME,
+                needs_sync: false,
+                card_losses: 0,
             },
             last_name: NO_NAME,
+            are_told: false,
             backing: Some(Backing {
                 view: draft.view,
                 frames: draft.frames,
-                _charge: draft.charge,
+                linear: None,
+                _charges: draft.charges,
             }),
             listeners: RBTree::new(),
             last_key: 0,
@@ -229,10 +254,17 @@ impl Core {
         Ok(())
     }
 
-    /// Whether it is live, and its device still answers where it did.
+    /// Whether it is live, and its device still answers where it did. If that does not, the addresses
+    /// may be another device's by now, and a revocation begins.
     pub(crate) fn check_usable(&self) -> Outcome {
         self.check_live()?;
-        self.memory.check_still_there()
+        self.memory.check_still_there().inspect_err(|refusal| {
+            self.refuse_new_users(match refusal.code {
+                uapi::PEERMEM_REFUSAL_BAR_MOVED => Reason::BarMoved,
+                _ => Reason::DeviceOff,
+            });
+            RECHECK.queue();
+        })
     }
 
     /// Whether a revocation has run to its end.
@@ -263,17 +295,32 @@ impl Core {
 
     /// As [`Self::frames`]. Offsets past the end lie in a ring, where the memory follows itself.
     pub(crate) fn frames_for(&self, offsets: Extent) -> Outcome<Frames> {
-        match self.frames()? {
-            frames if offsets.end() > self.length => frames.twice(),
-            frames => Ok(frames),
+        self.frames()?.reaching_to(offsets.end())
+    }
+
+    /// Whether both are live, and have a byte in common.
+    pub(crate) fn overlaps(&self, other: &Self) -> Result<bool> {
+        match (self.frames(), other.frames()) {
+            (Ok(one), Ok(other)) => one.extents().overlaps(other.extents()),
+            _ => Ok(false),
         }
     }
 
-    pub(super) fn count_incoherent(&self, change: i32) {
+    pub(super) fn set_needs_sync(&self) {
         let mut inner = self.inner.lock();
-        let count = &mut inner.status.users.incoherent;
-        *count = count.saturating_add_signed(change);
+        inner.status.needs_sync = true;
         inner.update_page();
+    }
+
+    /// For pinned exports, which keep the memory for as long as they use these.
+    pub(super) fn linear_mappings(&self) -> Outcome<Arc<LinearMappings>> {
+        if let Some(mappings) = &self.inner.lock().live_backing()?.linear {
+            return Ok(mappings.clone());
+        }
+        let fresh = LinearMappings::new(self.frames()?, self.memory.cache)?;
+        let mut inner = self.inner.lock();
+        let linear = &mut inner.live_backing()?.linear;
+        Ok(linear.get_or_insert_with(|| fresh.clone()).clone())
     }
 
     /// As [`Self::frames`], with kernel addresses. Those of a device are made once, for all users.
@@ -313,9 +360,48 @@ impl Core {
             Usage::PinnedDmaBuf => inner.last_key | OWN_MAPPINGS,
             _ => inner.last_key,
         };
-        inner.listeners.insert(node.into_node(key, holder));
-        inner.status.users.count(usage, 1);
+        inner.insert(node, key, holder);
         Ok(key)
+    }
+
+    pub(super) fn change_usage(&self, key: u64, usage: Usage) {
+        let mut inner = self.inner.lock();
+        let holder = inner.listeners.get_mut(&key);
+        if let Some(before) = holder.and_then(|holder| holder.usage.replace(usage)) {
+            inner.status.users.count(before, -1);
+            inner.status.users.count(usage, 1);
+        }
+    }
+
+    /// Tells holders that `card` no longer fills or reads the memory. With a `note`, the card is listed
+    /// as lost until [`Self::forget_loss`].
+    pub(crate) fn report_loss(&self, card: Address, reason: Reason, note: Option<Holder>) {
+        // Without memory for the note, the count and the event still tell.
+        let note = note.and_then(|note| Some((RBTreeNodeReservation::new(GFP_KERNEL).ok()?, note)));
+        let name = {
+            let mut inner = self.inner.lock();
+            if !matches!(inner.status.state, State::Live) {
+                return;
+            }
+            if let Some((node, note)) = note {
+                inner.insert(node, LOST_CARDS | card.number(), note);
+            }
+            inner.status.card_losses = inner.status.card_losses.wrapping_add(1);
+            inner.update_page();
+            inner.status.name
+        };
+        let mut event = Event::revocation(reason, self.id, self.length, self.creator, name);
+        event.card = Some(card);
+        self.commons.losses.push(event);
+        self.pollers.wake_all();
+    }
+
+    /// Returns whether `card` was listed as lost.
+    pub(crate) fn forget_loss(&self, card: Address) -> bool {
+        let mut inner = self.inner.lock();
+        let was_lost = inner.remove(LOST_CARDS | card.number()).is_some();
+        inner.update_page();
+        was_lost
     }
 
     /// Adds the listener that ends the module's own mappings. Nobody may know the core yet.
@@ -330,10 +416,11 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn unsubscribe(&self, usage: Usage, key: u64) {
+    pub(super) fn unsubscribe(&self, key: u64) {
         let mut inner = self.inner.lock();
-        inner.listeners.remove(&key);
-        inner.status.users.count(usage, -1);
+        let Some(usage) = inner.remove(key) else {
+            return;
+        };
         let is_unfinished = matches!(inner.status.state, State::Revoking(_));
         drop(inner);
         if is_unfinished && (usage.pins() || usage == Usage::Lingering) {
@@ -357,26 +444,34 @@ impl Core {
     /// takes its dma-buf's lock, which an MMU notifier must not wait for.
     pub(super) fn revoke_without_waiting(&self, reason: Reason) -> Option<Refusal> {
         let _revoking = self.revoking.lock();
-        if self.inner.lock().refuse_new_users(reason) {
-            self.stop_users();
-        }
+        self.refuse_new_users(reason);
+        self.stop_users();
         self.give_back()
+    }
+
+    /// Begins a revocation, which the caller must see to its end. It takes only a spinlock.
+    pub(crate) fn refuse_new_users(&self, reason: Reason) {
+        self.inner.lock().refuse_new_users(reason);
+    }
+
+    pub(crate) fn continue_revocation(&self) {
+        if let State::Revoking(reason) = self.status().state {
+            self.revoke_without_waiting(reason);
+        }
     }
 
     /// As [`Self::revoke`], but a pinned dma-buf or a pinning card makes it fail and change nothing.
     pub(crate) fn revoke_unless_pinned(&self, reason: Reason) -> Outcome {
         let revoking = self.revoking.lock();
-        let was_live = {
+        {
             let mut inner = self.inner.lock();
             match (inner.status.users.pinned, inner.status.users.pinning_cards) {
                 (0, 0) => inner.refuse_new_users(reason),
                 (0, cards) => return Err(refusal::CARD_ATTACHED.of(cards)),
                 (pinned, _) => return Err(refusal::PINNED.of(pinned)),
             }
-        };
-        if was_live {
-            self.stop_users();
         }
+        self.stop_users();
         let pinned = self.give_back();
         drop(revoking);
         self.wait_for_lingering();
@@ -392,6 +487,9 @@ impl Core {
     /// Everyone is told before anyone is waited for, so that one slow importer keeps no other user
     /// going.
     fn stop_users(&self) {
+        if core::mem::replace(&mut self.inner.lock().are_told, true) {
+            return;
+        }
         self.listeners().for_each(|listener| listener.stop());
         if self.inner.lock().status.users.dmabufs != 0 {
             self.listeners()
@@ -405,7 +503,7 @@ impl Core {
         let State::Revoking(reason) = inner.status.state else {
             return None;
         };
-        if inner.status.users.lingering != 0 {
+        if !inner.are_told || inner.status.users.lingering != 0 {
             return None;
         }
         let pinned = inner.status.users.pinned;

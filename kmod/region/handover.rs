@@ -15,12 +15,11 @@ use crate::{
         task,
     },
 };
-use kernel::sync::Arc;
 
 impl Region {
     /// Whether [`Self::sync`] has anything to do.
     pub(crate) fn needs_sync(&self) -> bool {
-        self.status().users.incoherent != 0
+        self.status().needs_sync
     }
 
     /// `offsets` may lie in a ring. A revocation waits for one step at most.
@@ -41,51 +40,23 @@ impl Region {
             .flat_map(|lap| lap.cut_at_multiples(STEP))
     }
 
-    fn maintain(&self, step: Extent, target: Target) -> Outcome {
+    pub(super) fn maintain(&self, step: Extent, target: Target) -> Outcome {
         Ok(self
             .commons
             .caches
             .hand_over(&self.frames()?, step, target)?)
     }
 
-    /// For callers that cannot take the anchor's lock. The frames are held during each step, so one
-    /// that a revocation overtakes touches nobody else's memory.
-    fn maintain_all(&self, offsets: Extent, target: Target) -> Outcome {
-        self.steps(offsets)
-            .try_for_each(|step| self.maintain(step, target))
-    }
-}
-
-/// Goes with one mapping for such a device. It may be dropped in an MMU notifier, and never holds the
-/// region last.
-pub(crate) struct Handover {
-    region: Arc<Region>,
-    offsets: Extent,
-    device_writes: bool,
-}
-
-impl Handover {
-    pub(crate) fn new(region: &Arc<Region>, offsets: Extent, writable: bool) -> Outcome<Self> {
-        region.count_incoherent(1);
+    /// Goes with each mapping for such a device. Its end needs no sync, which could only discard what
+    /// the CPU writes at that moment.
+    ///
+    /// The caller cannot take the anchor's lock. The frames are held during each step, so one that a
+    /// revocation overtakes touches nobody else's memory.
+    pub(crate) fn hand_over_to_new_device(&self, offsets: Extent) -> Outcome {
+        self.set_needs_sync();
         // Whoever still finds that no sync is needed has made its writes before the ones below.
         arch::flush_writes();
-        let mut this = Self {
-            region: region.clone(),
-            offsets,
-            device_writes: false,
-        };
-        region.maintain_all(offsets, Target::Device)?;
-        this.device_writes = writable;
-        Ok(this)
-    }
-}
-
-impl Drop for Handover {
-    fn drop(&mut self) {
-        if self.device_writes {
-            // It fails once the revocation has begun.
-            let _ = self.region.maintain_all(self.offsets, Target::Cpu);
-        }
-        self.region.count_incoherent(-1);
+        self.steps(offsets)
+            .try_for_each(|step| self.maintain(step, Target::Device))
     }
 }

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Rings of recent revocations and refusals. They stand in for the kernel log, which any user could
+//! Rings of recent revocations, losses and refusals. They stand in for the kernel log, which any user could
 //! otherwise flood.
 
 use super::status::{Name, Reason, NO_NAME};
 use crate::{
     refusal::Refusal,
-    sys::task::{self, Process},
+    sys::{
+        pci,
+        task::{self, Process},
+    },
     uapi,
 };
 use kernel::{
@@ -29,6 +32,7 @@ pub(crate) struct Event {
     pub(crate) limit: u64,
     pub(crate) process: Process,
     pub(crate) name: Name,
+    pub(crate) card: Option<pci::Address>,
 }
 
 impl Event {
@@ -49,6 +53,7 @@ impl Event {
             limit: 0,
             process: creator,
             name,
+            card: None,
         }
     }
 
@@ -63,6 +68,7 @@ impl Event {
             limit: refusal.limit,
             process: Process::current(),
             name: NO_NAME,
+            card: None,
         }
     }
 }

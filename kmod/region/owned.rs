@@ -10,9 +10,11 @@ use super::{
 use crate::{
     address::UserAddr,
     allocation::charged,
+    extent::Extent,
     refusal::Outcome,
     sys::{
         anchor::Anchor,
+        linear::LinearView,
         mm::{self, Vma},
         pager::{Fault, Inserted, Operations, Pager},
     },
@@ -55,6 +57,17 @@ impl Region {
         &self.anchor
     }
 
+    /// Its description, which does not hold it.
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.listing.core
+    }
+
+    /// For a pinned export, which keeps the memory for as long as it has the view.
+    pub(crate) fn linear_view(&self, offsets: Extent) -> Outcome<LinearView> {
+        let mappings = self.linear_mappings()?;
+        Ok(LinearView { mappings, offsets })
+    }
+
     pub(crate) fn set_name(&self, name: Name) {
         self.listing.core.set_name(name);
     }
@@ -82,7 +95,7 @@ impl Region {
 
 impl Pager for Region {
     fn fault(&self, fault: Fault<'_>) -> Option<Inserted> {
-        self.check_live().ok()?;
+        self.check_usable().ok()?;
         self.anchor.fill(fault)
     }
 }

@@ -2,7 +2,7 @@
 
 //! The words that describe a region. Their numbers are those of the header.
 
-use crate::{sys::pages::Node, uapi};
+use crate::{sys::numa::Node, uapi};
 
 pub(crate) type Name = [u8; uapi::PEERMEM_NAME_SIZE as usize];
 pub(crate) const NO_NAME: Name = [0; size_of::<Name>()];
@@ -35,6 +35,9 @@ pub(crate) enum Reason {
     Zapped = uapi::PEERMEM_REASON_ZAPPED,
     ProcessExited = uapi::PEERMEM_REASON_PROCESS_EXITED,
     DeviceWithheld = uapi::PEERMEM_REASON_DEVICE_WITHHELD,
+    BarMoved = uapi::PEERMEM_REASON_BAR_MOVED,
+    DeviceOff = uapi::PEERMEM_REASON_DEVICE_OFF,
+    Sleep = uapi::PEERMEM_REASON_SLEEP,
 }
 
 /// Where a region of RAM was to lie, and where it does.
@@ -77,10 +80,16 @@ pub(crate) enum Usage {
     PinnedDmaBuf,
     /// A device that has attached to a dma-buf. It is only listed.
     Importer,
-    /// An attached card, which the IOMMU can cut off.
-    Card,
-    /// One that it cannot, and that so keeps a revocation from ending.
-    PinningCard,
+    /// An attached card. One that no IOMMU can cut off pins, and so keeps a revocation from ending.
+    Card {
+        pins: bool,
+    },
+    /// A card that was detached, and may not have stopped.
+    HeldBack {
+        pins: bool,
+    },
+    /// A card that the region has lost. It is only listed.
+    LostCard,
     /// One mapping of a dma-buf, which the IOMMU can take back.
     Cut,
     /// One mapping of an adopted range's dma-buf, which only its importer can end. A revocation ends
@@ -90,7 +99,10 @@ pub(crate) enum Usage {
 
 impl Usage {
     pub(crate) fn pins(self) -> bool {
-        matches!(self, Self::PinnedDmaBuf | Self::PinningCard)
+        matches!(
+            self,
+            Self::PinnedDmaBuf | Self::Card { pins: true } | Self::HeldBack { pins: true }
+        )
     }
 }
 
@@ -102,9 +114,9 @@ pub(crate) struct Users {
     pub(crate) pinned: u32,
     pub(crate) cards: u32,
     pub(crate) pinning_cards: u32,
+    pub(crate) held_back: u32,
+    pub(crate) lost_cards: u32,
     pub(super) lingering: u32,
-    /// Mappings of cached memory for devices that do not see the caches.
-    pub(crate) incoherent: u32,
 }
 
 impl Users {
@@ -121,13 +133,14 @@ impl Users {
                 apply(&mut self.dmabufs);
                 apply(&mut self.pinned);
             }
-            Usage::Card => apply(&mut self.cards),
-            Usage::PinningCard => {
-                apply(&mut self.cards);
-                apply(&mut self.pinning_cards);
-            }
+            Usage::Card { .. } => apply(&mut self.cards),
+            Usage::HeldBack { .. } => apply(&mut self.held_back),
+            Usage::LostCard => apply(&mut self.lost_cards),
             Usage::Importer | Usage::Cut => {}
             Usage::Lingering => apply(&mut self.lingering),
+        }
+        if usage.pins() && usage != Usage::PinnedDmaBuf {
+            apply(&mut self.pinning_cards);
         }
     }
 }
@@ -138,4 +151,8 @@ pub(crate) struct Status {
     pub(crate) state: State,
     pub(crate) users: Users,
     pub(crate) name: Name,
+    /// Whether a device that does not see the caches has had the memory. They can be stale even after
+    /// it has gone.
+    pub(crate) needs_sync: bool,
+    pub(crate) card_losses: u32,
 }

@@ -2,7 +2,13 @@
 
 //! The tie between a region and one MR, dma-buf or card.
 
-use super::{adopted::Adopted, core::Listener, held::Held, owned::Region, status::Usage};
+use super::{
+    adopted::Adopted,
+    core::{Core, Listener},
+    held::Held,
+    owned::Region,
+    status::Usage,
+};
 use crate::refusal::{self, Outcome};
 use kernel::sync::Arc;
 
@@ -10,7 +16,6 @@ use kernel::sync::Arc;
 /// back. None can be made once the revocation has begun.
 pub(crate) struct Subscription {
     held: Held,
-    usage: Usage,
     key: u64,
 }
 
@@ -43,12 +48,10 @@ impl Subscription {
         pins: bool,
         listener: Arc<dyn Listener>,
     ) -> Outcome<Self> {
-        let usage = match pins {
-            false => Usage::Card,
-            true if region.memory.is_ram() => Usage::PinningCard,
-            true => return Err(refusal::PINNED_BAR),
-        };
-        Self::new(Held::Region(region.clone()), usage, listener)
+        if pins && !region.memory.is_ram() {
+            return Err(refusal::PINNED_BAR);
+        }
+        Self::new(Held::Region(region.clone()), Usage::Card { pins }, listener)
     }
 
     /// For one mapping of a dma-buf, which `listener` ends in the IOMMU.
@@ -67,7 +70,20 @@ impl Subscription {
 
     fn new(held: Held, usage: Usage, listener: Arc<dyn Listener>) -> Outcome<Self> {
         let key = held.subscribe(usage, listener)?;
-        Ok(Self { held, usage, key })
+        Ok(Self { held, key })
+    }
+
+    /// For a card that was detached, and may not have stopped.
+    pub(crate) fn hold_back(&self, pins: bool) {
+        self.held.change_usage(self.key, Usage::HeldBack { pins });
+    }
+
+    /// Lets go of the region, for a listener whose device can no longer reach it.
+    pub(crate) fn into_mention(mut self) -> Option<Mention> {
+        let core = self.held.region().ok()?.core().clone();
+        // No listener has the key zero.
+        let key = core::mem::take(&mut self.key);
+        Some(Mention { core, key })
     }
 
     pub(crate) fn held(&self) -> &Held {
@@ -77,6 +93,18 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.held.unsubscribe(self.usage, self.key);
+        self.held.unsubscribe(self.key);
+    }
+}
+
+/// Keeps a listener in a region's list, and does not hold the region.
+pub(crate) struct Mention {
+    core: Arc<Core>,
+    key: u64,
+}
+
+impl Drop for Mention {
+    fn drop(&mut self) {
+        self.core.unsubscribe(self.key);
     }
 }

@@ -6,11 +6,12 @@ use crate::{
     allocation::charged,
     counters::{self, Counted},
     extent::Extent,
-    map::{guard::Duty, Mapper},
+    map::{drivers, guard::Duty, Mapper},
     refusal::{self, Outcome, Refusal},
     region::{Adopted, Event, Held, Listener, Region, Subscription, Tie},
     sys::{
         anchor::Anchor,
+        compat,
         cut::Cut,
         dma::{self, DeviceName},
         dmabuf::{self, Exporter, Importer},
@@ -96,7 +97,7 @@ enum Ending<'a> {
 
 struct Export {
     /// Before the subscription, whose end may complete a revocation.
-    linear_view: Option<Pin<KBox<LinearView>>>,
+    linear_view: Option<LinearView>,
     subscription: Subscription,
     listener: Arc<dyn Listener>,
     terms: Terms,
@@ -119,11 +120,7 @@ pub(crate) fn export(held: Held, terms: Terms) -> Outcome<NewFile> {
     let subscription = Subscription::for_dmabuf(held, terms.pinned, listener.clone())?;
     // A kernel address can be neither taken back nor made read-only.
     let linear_view = match terms.pinned && terms.writable {
-        true => Some(LinearView::new(
-            subscription.held().frames_for(terms.offsets)?,
-            terms.offsets,
-            subscription.held().memory.cache,
-        )?),
+        true => Some(subscription.held().region()?.linear_view(terms.offsets)?),
         false => None,
     };
     let export = Export {
@@ -144,7 +141,9 @@ impl Export {
     fn admit(&self, importer: Importer) -> Outcome<Tenure> {
         self.held().check_live()?;
         let tenure = match gpu_class(&importer.device) {
-            None if importer.revocable => Tenure::Revocable,
+            None if importer.revocable && drivers::can_be_told(&importer.device) => {
+                Tenure::Revocable
+            }
             None if self.terms.pinned && self.linear_view.is_none() && !importer.dynamic => {
                 return Err(refusal::EXPORT_READ_ONLY.of(uapi::PEERMEM_MISSING_DMA_ONLY));
             }
@@ -192,6 +191,9 @@ impl Export {
             mapper.insist_on_iommu();
         }
         match self.ending(device, tenure)? {
+            Ending::Importer if tenure == Tenure::Latecomer => {
+                mapper.add_kept(self.held(), self.linear_view.as_ref().ok_or(EINVAL)?)?
+            }
             Ending::Importer => mapper.add_revocable(&self.subscription, offsets)?,
             Ending::Iommu => {
                 let cut = Cut::new()?;
@@ -204,6 +206,8 @@ impl Export {
             }
         }
         let mapped = mapper.finish()?;
+        drivers::check_walkable(&mapped, None)
+            .or_else(|refusal| gpu_class(device).map(drop).ok_or(refusal))?;
         trace::register(self.held().id, true, offsets.start(), offsets.length());
         Ok((mapped, ticket))
     }
@@ -228,7 +232,7 @@ impl Exporter for Export {
     }
 
     fn linear_view(&self) -> Option<&LinearView> {
-        self.linear_view.as_deref()
+        self.linear_view.as_ref()
     }
 
     fn length(&self) -> u64 {
@@ -252,6 +256,12 @@ impl Exporter for Export {
             ))
         });
         match listed.map_err(|refusal| self.report(refusal)) {
+            // An older core maps at once, so that would leak the region. Its memory is still there.
+            Err(ENODEV)
+                if may_be_camera && compat::MAPS_AT_ATTACH && self.linear_view.is_some() =>
+            {
+                Ok((Tenure::Latecomer, None))
+            }
             Err(error) if may_be_camera => Ok((Tenure::Refused(error), None)),
             verdict => verdict,
         }
@@ -268,7 +278,11 @@ impl Exporter for Export {
 
     fn map(&self, device: &dma::Device, tenure: Tenure) -> Result<(Mapped, Self::Ticket)> {
         let mapped = self.map_all(device, tenure);
-        mapped.map_err(|refusal| self.report(refusal))
+        mapped.map_err(|refusal| match refusal.code {
+            // mlx5 asks again whenever a peer touches a revoked MR, which is no registration.
+            uapi::PEERMEM_REFUSAL_REVOKED => ENODEV,
+            _ => self.report(refusal),
+        })
     }
 
     /// The dma-buf core has checked that the mapping lies within the export.

@@ -10,7 +10,7 @@ use crate::{
     counters::{self, Counted},
     extent::{Extent, Position},
     few::Few,
-    map::{guard, Mapper},
+    map::{drivers, guard, Mapper},
     range,
     refusal::{self, Outcome, Refusal},
     region::{Event, Held, Listener, Subscription},
@@ -23,13 +23,16 @@ use crate::{
     sys::{
         dma,
         frames::Frames,
+        fuse::Fuse,
         mm::AddressSpace,
         pages::PinnedPages,
         params,
-        peer::{self, Client, Fuse},
+        peer::{All, Client},
+        peer_core,
         sg::Mapped,
         task, trace,
     },
+    uapi,
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -54,7 +57,8 @@ struct Part {
 }
 
 pub(crate) struct Mr {
-    parts: Few<Part>,
+    /// An error is one for `dma_map` to return, since the core drops that of `acquire`.
+    parts: Result<Few<Part>>,
     address: UserAddr,
     length: u64,
     _counted: Counted,
@@ -77,16 +81,28 @@ impl Part {
             }
             Backing::Host(_) => device.is_translated(),
         };
-        peer::guards_rereg() || device.is_none_or(is_guarded)
+        peer_core::guards_rereg() || device.is_none_or(is_guarded)
     }
 }
 
 impl Client for Mr {
-    /// The core drops our errno here and reports its own EFAULT, so the cause goes to the log.
+    fn all() -> &'static All<Self> {
+        static ALL: All<Mr> = All::new();
+        &ALL
+    }
+
+    /// The core drops our errno here and reports its own, so the cause goes to the log.
     fn acquire(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Option<Self> {
-        let parts = resolve(address, length, fuse)
-            .inspect_err(|refusal| log_refusal(*refusal, address, length))
-            .ok()?;
+        let parts = match resolve(address, length, fuse) {
+            Ok(parts) => Ok(parts),
+            Err(refusal) if refusal.errno == ERESTARTNOINTR => Err(ERESTARTNOINTR),
+            // The GPU's own client comes next.
+            Err(refusal) if refusal.code == uapi::PEERMEM_REFUSAL_GPU_MAPPING => return None,
+            Err(refusal) => {
+                log_refusal(refusal, address, length);
+                return None;
+            }
+        };
         Some(Self {
             parts,
             address,
@@ -96,7 +112,8 @@ impl Client for Mr {
     }
 
     fn map(&self, device: Option<&dma::Device>, writable: bool) -> Result<Mapped> {
-        self.map_parts(device, writable).map_err(|refusal| {
+        let parts = self.parts.as_ref().map_err(|error| *error)?;
+        self.map_parts(parts, device, writable).map_err(|refusal| {
             log_refusal(refusal, self.address, self.length);
             match refusal.errno {
                 errno @ (EHOSTUNREACH | ENOMEM | EINTR) => errno,
@@ -108,8 +125,13 @@ impl Client for Mr {
 }
 
 impl Mr {
-    fn map_parts(&self, device: Option<&dma::Device>, writable: bool) -> Outcome<Mapped> {
-        for part in self.parts.iter().filter(|part| !part.writable) {
+    fn map_parts(
+        &self,
+        parts: &Few<Part>,
+        device: Option<&dma::Device>,
+        writable: bool,
+    ) -> Outcome<Mapped> {
+        for part in parts.iter().filter(|part| !part.writable) {
             if writable {
                 return Err(refusal::READ_ONLY.of(part.address));
             }
@@ -118,16 +140,23 @@ impl Mr {
             }
         }
         let mut mapper = Mapper::new(device, writable);
-        for part in self.parts.iter() {
+        for part in parts.iter() {
+            // A rereg may add write access without telling us, which writable memory must honour.
+            mapper.writable = writable || (part.writable && !peer_core::guards_rereg());
             match &part.backing {
                 Backing::Revocable(subscription) => {
+                    let memory = &subscription.held().memory;
+                    device.map_or(Ok(()), |nic| drivers::check_stops(nic, memory))?;
                     mapper.add_revocable(subscription, part.offsets)?
                 }
                 Backing::Host(pages) => mapper.add_pinned(pages, part.offsets)?,
             }
         }
         let mapped = mapper.finish()?;
-        for part in self.parts.iter() {
+        if let Some(first) = parts.iter().next().filter(|_| device.is_some()) {
+            drivers::check_walkable(&mapped, Some(first.address))?;
+        }
+        for part in parts.iter() {
             if let Backing::Revocable(subscription) = &part.backing {
                 let (offset, length) = (part.offsets.start(), part.offsets.length());
                 trace::register(subscription.held().id, false, offset, length);
@@ -168,7 +197,10 @@ fn survey(space: &AddressSpace, range: Extent<UserAddr>) -> Outcome<Few<Area>> {
     let mut areas = Few::new();
     let locked = space.lock()?;
     for area in Area::all_in(&locked, range) {
-        area.check_readable()?;
+        // Adoption checks that too, once it knows that the mapping is no GPU's.
+        if !matches!(area.content, Content::Foreign) {
+            area.check_readable()?;
+        }
         areas.push(area)?;
     }
     drop(locked);

@@ -4,19 +4,20 @@
 
 use super::{
     bar,
-    inspect::{check_unpinnable, inspect, Inspected},
+    inspect::{check_no_gpu, check_unpinnable, inspect, Inspected},
 };
 use crate::{
     address::UserAddr,
     extent::{Extent, Position},
     memory::{Kind, Memory},
     refusal::{self, Outcome},
-    region::{Adopted, Draft, Registry, Source, Tie},
+    region::{Adopted, Charges, Draft, Registry, Source, Tie},
     sys::{
+        dma,
         frames::{Frames, Nature},
         mm::AddressSpace,
         notifier::Notifier,
-        params,
+        params, task,
     },
 };
 use kernel::sync::Arc;
@@ -34,6 +35,20 @@ pub(crate) fn check_automatic(registry: &Registry, memory: &Memory, address: Use
         }
         _ => Ok(()),
     }
+}
+
+/// Holds off binding, unbinding and resets of `device`, for a caller that must not block on them.
+///
+/// Adoption runs inside `ibv_reg_mr`, and a driver that is being unbound may hold the lock while it
+/// waits for that very call, or for its process. So this gives up after about five seconds.
+fn hold_still(device: &dma::Device, address: UserAddr) -> Outcome<dma::Locked> {
+    for _ in 0..500 {
+        if let Some(locked) = device.try_lock() {
+            return Ok(locked);
+        }
+        task::nap(10)?;
+    }
+    Err(refusal::DEVICE_BUSY.of(address))
 }
 
 /// Who wants a range adopted.
@@ -55,6 +70,9 @@ pub(crate) fn adopt(
     purpose: Purpose,
 ) -> Outcome<Arc<Adopted>> {
     let want_write = purpose != Purpose::Handle { writable: false };
+    if !matches!(purpose, Purpose::Handle { .. }) {
+        check_no_gpu(&space.lock()?, range)?;
+    }
     let notifier = Notifier::new(space, range)?;
     for _ in 0..ATTEMPTS {
         let before_reading = notifier.begin();
@@ -74,9 +92,9 @@ pub(crate) fn adopt(
             (true, _) => Tie::Loose,
         };
         // A bind, unbind or reset either comes first, or finds the range in the registry.
-        let device = memory.bar().map(|bar| bar.device.clone());
-        let hold_still = |device| bar::hold_still(device, range.start());
-        let _stable = device.as_ref().map(hold_still).transpose()?;
+        let device = memory.bar().and_then(|bar| bar.device.for_dma());
+        let stable = device.map(|it| hold_still(&it, range.start()));
+        let _stable = stable.transpose()?;
         if let Kind::Bar(bar) = &mut memory.kind {
             // One may have come since the inspection.
             bar.owned = bar.device.is_owned();
@@ -108,11 +126,18 @@ pub(crate) fn adopt(
             memory,
             frames,
             view: None,
-            charge: None,
+            charges: Charges::default(),
             place: None,
         };
         if let Some(adopted) = Adopted::new(registry, draft, tie, (&notifier, before_reading))? {
             bar::check_not_overtaken(&adopted)?;
+            // An unbinding that has missed the range in the registry ends before this lock is free.
+            for maker in &adopted.memory.makers {
+                let _stable = hold_still(maker, range.start())?;
+                if !maker.is_bound() {
+                    return Err(refusal::ORPHAN_MAPPING.of(range.start()));
+                }
+            }
             return Ok(adopted);
         }
     }

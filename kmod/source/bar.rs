@@ -1,18 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Regions in a PCI memory BAR, and their end when something happens to the device.
+//! Regions in a PCI memory BAR.
 
 use crate::{
-    address::{PhysAddr, UserAddr},
+    address::PhysAddr,
     extent::{Extent, Position},
     memory::{Bar, Kind, Memory},
     range::{self, ExtentList, PAGE_SIZE},
     refusal::{self, Outcome},
-    region::{Core, Draft, Reason, Region, Registry, Source},
+    region::{Charges, Core, Draft, Region, Registry, Source},
     sys::{
         cache::Cache,
         iomem, params, pci,
-        pci_events::Event,
         task::{self, Capability},
         view::KernelView,
     },
@@ -75,7 +74,7 @@ pub(crate) fn create(
         memory: Memory::new(Kind::Bar(bar), view.cache()),
         frames,
         view: Some(view),
-        charge: None,
+        charges: Charges::default(),
         place: None,
     };
     let region = Region::new(registry, draft)?;
@@ -159,59 +158,11 @@ fn check_unclaimed(bar: &Bar, extent: Extent<PhysAddr>) -> Outcome {
     Ok(())
 }
 
-/// Holds off binding, unbinding and resets of `device`, for a caller that must not block on them.
-///
-/// Adoption runs inside `ibv_reg_mr`, and a driver that is being unbound may hold the lock while it
-/// waits for that very call, or for its process. So this gives up after about five seconds.
-pub(super) fn hold_still(device: &pci::Device, address: UserAddr) -> Outcome<pci::Locked<'_>> {
-    for _ in 0..500 {
-        if let Some(locked) = device.try_lock() {
-            return Ok(locked);
-        }
-        task::nap(10)?;
-    }
-    Err(refusal::DEVICE_BUSY.of(address))
-}
-
-/// Neither removal nor [`withhold`] takes a lock that we hold. But if they have not happened when the
+/// Neither removal, sleep nor withholding takes a lock that we hold. But if they have not happened when the
 /// region has entered the registry, their search of it is still to come.
 pub(super) fn check_not_overtaken(core: &Core) -> Outcome {
     match core.memory.bar() {
         Some(bar) if !bar.device.is_present() => Err(refusal::NO_DEVICE),
         _ => core.commons.withheld.check(&core.memory),
-    }
-}
-
-/// Ends all use of the BARs at `address`, and admits no new one. Returns whether it was withheld
-/// already.
-pub(crate) fn withhold(registry: &Registry, address: pci::Address) -> Outcome<bool> {
-    let withheld = &registry.commons.withheld;
-    if pci::Device::find(address).is_none() && !withheld.has(address) {
-        return Err(refusal::NO_DEVICE);
-    }
-    let was_withheld = withheld.add(address)?;
-    revoke_where(registry, Reason::DeviceWithheld, |device| {
-        device.address() == address
-    });
-    Ok(was_withheld)
-}
-
-/// Revokes every region and adopted range in a BAR of `device`.
-pub(crate) fn revoke_all(registry: &Registry, device: &pci::Device, event: Event) {
-    let reason = match event {
-        Event::Bind => Reason::DriverBound,
-        Event::Unbind => Reason::DriverUnbound,
-        Event::Removal => Reason::DeviceRemoved,
-        Event::Reset => Reason::DeviceReset,
-        Event::Error => Reason::DeviceError,
-    };
-    revoke_where(registry, reason, |other| other == device);
-}
-
-fn revoke_where(registry: &Registry, reason: Reason, is_meant: impl Fn(&pci::Device) -> bool) {
-    for core in registry.after(0) {
-        if core.memory.bar().is_some_and(|bar| is_meant(&bar.device)) {
-            core.revoke(reason);
-        }
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{
     area::{Area, Content},
-    bar,
+    bar, makers,
 };
 use crate::{
     address::{PhysAddr, UserAddr},
@@ -20,6 +20,7 @@ use crate::{
         pci, task,
     },
 };
+use kernel::prelude::*;
 
 /// True of the moment when the page tables were read; a notifier must say whether it still is.
 pub(crate) struct Inspected {
@@ -61,12 +62,38 @@ pub(crate) fn inspect(
         Kind::Bar(_) => arch::effective_bar_cache(first.cache()),
         Kind::Ram | Kind::Reserved => first.cache(),
     };
+    let mut memory = Memory::new(kind, cache);
+    if memory.bar().is_none() {
+        for (address, file) in files_in(space, range) {
+            makers::add_makers(file, address, &mut memory.makers)?;
+        }
+    }
     Ok(Inspected {
-        stands_for_bar: is_plain && matches!(kind, Kind::Bar(_)),
-        memory: Memory::new(kind, cache),
+        stands_for_bar: is_plain && memory.bar().is_some(),
+        memory,
         extents: walk.extents,
         writable: walk.writable,
     })
+}
+
+/// The files that are mapped in `range`, and where each begins.
+fn files_in<'a>(
+    space: &'a Locked<'_>,
+    range: Extent<UserAddr>,
+) -> impl Iterator<Item = (UserAddr, MappedFile<'a>)> {
+    let vmas = core::iter::successors(space.vma_from(range.start()), |it| space.vma_from(it.end()));
+    let mut last = None;
+    vmas.take_while(move |vma| vma.start() < range.end())
+        .filter_map(move |vma| Some((vma.start().max(range.start()), MappedFile::of(vma)?)))
+        .filter(move |(_, file)| last.replace(*file) != Some(*file))
+}
+
+/// Comes before [`inspect`], whose faults would move a GPU's buffer.
+pub(crate) fn check_no_gpu(space: &Locked<'_>, range: Extent<UserAddr>) -> Outcome {
+    match files_in(space, range).find(|(_, file)| makers::is_gpu(*file)) {
+        Some((address, _)) => Err(refusal::GPU_MAPPING.of(address)),
+        None => Ok(()),
+    }
 }
 
 /// The RDMA core asks peermem only about memory that it cannot pin, so a revocation would miss an MR on
@@ -145,11 +172,10 @@ impl Walk {
             return Ok(leaf);
         }
         let no_page = refusal::NO_PAGE.of(range.start());
-        vma.fault_in(range.start(), self.writable)
-            .map_err(|error| no_page.unless_transient(error))?;
-        vma.leaf(range).ok_or(match vma.is_walkable() {
-            true => no_page,
-            false => refusal::OPAQUE_MAPPING.of(range.start()),
+        let leaf = vma.leaf_after_fault(range, self.writable);
+        leaf.map_err(|error| match error {
+            ENODATA if !vma.is_walkable() => refusal::OPAQUE_MAPPING.of(range.start()),
+            _ => no_page.unless_transient(error),
         })
     }
 }

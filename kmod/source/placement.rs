@@ -7,7 +7,7 @@ use crate::{
     extent::Position,
     refusal::{self, Outcome},
     sys::{
-        pages::Node,
+        numa::Node,
         task::{self, Capability},
     },
     uapi,
@@ -36,6 +36,9 @@ impl<'a> Placement<'a> {
                 return Err(refusal::UNKNOWN_FLAGS.of(flags).against(known));
             }
         };
+        if let Some(node) = node.filter(|node| !node.is_allowed()) {
+            return Err(refusal::NODE_FORBIDDEN.of(node.number()));
+        }
         if raw.alignment != 0 && !raw.alignment.is_power_of_two() {
             return Err(refusal::BAD_ALIGNMENT.of(raw.alignment));
         }

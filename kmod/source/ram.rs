@@ -8,16 +8,10 @@ use crate::{
     memory::{Kind, Memory},
     range::{self, PAGE_SHIFT},
     refusal::{self, Outcome, Refusal},
-    region::{Charge, Draft, Place, Region, Registry, Resource, Source},
+    region::{Charges, Draft, Place, Region, Registry, Resource, Source},
     sys::{
-        arch::HUGE_PAGE_ORDER,
-        cache::Cache,
-        cma::Area,
-        compat,
-        frames::Frames,
-        maintenance::Target,
-        pages::{Growth, HostPages, Node},
-        task,
+        arch::HUGE_PAGE_ORDER, cache::Cache, cma::Area, compat, frames::Frames,
+        maintenance::Target, numa::Node, pages::HostPages, task,
     },
     uapi,
 };
@@ -37,17 +31,39 @@ pub(crate) struct Request<'a> {
 
 impl Request<'_> {
     pub(crate) fn cma(&self, registry: &Arc<Registry>) -> Outcome<Arc<Region>> {
-        let (length, alignment, node) =
-            (self.length, self.placement.alignment, self.placement.node);
-        let area = match (self.placement.area, node) {
+        let area = match (self.placement.area, self.placement.node) {
             _ if !compat::HAS_CMA => Err(refusal::NO_CMA.of(uapi::PEERMEM_LACKS_CMA)),
             (Some(name), _) => Area::named(name).ok_or(refusal::NO_CMA_AREA),
             (None, Some(node)) => Ok(Area::near(node)),
             (None, None) => Area::by_default().ok_or(refusal::NO_CMA),
         }?;
+        match self.cma_from(registry, area, self.placement.node) {
+            // The default area lies outside the caller's cpuset, but a node within it may have one.
+            Err(refusal)
+                if refusal.code == uapi::PEERMEM_REFUSAL_NODE_FORBIDDEN
+                    && self.placement.area.is_none() =>
+            {
+                let mut tries = Node::all().filter(|node| node.is_allowed());
+                let on_node = |node| self.cma_from(registry, Area::near(node), Some(node)).ok();
+                tries.find_map(on_node).ok_or(refusal)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn cma_from(
+        &self,
+        registry: &Arc<Registry>,
+        area: Area,
+        node: Option<Node>,
+    ) -> Outcome<Arc<Region>> {
+        let (commons, length, alignment) =
+            (&registry.commons, self.length, self.placement.alignment);
         let place = self.place()?;
-        let footprint = area.footprint(length, alignment);
-        let charge = registry.commons.charge(Resource::CmaBytes, footprint)?;
+        let own = commons.charge(Resource::CmaBytes, area.footprint(length, alignment))?;
+        let share =
+            |node| commons.charge_share(Resource::CmaShare(node), area.spoils(length, alignment));
+        let of_machine = share(None)?;
         let exhausted = || match node {
             Some(node) => refusal::NOT_ON_NODE.of(length).against(node.number()),
             None => refusal::CMA_EXHAUSTED
@@ -60,8 +76,12 @@ impl Request<'_> {
                 ENOSPC => exhausted(),
                 _ => refusal,
             })?;
-        if node.is_some() && Node::of(&frames) != node {
+        let obtained = Node::of(&frames);
+        if node.is_some() && obtained != node {
             return Err(exhausted());
+        }
+        if let Some(node) = obtained.filter(|node| !node.is_allowed()) {
+            return Err(refusal::NODE_FORBIDDEN.of(node.number()));
         }
         // An area gives out its lowest free run, so there is no better one.
         if frames
@@ -71,7 +91,9 @@ impl Request<'_> {
         {
             return Err(self.not_below());
         }
-        self.finish(registry, Source::Cma, frames, charge, place)
+        let of_node = obtained.map_or(Ok(None), |node| share(Some(node)))?;
+        let charges = [Some(own), of_machine, of_node];
+        self.finish(registry, Source::Cma, frames, charges, place)
     }
 
     /// Takes the largest blocks that are easy to get, so that there are few extents.
@@ -83,7 +105,16 @@ impl Request<'_> {
         if placement.area.is_some() {
             return Err(refusal::NO_CMA_AREA);
         }
-        let charge = registry.commons.charge(Resource::HostBytes, length)?;
+        let share = |node| {
+            registry
+                .commons
+                .charge_share(Resource::HostShare(node), length)
+        };
+        let charges = [
+            Some(registry.commons.charge(Resource::HostBytes, length)?),
+            share(None)?,
+            placement.node.map_or(Ok(None), |node| share(Some(node)))?,
+        ];
         // A cgroup that these pages have filled refuses more of them, but kills for any other
         // allocation. So the lists get their room first.
         let place = self.place()?;
@@ -98,15 +129,16 @@ impl Request<'_> {
             task::pause_point()?;
             order = order.min(fitting);
             match (pages.grow(order)?, order.checked_sub(1)) {
-                (Growth::Added, _) => {}
-                (Growth::NoneFree, Some(smaller)) => order = smaller,
-                (Growth::NoneFree, None) if placement.raw.below == 0 => {
+                (true, _) => {}
+                (false, Some(smaller)) => order = smaller,
+                (false, None) if pages.look_elsewhere() => order = HUGE_PAGE_ORDER,
+                (false, None) if placement.raw.below == 0 => {
                     return Err(refusal::HOST_EXHAUSTED.of(length).against(pages.length()));
                 }
-                (Growth::NoneFree | Growth::TooHigh, _) => return Err(self.not_below()),
+                (false, None) => return Err(self.not_below()),
             }
         }
-        self.finish(registry, Source::Host, pages.into_frames()?, charge, place)
+        self.finish(registry, Source::Host, pages.into_frames()?, charges, place)
     }
 
     fn not_below(&self) -> Refusal {
@@ -125,7 +157,7 @@ impl Request<'_> {
         registry: &Arc<Registry>,
         source: Source,
         frames: Frames,
-        charge: Charge,
+        charges: Charges,
         mut place: KBox<Place>,
     ) -> Outcome<Arc<Region>> {
         place.node = Node::of(&frames);
@@ -147,7 +179,7 @@ impl Request<'_> {
             },
             frames,
             view: None,
-            charge: Some(charge),
+            charges,
             place: Some(place),
         };
         Region::new(registry, draft)

@@ -4,6 +4,7 @@
 
 use super::{
     cache::Cache,
+    compat,
     frames::Frames,
     mm::Vma,
     pager::{Fault, Inserted},
@@ -14,7 +15,7 @@ use core::ptr::{self, NonNull};
 use kernel::{
     bindings,
     error::from_err_ptr,
-    mm::virt::{flags, VmaNew, VmaRef},
+    mm::virt::{VmaNew, VmaRef},
     new_mutex,
     page::PAGE_SIZE,
     prelude::*,
@@ -199,13 +200,17 @@ impl Anchor {
         if !Vma(vma).is_shared() {
             return Err(EINVAL);
         }
-        vma.set_io();
+        // Whoever looks frames up by these flags keeps them after a revocation. VFIO's type 1 driver
+        // goes by `VM_PFNMAP`, and KVM by `VM_IO` too. Without either, pinning fails with `EEXIST`.
+        vma.set_mixedmap();
+        if !compat::KVM_KEEPS_FRAMES {
+            vma.set_io();
+        }
         vma.set_dontexpand();
         vma.set_dontdump();
         let raw = vma.as_ptr();
         // SAFETY: The VMA is being set up, so nobody else sees it.
         unsafe {
-            shim::shim_vma_set_flags(raw, flags::PFNMAP);
             match cache {
                 Cache::Uncached => shim::shim_vma_set_uncached(raw),
                 Cache::WriteCombined => shim::shim_vma_set_write_combined(raw),
@@ -221,7 +226,7 @@ impl Anchor {
     /// the locks that `unmap_mapping_range` relies on, so such an entry can outlive it.
     pub(crate) fn fill(&self, fault: Fault<'_>) -> Option<Inserted> {
         let (vma, addresses) = (fault.vma(), fault.neighbourhood()?);
-        if !self.covers(vma.0) || !vma.is_pfnmap() || !vma.is_shared() {
+        if !self.covers(vma.0) || !vma.is_mixedmap() || !vma.is_shared() {
             return None;
         }
         let offsets = addresses.moved_to(vma.file_offset(addresses.start()))?;
@@ -249,12 +254,13 @@ impl Anchor {
             };
             let (start, length) = (address as usize, extent.length() as usize);
             let run = (&raw mut run).cast();
-            // SAFETY: The range lies in this shared `VM_PFNMAP` mapping, whose lock the fault
+            // SAFETY: The range lies in this shared mixed mapping, whose lock the fault
             // holds, and the checks above keep the invariant.
             if unsafe { bindings::apply_to_page_range(mm, start, length, Some(Run::insert), run) }
                 != 0
             {
-                return Some(Inserted(bindings::vm_fault_reason_VM_FAULT_OOM));
+                // `MADV_DONTNEED` has freed the empty page table, so the access faults again.
+                break;
             }
             address = address.saturating_add(extent.length());
         }

@@ -9,7 +9,8 @@ use super::{
     arch::{HUGE_PAGE_ORDER, HUGE_PAGE_SIZE},
     compat,
     frames::{Frames, Nature},
-    pages::{self, Node},
+    numa::Node,
+    pages,
     requester::Requester,
     reserved, shim, task,
 };
@@ -99,12 +100,21 @@ impl Area {
         if self.is_direct() {
             return length;
         }
-        // The DMA API takes no single page from CMA, and aligns a run only to its size, up to a limit.
+        // The DMA API takes no single page from CMA.
         let length = length.max(PAGE_SIZE << 1);
-        // SAFETY: The static is constant.
-        let limit = PAGE_SIZE << unsafe { shim::shim_cma_alignment };
-        let given = length.min(limit).next_power_of_two();
-        length.saturating_add(alignment.saturating_sub(given))
+        length.saturating_add(alignment.saturating_sub(dma_api_alignment(length)))
+    }
+
+    /// As [`Self::footprint`], with the gap that the run can leave before the next of its kind.
+    pub(crate) fn spoils(self, length: u64, alignment: u64) -> u64 {
+        let natural = match self.is_direct() {
+            true if length < HUGE_PAGE_SIZE => PAGE_SIZE,
+            true => HUGE_PAGE_SIZE,
+            false => dma_api_alignment(length),
+        };
+        let taken = self.footprint(length, alignment);
+        let rounded = taken.checked_next_multiple_of(natural.max(alignment));
+        rounded.unwrap_or(u64::MAX)
     }
 
     /// Allocates zeroed pages from a multiple of `alignment`, which is zero or a power of two.
@@ -139,6 +149,13 @@ impl Area {
         // SAFETY: The extent lies in the run, which nothing else uses.
         Ok(unsafe { Frames::owned_by(run, extents, Nature::OWN_RAM) }?)
     }
+}
+
+/// The DMA API aligns a run only to its size, up to a limit.
+fn dma_api_alignment(length: u64) -> u64 {
+    // SAFETY: The static is constant.
+    let limit = PAGE_SIZE << unsafe { shim::shim_cma_alignment };
+    length.min(limit).next_power_of_two()
 }
 
 enum Origin {

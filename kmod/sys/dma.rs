@@ -15,6 +15,8 @@ use kernel::{
     bindings::{self, dma_data_direction},
     prelude::*,
     str::CStrExt,
+    sync::atomic::{Atomic, Full},
+    types::NotThreadSafe,
 };
 
 /// NUL-terminated.
@@ -26,6 +28,7 @@ pub(crate) const NO_DEVICE_NAME: DeviceName = [0; size_of::<DeviceName>()];
 /// # Invariants
 ///
 /// It holds a reference on the device.
+#[derive(PartialEq, Eq)]
 pub(crate) struct Device(NonNull<bindings::device>);
 
 // SAFETY: The driver core and the DMA API do their own locking.
@@ -42,8 +45,28 @@ impl Device {
         NonNull::new(unsafe { bindings::get_device(raw) }).map(Self)
     }
 
+    /// # Safety
+    ///
+    /// The caller gives up a reference on `raw`.
+    pub(super) unsafe fn from_reference(raw: NonNull<bindings::device>) -> Self {
+        Self(raw)
+    }
+
     pub(super) fn as_raw(&self) -> *mut bindings::device {
         self.0.as_ptr()
+    }
+
+    /// Holds off binding, unbinding and resets.
+    pub(super) fn lock(&self) -> Result<Locked> {
+        // SAFETY: By the invariant.
+        kernel::error::to_result(unsafe { shim::shim_device_lock_killable(self.as_raw()) })?;
+        Ok(Locked(self.clone(), NotThreadSafe))
+    }
+
+    pub(crate) fn try_lock(&self) -> Option<Locked> {
+        // SAFETY: By the invariant.
+        let is_locked = unsafe { shim::shim_device_trylock(self.as_raw()) };
+        is_locked.then(|| Locked(self.clone(), NotThreadSafe))
     }
 
     /// Whether an IOMMU translates its addresses; not so in passthrough mode.
@@ -104,6 +127,33 @@ impl Device {
                 .against(uapi::PEERMEM_UNMAPPABLE_BOUNCED),
             false => refusal::DMA_MAP.of(length),
         }
+    }
+}
+
+/// Holds `device_lock`.
+pub(crate) struct Locked(Device, NotThreadSafe);
+
+impl Locked {
+    /// Runs `map` under another DMA mask, which the device must be able to drive. Its driver may
+    /// map under that mask meanwhile. `dma_set_mask` would also make the DMA API forget that the
+    /// driver has bounce buffers to sync.
+    pub(crate) fn with_mask<T>(&self, mask: u64, map: impl FnOnce() -> T) -> T {
+        // SAFETY: The device is held. Its mask, if it has one, lives as long and is one word.
+        let place = unsafe { NonNull::new((*self.0.as_raw()).dma_mask) };
+        // SAFETY: As above.
+        let place = place.map(|place| unsafe { Atomic::<u64>::from_ptr(place.as_ptr()) });
+        let before = place.map(|place| (place, place.xchg(mask, Full)));
+        let mapped = map();
+        // It fails if the driver has set a mask meanwhile, which then stands.
+        let _ = before.map(|(place, before)| place.cmpxchg(mask, before, Full));
+        mapped
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // SAFETY: This thread took the lock.
+        unsafe { shim::shim_device_unlock(self.0.as_raw()) };
     }
 }
 

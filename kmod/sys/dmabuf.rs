@@ -166,7 +166,7 @@ impl<T: Exporter> Callbacks<T> {
             };
             let is_static = !importer.dynamic;
             let (mut tenure, _ticket) = private.exporter.attach(importer)?;
-            if is_static && tenure == Tenure::Pinning {
+            if is_static && matches!(tenure, Tenure::Pinning | Tenure::Latecomer) {
                 // Capture drivers that have a mapping do not check whether `vmap` has failed.
                 if let Some(Err(error)) = private.exporter.linear_view().map(LinearView::address) {
                     tenure = Tenure::Refused(error);

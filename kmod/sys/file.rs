@@ -2,8 +2,8 @@
 
 //! Files that can be polled and mapped, which the `kernel` crate's misc devices cannot.
 
-use super::{anchor::Anchor, arch::HUGE_PAGE_SIZE, module::this_module, shim};
-use crate::{address::PhysAddr, allocation::charged, extent::Position, range::PAGE_SIZE};
+use super::{anchor::Anchor, module::this_module, placing, shim};
+use crate::{address::PhysAddr, allocation::charged, range::PAGE_SIZE};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
     bindings,
@@ -29,9 +29,10 @@ pub(crate) trait FileOperations: Send + Sync + Sized + 'static {
     fn mmap(&self, vma: &VmaNew) -> Result;
     /// The physical address at `offset`, with which a new mapping should line up.
     fn physical_address(&self, offset: u64) -> Option<PhysAddr>;
-    /// Woken when [`Self::has_hung_up`] turns true.
+    /// Woken when [`Self::has_hung_up`] or [`Self::has_news`] turns true.
     fn wait_queue(&self) -> &WaitQueue;
     fn has_hung_up(&self) -> bool;
+    fn has_news(&self) -> bool;
     fn show_fdinfo(&self, out: &SeqFile);
 }
 
@@ -250,9 +251,6 @@ impl<T: FileOperations> Table<T> {
         from_result(|| data.mmap(vma).map(|()| 0))
     }
 
-    /// Makes virtual and physical addresses agree modulo a huge page, so that a NIC can use large
-    /// pages.
-    ///
     /// # Safety
     ///
     /// See [`Table`].
@@ -263,26 +261,23 @@ impl<T: FileOperations> Table<T> {
         pgoff: c_ulong,
         flags: c_ulong,
     ) -> c_ulong {
-        const HUGE: usize = HUGE_PAGE_SIZE as usize;
-        // SAFETY: The VFS holds the file and `mmap_lock`.
-        let search = |length| unsafe { shim::shim_unmapped_area(file, hint, length, pgoff, flags) };
-        // SAFETY: The VFS holds the file.
-        let data = unsafe { Self::data(file) };
-        let lined_up = || {
-            let physical = data
-                .physical_address((pgoff as u64).checked_mul(PAGE_SIZE)?)?
-                .get() as usize;
-            let room = search(length.checked_add(HUGE)?);
-            // An errno is never page-aligned.
-            (room as u64 % PAGE_SIZE == 0)
-                .then(|| room.wrapping_add(physical.wrapping_sub(room) % HUGE))
+        let search = |at, length| {
+            // SAFETY: The VFS holds the file and `mmap_lock`.
+            unsafe { shim::shim_unmapped_area(file, at, length, pgoff, flags) }
         };
-        // SAFETY: No requirements.
-        let ours_to_place = hint == 0 && !unsafe { shim::shim_map_is_fixed(flags) };
-        ours_to_place
-            .then(lined_up)
+        // SAFETY: The VFS holds the file.
+        let (data, is_fixed) = unsafe { (Self::data(file), shim::shim_map_is_fixed(flags)) };
+        let ours_to_place = || {
+            let physical = data.physical_address((pgoff as u64).checked_mul(PAGE_SIZE)?)?;
+            // An errno is never page-aligned.
+            let found =
+                |at, length| Some(search(at, length)).filter(|it| *it as u64 % PAGE_SIZE == 0);
+            placing::choose(physical, length, found)
+        };
+        (hint == 0 && !is_fixed)
+            .then(ours_to_place)
             .flatten()
-            .unwrap_or_else(|| search(length))
+            .unwrap_or_else(|| search(hint, length))
     }
 
     /// # Safety
@@ -296,11 +291,9 @@ impl<T: FileOperations> Table<T> {
         let data = unsafe { Self::data(file) };
         // SAFETY: The queue lives as long as the file's data.
         unsafe { shim::shim_poll_wait(file, data.wait_queue().raw.get(), table) };
-        if data.has_hung_up() {
-            bindings::POLLIN | bindings::POLLHUP
-        } else {
-            0
-        }
+        let only_if = |holds: bool, events: u32| if holds { events } else { 0 };
+        only_if(data.has_hung_up(), bindings::POLLIN | bindings::POLLHUP)
+            | only_if(data.has_news(), bindings::POLLPRI)
     }
 
     /// # Safety

@@ -64,8 +64,11 @@ impl Frames {
         unsafe { Self::owned_by((), extents, nature) }
     }
 
-    /// The same frames, followed by themselves once more.
-    pub(crate) fn twice(&self) -> Outcome<Self> {
+    /// The same frames. If they end before `end`, they are followed by themselves once more.
+    pub(crate) fn reaching_to(&self, end: u64) -> Outcome<Self> {
+        if end <= self.extents().length() {
+            return Ok(self.clone());
+        }
         let mut extents = ExtentList::new();
         for extent in (0..2).flat_map(|_| self.extents().iter()) {
             extents.push(extent.start(), extent.length())?;

@@ -34,11 +34,13 @@ pub(crate) struct IovaMapping {
 }
 
 impl IovaMapping {
+    /// If the memory starts at a multiple of `alignment`, so does the run.
     pub(crate) fn new(
         device: &Device,
         frames: &Frames,
         offsets: Extent,
         writable: bool,
+        alignment: u64,
     ) -> Outcome<Self> {
         let (raw, length) = (device.as_raw(), offsets.length());
         // Agreeing with the physical address lets the IOMMU and the NIC use huge pages.
@@ -46,7 +48,8 @@ impl IovaMapping {
             Some(physical) if length >= HUGE_PAGE_SIZE => physical.get() % HUGE_PAGE_SIZE,
             _ => 0,
         };
-        let total = skipped.saturating_add(length);
+        // The allocator aligns a run to its size.
+        let total = skipped.saturating_add(length).max(alignment);
         let mut state = shim::shim_iova {
             address: 0,
             opaque: 0,

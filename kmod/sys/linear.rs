@@ -6,49 +6,74 @@ use super::{cache::Cache, frames::Frames, shim, vmap::Vmap};
 use crate::{
     allocation::charged,
     extent::{Extent, Position},
+    refusal::Outcome,
 };
-use kernel::{new_mutex, prelude::*, sync::Mutex};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
 
-/// # Invariants
-///
-/// The frames are writable RAM, and reach to the end of `offsets`.
+/// One mapping of all of a region, for all its exports: each takes page tables that are charged to
+/// nobody, and that x86 never frees. It is made on first use, since a NIC needs none.
 #[pin_data]
-pub(crate) struct LinearView {
-    /// Made on first use, since its page tables are charged to nobody and a NIC needs none.
+pub(crate) struct LinearMappings {
+    /// Of the frames, and of the frames followed by themselves.
     #[pin]
-    scattered: Mutex<Option<Vmap>>,
+    laps: Mutex<[Option<Vmap>; 2]>,
     frames: Frames,
-    offsets: Extent,
     cached: bool,
 }
 
-impl LinearView {
-    pub(crate) fn new(frames: Frames, offsets: Extent, cache: Cache) -> Result<Pin<KBox<Self>>> {
-        if !frames.is_ram() || !frames.is_writable() || offsets.end() > frames.extents().length() {
+impl LinearMappings {
+    pub(crate) fn new(frames: Frames, cache: Cache) -> Result<Arc<Self>> {
+        if !frames.is_ram() || !frames.is_writable() {
             return Err(EINVAL);
         }
-        let view = pin_init!(Self {
-            scattered <- new_mutex!(None, "peermem linear view"),
+        let mappings = pin_init!(Self {
+            laps <- new_mutex!([None, None], "peermem linear mappings"),
             frames,
-            offsets,
             cached: cache.agrees_with_direct_map(),
         });
-        KBox::pin_init(view, charged())
+        Arc::pin_init(mappings, charged())
+    }
+}
+
+/// A part of some [`LinearMappings`]. The offsets may go round the frames once more.
+pub(crate) struct LinearView {
+    pub(crate) mappings: Arc<LinearMappings>,
+    pub(crate) offsets: Extent,
+}
+
+impl LinearView {
+    /// They reach to the end of the offsets.
+    pub(crate) fn frames(&self) -> Outcome<Frames> {
+        self.mappings.frames.reaching_to(self.offsets.end())
     }
 
     /// Valid until the view is dropped. Once this has succeeded, it always does.
     pub(super) fn address(&self) -> Result<*mut c_void> {
-        let first = self.frames.extents().slice(self.offsets).next();
+        let LinearMappings { frames, cached, .. } = &*self.mappings;
+        let first = frames.extents().slice(self.offsets).next();
         let all = first.filter(|first| first.length() == self.offsets.length());
-        if let Some(all) = all.filter(|_| self.cached) {
+        if let Some(all) = all.filter(|_| *cached) {
             // SAFETY: This is arithmetic only.
             return Ok(unsafe { shim::shim_phys_to_virt(all.start().get()) });
         }
-        let mut scattered = self.scattered.lock();
-        let mapping = match scattered.take() {
-            Some(mapping) => mapping,
-            None => Vmap::new(&self.frames, self.offsets, self.cached)?,
+        let mut laps = self.mappings.laps.lock();
+        let [once, twice] = &mut *laps;
+        let slot = match self.offsets.end() <= frames.extents().length() {
+            true => once,
+            false => twice,
         };
-        Ok(scattered.insert(mapping).address.as_ptr())
+        let frames = self.frames()?;
+        let whole = Extent::new(0, frames.extents().length());
+        let whole = whole.filter(|it| it.contains(self.offsets)).ok_or(EINVAL)?;
+        let mapping = match slot.take() {
+            Some(mapping) => mapping,
+            None => Vmap::new(&frames, whole, *cached)?,
+        };
+        let start = slot.insert(mapping).address.as_ptr();
+        Ok(start.wrapping_byte_add(self.offsets.start() as usize))
     }
 }

@@ -2,8 +2,13 @@
 
 //! The file behind someone else's mapping.
 
-use super::{file::NewFile, mm::Vma, shim};
-use core::marker::PhantomData;
+use super::{
+    drivers::{ModuleId, NodeNumber},
+    file::NewFile,
+    mm::Vma,
+    shim,
+};
+use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{bindings, fs::File, prelude::*, str::CStrExt};
 
 /// # Invariants
@@ -33,6 +38,42 @@ impl<'a> MappedFile<'a> {
         unsafe {
             let name = shim::shim_file_cdev_name(self.0);
             !name.is_null() && CStr::from_char_ptr(name) == c"uio"
+        }
+    }
+
+    /// The module that serves it. That of a dma-buf is its exporter.
+    fn owner(self) -> Option<NonNull<bindings::module>> {
+        // SAFETY: By the invariant. The private data of a dma-buf's file is that dma-buf.
+        NonNull::new(unsafe {
+            match self.lives_on(bindings::DMA_BUF_MAGIC) {
+                true => (*(*self.0).private_data.cast::<bindings::dma_buf>()).owner,
+                false => shim::shim_file_owner(self.0),
+            }
+        })
+    }
+
+    pub(crate) fn module(self) -> Option<ModuleId> {
+        self.owner().map(|owner| ModuleId(owner.addr().get()))
+    }
+
+    pub(crate) fn module_name(self) -> Option<&'a CStr> {
+        let owner = self.owner()?.as_ptr();
+        // SAFETY: The file holds its module.
+        Some(unsafe { CStr::from_char_ptr(shim::shim_module_name(owner)) })
+    }
+
+    pub(crate) fn node(self) -> Option<NodeNumber> {
+        // SAFETY: By the invariant.
+        let number = unsafe { shim::shim_file_node(self.0) };
+        (number != 0).then_some(NodeNumber(number))
+    }
+
+    /// Whether it is a node that the kernel has taken out of `/dev`, because its device has gone.
+    pub(crate) fn is_removed_node(self) -> bool {
+        // SAFETY: By the invariant. A file holds its file system, and that its name.
+        unsafe {
+            shim::shim_file_is_unlinked(self.0)
+                && CStr::from_char_ptr(shim::shim_file_system_name(self.0)) == c"devtmpfs"
         }
     }
 

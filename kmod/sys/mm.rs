@@ -4,7 +4,7 @@
 
 use super::{
     arch::{PageTableEntry, Protection, HUGE_PAGE_SIZE},
-    shim,
+    shim, task,
 };
 use crate::{
     address::{PhysAddr, UserAddr},
@@ -193,6 +193,10 @@ impl Vma<'_> {
         self.has(flags::PFNMAP)
     }
 
+    pub(super) fn is_mixedmap(self) -> bool {
+        self.has(flags::MIXEDMAP)
+    }
+
     pub(super) fn operations(self) -> *const bindings::vm_operations_struct {
         // SAFETY: The VMA is valid and locked.
         unsafe { (*self.0.as_ptr()).vm_ops }
@@ -244,8 +248,17 @@ impl Vma<'_> {
         })
     }
 
+    /// Faults the start of `range` in, and reads its entry. A driver's handler may return early, with
+    /// no page, while a signal is pending.
+    pub(crate) fn leaf_after_fault(self, range: Extent<UserAddr>, write: bool) -> Result<Leaf> {
+        task::despite_signals(|| {
+            self.fault_in(range.start(), write)?;
+            self.leaf(range).ok_or(ENODATA)
+        })
+    }
+
     /// Faults `address` in, as an access from user space would.
-    pub(crate) fn fault_in(self, address: UserAddr, write: bool) -> Result {
+    fn fault_in(self, address: UserAddr, write: bool) -> Result {
         let flags = if write {
             bindings::fault_flag_FAULT_FLAG_WRITE
         } else {

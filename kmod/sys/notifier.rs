@@ -2,11 +2,12 @@
 
 //! MMU interval notifiers: being told before a range of an address space changes.
 
-use super::{mm::AddressSpace, shim};
+use super::{arch::HUGE_PAGE_SIZE, mm::AddressSpace, shim, task};
 use crate::{
     address::UserAddr,
     allocation::charged,
     extent::{Extent, Position},
+    range::PAGE_SIZE,
 };
 use kernel::{
     bindings, container_of,
@@ -54,6 +55,36 @@ unsafe impl<T: Watcher> Send for Notifier<T> {}
 // SAFETY: The methods use the C functions as they are meant to be used concurrently.
 unsafe impl<T: Watcher> Sync for Notifier<T> {}
 
+/// Whether a mapping is only being split or merged. Linux then announces that it clears the huge page
+/// around the cut, although that stays with the mapping.
+///
+/// Only `vma_prepare` holds both `mmap_lock` and the file's `i_mmap_rwsem` for writing across such an
+/// announcement. A driver's zap holds the second for reading, or not at all. Linux 6.1 announces a
+/// split before it takes that lock, and there it counts as a zap.
+///
+/// # Safety
+///
+/// The current task is announcing `range`.
+unsafe fn is_split(range: *const bindings::mmu_notifier_range) -> bool {
+    const GIANT_PAGE_SIZE: u64 = HUGE_PAGE_SIZE * (HUGE_PAGE_SIZE / PAGE_SIZE);
+    // SAFETY: By the caller's promise. The mapping is looked up only under `mmap_lock`, and holds its
+    // file.
+    unsafe {
+        let (mm, start) = ((*range).mm, (*range).start as u64);
+        let size = ((*range).end as u64).abs_diff(start);
+        if ![HUGE_PAGE_SIZE, GIANT_PAGE_SIZE].contains(&size)
+            || start.checked_rem(size) != Some(0)
+            || !shim::shim_is_writer_of(shim::shim_mmap_lock(mm))
+        {
+            return false;
+        }
+        let vma = shim::shim_find_vma(mm, start);
+        !vma.is_null()
+            && !(*vma).vm_file.is_null()
+            && shim::shim_is_writer_of(shim::shim_mappings_lock((*vma).vm_file))
+    }
+}
+
 /// The moment before the page tables were read.
 pub(crate) struct Sequence(c_ulong);
 
@@ -74,9 +105,9 @@ impl<T: Watcher> Notifier<T> {
             // Last, because the callback can run from here on.
             raw <- Opaque::try_ffi_init(|raw| {
                 // SAFETY: `raw` is pinned, and the mm has users.
-                to_result(unsafe {
+                task::despite_signals(|| to_result(unsafe {
                     bindings::mmu_interval_notifier_insert(raw, mm, start, length, Self::OPS)
-                })
+                }))
             }),
         });
         Arc::pin_init(notifier, charged())
@@ -117,8 +148,12 @@ impl<T: Watcher> Notifier<T> {
             )
         };
         let change = match event {
-            // It names the whole address space, yet leaves PFN mappings alone.
+            // It names the whole address space, and takes no page away.
             bindings::mmu_notifier_event_MMU_NOTIFY_SOFT_DIRTY => return true,
+            // SAFETY: `range` is the one that is being announced.
+            bindings::mmu_notifier_event_MMU_NOTIFY_CLEAR if unsafe { is_split(range) } => {
+                return true
+            }
             bindings::mmu_notifier_event_MMU_NOTIFY_UNMAP => Change::Unmap,
             bindings::mmu_notifier_event_MMU_NOTIFY_PROTECTION_VMA => Change::Protection,
             bindings::mmu_notifier_event_MMU_NOTIFY_RELEASE => Change::Exit,

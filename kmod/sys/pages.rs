@@ -5,6 +5,7 @@
 use super::{
     arch::HUGE_PAGE_ORDER,
     frames::{Frames, Nature},
+    numa::Node,
     shim, task,
 };
 use crate::{
@@ -22,37 +23,12 @@ pub(super) fn physical(page: *mut bindings::page) -> PhysAddr {
     PhysAddr::new(unsafe { shim::shim_page_to_phys(page) })
 }
 
-/// A NUMA node that has memory.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Node(u32);
-
-impl Node {
-    pub(crate) fn new(number: u32) -> Option<Self> {
-        // SAFETY: No requirements.
-        unsafe { shim::shim_node_has_memory(number) }.then_some(Self(number))
-    }
-
-    /// The node that has all of `frames`, if they are RAM of one node.
-    pub(crate) fn of(frames: &Frames) -> Option<Self> {
-        let extents = frames.extents().iter().filter(|_| frames.is_ram());
-        let ends = extents.flat_map(|it| [it.start().get(), it.end().get().saturating_sub(1)]);
-        // SAFETY: Each address is RAM, and so has a page.
-        let mut nodes = ends.map(|address| unsafe { shim::shim_phys_to_node(address) });
-        let first = nodes.next()?;
-        nodes.all(|node| node == first).then_some(Self(first))
-    }
-
-    pub(crate) fn number(self) -> u32 {
-        self.0
-    }
-}
-
-/// What an attempt to add a block has come to.
-pub(crate) enum Growth {
-    Added,
-    NoneFree,
-    /// Not even the lowest zone has given a block that is low enough.
-    TooHigh,
+/// One way of looking for blocks.
+#[derive(Clone, Copy)]
+struct Attempt {
+    zone: u32,
+    /// Whether it goes on after a block that is too high.
+    searches: bool,
 }
 
 /// Zeroed pages that are charged to the caller's cgroup, gathered block by block.
@@ -65,8 +41,9 @@ pub(crate) struct HostPages {
     blocks: KVVec<PageBlock>,
     node: Option<Node>,
     below: PhysAddr,
-    /// How many of the higher zones have given a block that was too high.
-    zones_left_out: usize,
+    attempts_made: usize,
+    /// Held for a moment, so that the allocator gets past them.
+    too_high: KVVec<PageBlock>,
 }
 
 impl HostPages {
@@ -75,7 +52,8 @@ impl HostPages {
         Ok(Self {
             node,
             below,
-            zones_left_out: 0,
+            attempts_made: 0,
+            too_high: KVVec::new(),
             blocks: KVVec::with_capacity(blocks, charged())?,
             extents: ExtentList::with_capacity(blocks)?,
         })
@@ -85,26 +63,71 @@ impl HostPages {
         self.extents.length()
     }
 
-    /// Adds `1 << order` contiguous pages.
-    pub(crate) fn grow(&mut self, order: u32) -> Outcome<Growth> {
+    /// The allocator knows only zones. A search through all of RAM is slow, and the lowest zone is
+    /// tiny, so those come last.
+    fn attempt(&self) -> Option<Attempt> {
         // SAFETY: The statics are constant.
-        let zones = unsafe { [0, shim::shim_gfp_dma32, shim::shim_gfp_dma] };
-        for zone in zones.into_iter().skip(self.zones_left_out) {
-            let Some(block) = PageBlock::new(order.min(HUGE_PAGE_ORDER), self.node, zone) else {
-                return Ok(Growth::NoneFree);
-            };
-            let (start, length) = (physical(block.first.as_ptr()), PAGE_SIZE << block.order);
-            if start.get().saturating_add(length) <= self.below.get() {
-                self.blocks.push(block, charged())?;
-                self.extents.push(start, length)?;
-                return Ok(Growth::Added);
+        let (dma32, dma) = unsafe { (shim::shim_gfp_dma32, shim::shim_gfp_dma) };
+        let below = self.below.get();
+        let has_limit = below != u64::MAX;
+        let all = [
+            (true, 0, false),
+            (has_limit, dma32, true),
+            (has_limit && below > 1 << 32, 0, true),
+            (has_limit, dma, true),
+        ];
+        let (_, zone, searches) = all.into_iter().filter(|it| it.0).nth(self.attempts_made)?;
+        Some(Attempt { zone, searches })
+    }
+
+    /// Returns whether there is another place to look, where there may be large blocks again.
+    pub(crate) fn look_elsewhere(&mut self) -> bool {
+        self.too_high.clear();
+        self.attempts_made = self.attempts_made.saturating_add(1);
+        self.attempt().is_some()
+    }
+
+    fn is_low(&self, block: &PageBlock) -> bool {
+        block.extent().is_some_and(|it| it.end() <= self.below)
+    }
+
+    /// Adds `1 << order` contiguous pages, and returns whether it found any.
+    pub(crate) fn grow(&mut self, order: u32) -> Outcome<bool> {
+        let order = order.min(HUGE_PAGE_ORDER);
+        while let Some(Attempt { zone, searches }) = self.attempt() {
+            if !self.too_high.is_empty() && !self.uncover_low_block(order, zone)? {
+                break;
             }
-            self.zones_left_out = self.zones_left_out.saturating_add(1);
+            let Some(block) = PageBlock::zeroed(order, self.node, zone) else {
+                break;
+            };
+            if let Some(extent) = block.extent().filter(|_| self.is_low(&block)) {
+                self.blocks.push(block, charged())?;
+                self.extents.push(extent.start(), extent.length())?;
+                return Ok(true);
+            }
+            match searches {
+                true => self.too_high.push(block, charged())?,
+                false => _ = self.look_elsewhere(),
+            }
         }
-        Ok(Growth::TooHigh)
+        Ok(false)
+    }
+
+    /// Takes free blocks until one is low enough, and gives that one back for the next allocation.
+    fn uncover_low_block(&mut self, order: u32, zone: u32) -> Result<bool> {
+        while let Some(block) = PageBlock::new(order, self.node, zone | bindings::GFP_NOWAIT) {
+            if self.is_low(&block) {
+                return Ok(true);
+            }
+            self.too_high.push(block, charged())?;
+            task::pause_point()?;
+        }
+        Ok(false)
     }
 
     pub(crate) fn into_frames(self) -> Result<Frames> {
+        drop(self.too_high);
         // SAFETY: By the invariant, and nothing else uses the blocks.
         unsafe { Frames::owned_by(self.blocks, self.extents, Nature::OWN_RAM) }
     }
@@ -125,21 +148,33 @@ unsafe impl Sync for PageBlock {}
 
 impl PageBlock {
     /// It tries hard only for a single page, and never wakes the OOM killer.
-    fn new(order: u32, node: Option<Node>, zone: u32) -> Option<Self> {
-        // SAFETY: The statics are constant, and the allocator has this order and this node.
-        let first = unsafe {
-            let effort = match order {
+    fn zeroed(order: u32, node: Option<Node>, zone: u32) -> Option<Self> {
+        // SAFETY: The statics are constant.
+        let effort = unsafe {
+            match order {
                 0 => shim::shim_gfp_retry_mayfail,
                 _ => shim::shim_gfp_noretry,
-            };
-            let flags =
-                bindings::GFP_KERNEL_ACCOUNT | bindings::__GFP_ZERO | bindings::__GFP_NOWARN;
+            }
+        };
+        let flags = bindings::GFP_KERNEL_ACCOUNT | bindings::__GFP_ZERO;
+        Self::new(order, node, flags | effort | zone)
+    }
+
+    /// It lies within the caller's cpuset.
+    fn new(order: u32, node: Option<Node>, flags: u32) -> Option<Self> {
+        // SAFETY: The static is constant, and the allocator has this order and this node.
+        let first = unsafe {
+            let flags = flags | bindings::__GFP_NOWARN | shim::shim_gfp_hardwall;
             match node {
-                Some(node) => shim::shim_alloc_pages_on(node.0, flags | effort | zone, order),
-                None => shim::shim_alloc_pages(flags | effort | zone, order),
+                Some(node) => shim::shim_alloc_pages_on(node.number(), flags, order),
+                None => shim::shim_alloc_pages(flags, order),
             }
         };
         NonNull::new(first).map(|first| Self { first, order })
+    }
+
+    fn extent(&self) -> Option<Extent<PhysAddr>> {
+        Extent::new(physical(self.first.as_ptr()), PAGE_SIZE << self.order)
     }
 }
 

@@ -21,6 +21,8 @@ parameters! {
     trust_p2p: bool = shim_trust_p2p;
     trust_rereg: bool = shim_trust_rereg;
     cma_quota_mib: u32 = shim_cma_quota_mib;
+    cma_share_percent: u32 = shim_cma_share_percent;
+    host_share_percent: u32 = shim_host_share_percent;
     host_quota_mib: u32 = shim_host_quota_mib;
     max_regions: u32 = shim_max_regions;
 }

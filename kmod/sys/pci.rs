@@ -14,16 +14,11 @@ use crate::{
     refusal::{self, Outcome},
 };
 use core::ptr::{self, NonNull};
-use kernel::{
-    bindings,
-    error::to_result,
-    prelude::*,
-    types::{NotThreadSafe, Opaque},
-};
+use kernel::{bindings, prelude::*, types::Opaque};
 
 pub(crate) const BAR_COUNT: u8 = 6;
 
-/// The PCI driver `peermem`. It is filled in and registered by `pci_events`.
+/// The PCI driver `peermem`. It is filled in and registered by `device_events`.
 pub(super) fn our_driver() -> *mut bindings::pci_driver {
     struct Driver(Opaque<bindings::pci_driver>);
     // SAFETY: Only its pointer is handed out.
@@ -38,6 +33,14 @@ pub(crate) struct Address {
     pub(crate) bus: u8,
     pub(crate) device: u8,
     pub(crate) function: u8,
+}
+
+impl Address {
+    /// It has 48 bits, and tells this function from every other.
+    pub(crate) fn number(self) -> u64 {
+        let devfn = ((self.device & 31) << 3) | (self.function & 7);
+        (u64::from(self.domain) << 16) | u64::from(u16::from_be_bytes([self.bus, devfn]))
+    }
 }
 
 /// What a base address register decodes.
@@ -289,14 +292,14 @@ impl Device {
 
     /// Holds off binding, unbinding and resets.
     pub(crate) fn lock(&self) -> Result<Locked<'_>> {
-        // SAFETY: By the invariant.
-        to_result(unsafe { shim::shim_pci_lock_interruptible(self.as_raw()) })?;
-        Ok(Locked(self, NotThreadSafe))
+        let device = self.for_dma().ok_or(ENODEV)?.lock()?;
+        Ok(Locked { pci: self, device })
     }
 
-    pub(crate) fn try_lock(&self) -> Option<Locked<'_>> {
+    /// Whether `device` is this very function.
+    pub(crate) fn is(&self, device: &dma::Device) -> bool {
         // SAFETY: By the invariant.
-        unsafe { shim::shim_pci_trylock(self.as_raw()) }.then(|| Locked(self, NotThreadSafe))
+        device.as_raw() == unsafe { &raw mut (*self.as_raw()).dev }
     }
 
     pub(crate) fn keep_awake(&self) -> Awake {
@@ -322,7 +325,10 @@ impl Drop for Device {
 }
 
 /// Holds `device_lock`.
-pub(crate) struct Locked<'a>(&'a Device, NotThreadSafe);
+pub(crate) struct Locked<'a> {
+    pub(crate) pci: &'a Device,
+    pub(crate) device: dma::Locked,
+}
 
 /// Who decides how a device does DMA.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -337,7 +343,7 @@ pub(crate) enum Driver {
 
 impl Locked<'_> {
     pub(crate) fn driver(&self) -> Driver {
-        let raw = self.0.as_raw();
+        let raw = self.pci.as_raw();
         // SAFETY: The device is held, and its lock keeps its driver.
         unsafe {
             match (*raw).driver {
@@ -349,34 +355,19 @@ impl Locked<'_> {
         }
     }
 
-    /// Runs `map` under another DMA mask, if we are the driver and the platform has that mask.
-    pub(crate) fn with_dma_mask<T>(&self, mask: u64, map: impl FnOnce() -> T) -> T {
-        if self.driver() != Driver::Ours {
-            return map();
-        }
-        let raw = self.0.as_raw();
-        // SAFETY: The mask is its driver's to set, and we map for the device only under its lock.
-        let set = |mask| unsafe { bindings::dma_set_mask(&raw mut (*raw).dev, mask) };
-        set(mask);
-        let mapped = map();
-        // The next driver expects what the PCI core has set.
-        set(u32::MAX.into());
-        mapped
+    /// Resets the function alone, if we are its driver. Returns whether that worked.
+    pub(crate) fn reset(&self) -> bool {
+        // SAFETY: The device is held and locked.
+        let reset = || unsafe { bindings::pci_reset_function_locked(self.pci.as_raw()) };
+        self.driver() == Driver::Ours && reset() == 0
     }
 
     /// Lets the device do DMA, if we are its driver.
     pub(crate) fn allow_dma(&self) {
         if self.driver() == Driver::Ours {
             // SAFETY: The device is held and enabled.
-            unsafe { bindings::pci_set_master(self.0.as_raw()) };
+            unsafe { bindings::pci_set_master(self.pci.as_raw()) };
         }
-    }
-}
-
-impl Drop for Locked<'_> {
-    fn drop(&mut self) {
-        // SAFETY: `lock` took it, on this thread.
-        unsafe { shim::shim_pci_unlock(self.0.as_raw()) };
     }
 }
 

@@ -19,6 +19,8 @@ pub(crate) enum Tenure {
     Revocable,
     /// It keeps its mappings for as long as it likes, and is told nothing.
     Pinning,
+    /// As `Pinning`, for a capture driver that has come after a forced revocation.
+    Latecomer,
     /// It is told nothing either, but the IOMMU takes its mappings away.
     Cut,
     /// It gets this error instead of a mapping.
@@ -87,7 +89,7 @@ impl RecallState {
     fn count(&mut self, tenure: Tenure, change: isize) {
         let count = match tenure {
             Tenure::Revocable => &mut self.revocable_mappings,
-            Tenure::Pinning => &mut self.pinning_mappings,
+            Tenure::Pinning | Tenure::Latecomer => &mut self.pinning_mappings,
             Tenure::Cut | Tenure::Refused(_) => return,
         };
         *count = count.saturating_add_signed(change);
@@ -232,10 +234,13 @@ impl Recall {
     }
 
     pub(super) fn add_mapping(&self, attachment: &mut Attachment) -> Result {
-        self.unless_recalled(|state| {
-            state.count(attachment.tenure, 1);
-            attachment.mappings = attachment.mappings.saturating_add(1);
-        })
+        let mut state = self.state.lock();
+        if state.recalled && attachment.tenure != Tenure::Latecomer {
+            return Err(ENODEV);
+        }
+        state.count(attachment.tenure, 1);
+        attachment.mappings = attachment.mappings.saturating_add(1);
+        Ok(())
     }
 
     pub(super) fn remove_mapping(&self, attachment: &mut Attachment) {

@@ -16,6 +16,8 @@ pub(super) struct Reservation {
     pub(super) span: Option<Extent<PhysAddr>>,
     /// The CMA area that the kernel has made of it.
     pub(super) area: Option<NonNull<bindings::cma>>,
+    /// Whether that area serves the devices that have none of their own.
+    pub(super) is_default: bool,
 }
 
 /// # Safety
@@ -32,12 +34,13 @@ unsafe fn describe(node: *mut bindings::device_node) -> Option<Reservation> {
             name: CStr::from_char_ptr(entry.name),
             span: Extent::new(PhysAddr::new(entry.base), entry.size),
             area: NonNull::new(entry.priv_.cast()).filter(|_| is_pool),
+            is_default: shim::shim_node_has(node, c"linux,cma-default".as_char_ptr()),
         })
     }
 }
 
 /// The first reservation that is `wanted`.
-pub(super) fn find(wanted: impl Fn(&Reservation) -> bool) -> Option<Reservation> {
+pub(super) fn find(mut wanted: impl FnMut(&Reservation) -> bool) -> Option<Reservation> {
     // SAFETY: Each lookup takes a reference. That of a child is given up by the next lookup, and the
     // last two are given up here.
     unsafe {
@@ -48,7 +51,7 @@ pub(super) fn find(wanted: impl Fn(&Reservation) -> bool) -> Option<Reservation>
             if child.is_null() {
                 break;
             }
-            found = describe(child).filter(&wanted);
+            found = describe(child).filter(&mut wanted);
         }
         shim::shim_put_node(child);
         shim::shim_put_node(parent.as_ptr());

@@ -27,8 +27,7 @@ pub(crate) enum Piece {
     Bus(BusAddresses),
     /// These offsets of a view, for a software NIC, which copies with the CPU.
     Kernel(KernelView, Extent),
-    /// No addresses: something to drop once the pieces before it are unmapped.
-    Epilogue(#[expect(dead_code, reason = "it is only dropped")] KBox<dyn Send + Sync>),
+    Ended,
 }
 
 impl Piece {
@@ -39,7 +38,7 @@ impl Piece {
             Self::Cuttable(mapping) => mapping.writable,
             Self::Bus(addresses) => addresses.frames.is_writable(),
             Self::Kernel(view, _) => view.frames.is_writable(),
-            Self::Epilogue(_) => true,
+            Self::Ended => false,
         }
     }
 
@@ -60,7 +59,7 @@ impl Piece {
                 .runs()
                 .for_each(|run| visit(run.and_then(untyped))),
             Self::Kernel(view, offsets) => view.for_each(*offsets, |run| visit(untyped(run))),
-            Self::Epilogue(_) => {}
+            Self::Ended => {}
         }
     }
 }
@@ -68,7 +67,21 @@ impl Piece {
 /// Keeps the addresses of a table valid. Once it is dropped, an IOMMU blocks them.
 pub(super) struct Mappings {
     pieces: Few<Piece>,
-    _counted: Counted,
+    counted: Option<Counted>,
+}
+
+impl Mappings {
+    /// As dropping it, but a run of I/O addresses stays reserved until then. A NIC that has not quite
+    /// stopped so reaches nothing that is mapped next. It allocates nothing.
+    pub(super) fn end(&mut self) {
+        for piece in self.pieces.iter_mut() {
+            match piece {
+                Piece::Iova(mapping) => mapping.unlink(),
+                _ => *piece = Piece::Ended,
+            }
+        }
+        self.counted = None;
+    }
 }
 
 /// # Invariants
@@ -148,7 +161,7 @@ impl Mapped {
             table: SgTable(raw),
             mappings: Mappings {
                 pieces,
-                _counted: counters::MAPPINGS.hold(1),
+                counted: Some(counters::MAPPINGS.hold(1)),
             },
         })
     }

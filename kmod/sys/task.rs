@@ -100,6 +100,38 @@ impl Process {
     }
 }
 
+/// Tells a process from every other, and from a later one with its number.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Identity(i32, u64);
+
+impl Identity {
+    pub(crate) fn current() -> Self {
+        // SAFETY: No requirements.
+        let started = unsafe { shim::shim_process_start_time() };
+        Self(current!().tgid(), started)
+    }
+}
+
+/// Runs `call`, which gives up if any signal is pending, with all but SIGKILL held back. A stop, the
+/// freezer or io_uring can interrupt it all the same, and then the system call starts again.
+pub(super) fn despite_signals<T>(call: impl Fn() -> Result<T>) -> Result<T> {
+    // SAFETY: No requirements.
+    let is_signalled = || unsafe { shim::shim_signal_pending() };
+    match call() {
+        Err(error) if error == EINTR || is_signalled() => {}
+        done => return done,
+    }
+    // SAFETY: The mask is put back before the call returns.
+    let blocked = unsafe { shim::shim_block_signals() };
+    let outcome = call().map_err(|error| match error == EINTR || is_signalled() {
+        true => ERESTARTNOINTR,
+        false => error,
+    });
+    // SAFETY: As above.
+    unsafe { shim::shim_restore_signals(blocked) };
+    outcome
+}
+
 pub(crate) fn real_time_ns() -> u64 {
     // SAFETY: No requirements.
     unsafe { shim::shim_real_time_ns() }

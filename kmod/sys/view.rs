@@ -293,6 +293,19 @@ impl KernelView {
         });
     }
 
+    /// As [`Self::read`], for RAM, but from memory itself and not from the CPU's caches.
+    pub(crate) fn read_past_caches(&self, offset: u64, out: &mut [u8]) -> Outcome {
+        let pages = range::touched_pages(offset, out.len() as u64)?;
+        let mapping = Vmap::new(&self.frames, pages, false)?;
+        // SAFETY: The mapping has all of the bytes, from the start of their first page.
+        unsafe {
+            let skipped = offset.abs_diff(pages.start()) as usize;
+            let from = mapping.address.as_ptr().byte_add(skipped);
+            shim::shim_copy_from_io(out.as_mut_ptr().cast(), from, out.len());
+        }
+        Ok(())
+    }
+
     /// The reverse of [`Self::read`]. The stores have left the CPU when it returns.
     pub(crate) fn write(&self, offset: u64, data: &[u8]) -> Result {
         if !self.frames.is_writable() {

@@ -4,7 +4,6 @@
 
 use super::{frames::Frames, shim, task};
 use crate::{
-    allocation::charged,
     extent::{Extent, Position},
     range::{PAGE_SHIFT, PAGE_SIZE},
 };
@@ -30,13 +29,15 @@ impl Vmap {
         if !frames.is_ram() || offsets.end() > frames.extents().length() {
             return Err(EINVAL);
         }
-        let mut pages = KVVec::with_capacity((offsets.length() >> PAGE_SHIFT) as usize, charged())?;
+        // The list is not charged. It is freed at once, and a capture driver warns when `vmap` fails.
+        let flags = GFP_KERNEL | __GFP_NOWARN;
+        let mut pages = KVVec::with_capacity((offsets.length() >> PAGE_SHIFT) as usize, flags)?;
         for extent in frames.extents().slice(offsets) {
             task::reschedule();
             for page in extent.cut_at_multiples(PAGE_SIZE) {
                 // SAFETY: This is arithmetic only.
                 let page = unsafe { shim::shim_phys_to_page(page.start().get()) };
-                pages.push(page, charged())?;
+                pages.push(page, flags)?;
             }
         }
         let count = u32::try_from(pages.len()).map_err(|_| ENOMEM)?;

@@ -43,7 +43,7 @@
  * - ENOENT: there is no such region, name, event, holder or attachment.
  * - EKEYREVOKED: the region has been revoked.
  * - EAGAIN: the mapping kept changing; try again.
- * - EINTR: a signal ended the call.
+ * - EINTR: a signal ended the wait for an event, or is killing the caller.
  */
 
 /**
@@ -180,7 +180,7 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_ALREADY_PUBLISHED = 61,
 	/* ENOENT: the id, if one was given. */
 	PEERMEM_REFUSAL_NOT_FOUND = 62,
-	/* ENXIO: address. It maps a PCI bridge's window, where no BAR is now. */
+	/* ENXIO: address. The device behind that mapping is gone. */
 	PEERMEM_REFUSAL_ORPHAN_MAPPING = 63,
 	/* EOPNOTSUPP: PCI base class. A GPU or accelerator needs a pinned export. */
 	PEERMEM_REFUSAL_IMPORTER_IS_GPU = 64,
@@ -220,7 +220,7 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_ALREADY_ATTACHED = 81,
 	/* ENOENT: id. The card is not attached to that region. */
 	PEERMEM_REFUSAL_NOT_ATTACHED = 82,
-	/* EBUSY: the number of attached cards that pin the region. */
+	/* EBUSY: the number of attachments, held back or not, that pin the region. */
 	PEERMEM_REFUSAL_CARD_ATTACHED = 83,
 	/* EMEDIUMTYPE: address. It maps raw page frames without VM_IO. */
 	PEERMEM_REFUSAL_OPAQUE_MAPPING = 84,
@@ -228,6 +228,22 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_UNRESERVED_MEMORY = 85,
 	/* EMEDIUMTYPE: address. The kernel can pin a driver's page there. */
 	PEERMEM_REFUSAL_PINNABLE_PAGES = 86,
+	/* EHOSTDOWN. The machine is going to sleep. */
+	PEERMEM_REFUSAL_ASLEEP = 87,
+	/* EMEDIUMTYPE: address. A GPU's driver made the mapping; adopt it by ioctl. */
+	PEERMEM_REFUSAL_GPU_MAPPING = 88,
+	/* EOPNOTSUPP: enum peermem_missing. The NIC's driver does not stop when told. */
+	PEERMEM_REFUSAL_NIC_DOES_NOT_STOP = 89,
+	/* EHOSTUNREACH: the region's alignment. The card's addresses would lack it. */
+	PEERMEM_REFUSAL_BUS_ALIGNMENT = 90,
+	/* EPERM: the NUMA node. The caller's cpuset leaves it out. */
+	PEERMEM_REFUSAL_NODE_FORBIDDEN = 91,
+	/* EDQUOT: bytes that it would spoil, bytes left of cma_share_percent. */
+	PEERMEM_REFUSAL_CMA_SHARE = 92,
+	/* EDQUOT: length, bytes left of host_share_percent. */
+	PEERMEM_REFUSAL_HOST_SHARE = 93,
+	/* EOPNOTSUPP: length of a run, the longest that this RDMA core walks right. */
+	PEERMEM_REFUSAL_RUN_TOO_LONG = 94,
 };
 
 /* Why the DMA API would not map some memory; zero if that is not known. */
@@ -324,7 +340,10 @@ enum peermem_state {
 	PEERMEM_STATE_REVOKED = 2,
 };
 
-/* Why a region was revoked. The first cause stands. Later versions add values. */
+/*
+ * Why a region was revoked, or has lost a card. The first cause of a revocation
+ * stands. Later versions add values.
+ */
 enum peermem_reason {
 	PEERMEM_REASON_NONE = 0,
 	/* PEERMEM_REVOKE or PEERMEM_REVOKE_ID. */
@@ -340,12 +359,18 @@ enum peermem_reason {
 	PEERMEM_REASON_UNMAPPED = 8,
 	/* mprotect. */
 	PEERMEM_REASON_PROTECTION_CHANGED = 9,
-	/* The mapping's driver took its pages back, or the kernel split them. */
+	/* The mapping's driver took its pages back; on Linux 6.1, also a split nearby. */
 	PEERMEM_REASON_ZAPPED = 10,
 	/* exit or exec. */
 	PEERMEM_REASON_PROCESS_EXITED = 11,
 	/* PEERMEM_REVOKE_DEVICE. */
 	PEERMEM_REASON_DEVICE_WITHHELD = 12,
+	/* The BAR was found at another address, or with another size. */
+	PEERMEM_REASON_BAR_MOVED = 13,
+	/* The device was found with memory decoding off, asleep or failed. */
+	PEERMEM_REASON_DEVICE_OFF = 14,
+	/* Suspend or hibernation. */
+	PEERMEM_REASON_SLEEP = 15,
 };
 
 /**
@@ -354,8 +379,9 @@ enum peermem_reason {
  * mmap with MAP_SHARED maps a region from offset 0; an adopted range cannot be
  * mapped again. Every handle maps one read-only page, which starts with a
  * struct peermem_status, at PEERMEM_STATUS_OFFSET. poll reports POLLIN and
- * POLLHUP once the state is PEERMEM_STATE_REVOKED. lseek with SEEK_END gives
- * the length.
+ * POLLHUP once the state is PEERMEM_STATE_REVOKED. It reports POLLPRI from the
+ * loss of a card until the next PEERMEM_GET_INFO on that open file. lseek with
+ * SEEK_END gives the length.
  *
  * A 32-bit program cannot map the status page, whose offset is beyond what its
  * mmap can name. poll and PEERMEM_GET_INFO work there too.
@@ -373,9 +399,11 @@ enum peermem_reason {
  * - EBADF: the file is not open for that direction. EACCES: it is, but the
  *   handle lacks the right.
  * - EOPNOTSUPP: the handle holds an adopted range.
- * - EHOSTDOWN: the BAR is off or has moved.
+ * - EHOSTDOWN: the BAR is off or has moved, which begins a revocation.
  * - ENOSPC: a write starts at or past the end. A read there returns zero, and
  *   a call that crosses the end is cut short.
+ *
+ * They need no PEERMEM_SYNC.
  */
 
 /**
@@ -383,14 +411,20 @@ enum peermem_reason {
  * @state: An enum peermem_state; load it with acquire ordering. It leaves
  *         PEERMEM_STATE_LIVE before any MR dies.
  * @reason: An enum peermem_reason, valid once @state is not live.
- * @needs_sync: Not zero while a device that is not cache-coherent has the cached
- *              memory mapped. Otherwise PEERMEM_SYNC would do nothing. Load it
- *              after a full barrier.
+ * @needs_sync: Not zero once a device that is not cache-coherent has had the
+ *              cached memory mapped. Until then PEERMEM_SYNC would do nothing.
+ *              Load it after a full barrier.
+ * @lost_cards: The cards that were attached, and now neither fill nor read the
+ *              region. Each counts until it is attached again, or detached.
+ * @card_losses: Counts up at each loss, and whenever one process detaches
+ *               another's card. It shows a gap that has been mended since.
  */
 struct peermem_status {
 	__u32 state;
 	__u32 reason;
 	__u32 needs_sync;
+	__u32 lost_cards;
+	__u32 card_losses;
 };
 
 struct peermem_bar {
@@ -492,8 +526,8 @@ enum peermem_lacks {
  * @out_total_registrations: Mappings made for NICs since the module loaded.
  * @out_total_revocations: Revocations since then.
  * @out_total_refusals: Refused registrations since then.
- * @out_lacks: A mask of enum peermem_lacks. A module that does not know this
- *             field leaves it zero.
+ * @out_lacks: A mask of enum peermem_lacks.
+ * @out_total_losses: Losses of cards since the module loaded.
  */
 struct peermem_get_module {
 	struct peermem_header header;
@@ -511,6 +545,7 @@ struct peermem_get_module {
 	__aligned_u64 out_total_revocations;
 	__aligned_u64 out_total_refusals;
 	__aligned_u64 out_lacks;
+	__aligned_u64 out_total_losses;
 };
 
 #define PEERMEM_GET_MODULE _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_GET_MODULE)
@@ -581,11 +616,13 @@ enum peermem_placement_flags {
  * @flags: A mask of enum peermem_placement_flags.
  * @numa_node: The node that has all of it. Zero without its flag.
  * @below: All of it lies below this physical address. Needs CAP_SYS_RAWIO.
- * @alignment: CMA only: it starts at a multiple of this power of two.
+ * @alignment: CMA only: it starts at a multiple of this power of two, for an
+ *             attached card too.
  * @area: CMA only: the NUL-terminated name of an area, as in /sys/kernel/mm/cma
  *        or below the device tree's /reserved-memory. Needs CAP_SYS_ADMIN.
  *
- * Zero asks for nothing. What the kernel cannot give is refused.
+ * Zero asks for nothing. What the kernel cannot give, or the caller's cpuset
+ * does not allow, is refused.
  */
 struct peermem_placement {
 	__u32 flags;
@@ -726,8 +763,13 @@ enum peermem_info_flags {
  * @out_flags: A mask of enum peermem_info_flags.
  * @out_numa_node: The node that was obtained.
  * @out_cards: The cards that are attached.
- * @out_pinning_cards: Those of them that no IOMMU can cut off.
+ * @out_pinning_cards: The attachments, held back or not, that no IOMMU can cut off.
  * @out_placement: What its creator asked for.
+ * @overlapping_id: If not zero, PEERMEM_NEXT_REGION shows only the other live
+ *                  ones that have some byte of this live one. That needs
+ *                  CAP_SYS_ADMIN. Zero for a handle.
+ * @out_held_back: The attachments that are held back; see PEERMEM_DETACH.
+ * @out_lost_cards: As in struct peermem_status.
  */
 struct peermem_info {
 	struct peermem_header header;
@@ -754,6 +796,9 @@ struct peermem_info {
 	__u32 out_cards;
 	__u32 out_pinning_cards;
 	struct peermem_placement out_placement;
+	__aligned_u64 overlapping_id;
+	__u32 out_held_back;
+	__u32 out_lost_cards;
 };
 
 #define PEERMEM_GET_INFO _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_GET_INFO)
@@ -769,6 +814,10 @@ enum peermem_hold {
 	PEERMEM_HOLD_IMPORTER = 3,
 	/* A card of PEERMEM_ATTACH. */
 	PEERMEM_HOLD_CARD = 4,
+	/* A card that was detached, and is not known to have stopped. */
+	PEERMEM_HOLD_HELD_BACK = 5,
+	/* A card that the region has lost. It holds nothing. */
+	PEERMEM_HOLD_LOST_CARD = 6,
 };
 
 /* The size of a device's name with its NUL. A longer one is cut. */
@@ -806,6 +855,8 @@ enum peermem_log {
 	PEERMEM_LOG_REVOCATIONS = 1,
 	/* Registrations refused on either route. */
 	PEERMEM_LOG_REFUSALS = 2,
+	/* Cards that regions have lost, with an enum peermem_reason. */
+	PEERMEM_LOG_LOSSES = 3,
 };
 
 enum peermem_event_flags {
@@ -829,10 +880,11 @@ enum peermem_event_flags {
  * @out_asked: The first number of a refusal.
  * @out_limit: The second number of a refusal.
  * @out_process: The region's creator, or the process that was refused.
- * @out_name: The published name of a revoked region, or empty.
+ * @out_name: The region's published name, or empty. Empty for a refusal.
+ * @out_card: The card that was lost, whose index is zero.
  *
- * Without CAP_SYS_ADMIN only the caller's own events, and the revocations of
- * published regions, are shown.
+ * Without CAP_SYS_ADMIN only the caller's own events, and the revocations and
+ * losses of published regions, are shown.
  */
 struct peermem_event {
 	struct peermem_header header;
@@ -849,6 +901,7 @@ struct peermem_event {
 	__aligned_u64 out_limit;
 	struct peermem_process out_process;
 	__u8 out_name[PEERMEM_NAME_SIZE];
+	struct peermem_bar out_card;
 };
 
 #define PEERMEM_NEXT_EVENT _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_NEXT_EVENT)
@@ -886,6 +939,12 @@ struct peermem_revoke {
 enum peermem_admit_flags {
 	/* Only tell whether it is withheld. This needs no capability. */
 	PEERMEM_ADMIT_DRY_RUN = 1 << 0,
+	/*
+	 * With PEERMEM_ADMIT_DRY_RUN: tell of the first function from @device on
+	 * that is withheld or has addresses held back, and put its address in
+	 * @device. It fails with ENOENT if there is none.
+	 */
+	PEERMEM_ADMIT_FIND = 1 << 1,
 };
 
 /**
@@ -894,17 +953,21 @@ enum peermem_admit_flags {
  * @device: A PCI function. Its index is zero.
  * @out_was_withheld: 1 if it was withheld before the call, or else 0.
  * @reserved: Zero.
+ * @out_held_back: For a dry run, the bytes of its addresses that are held back.
  *
  * Both need CAP_SYS_ADMIN. PEERMEM_REVOKE_DEVICE revokes every region and
- * adopted range in the function's BARs, and withholds the function: new ones are
- * refused until PEERMEM_ADMIT_DEVICE, or until the module is unloaded. What is
- * withheld is the PCI address, so that lasts across a removal and a rescan.
+ * adopted range in the function's BARs, and the adopted buffers of its driver.
+ * It stops the function's DMA to regions, and holds those attachments back. Then
+ * the function is withheld: all of these are refused, and the module cannot be
+ * unloaded, until PEERMEM_ADMIT_DEVICE. What is withheld is the PCI address, so
+ * that lasts across a removal and a rescan.
  */
 struct peermem_device {
 	struct peermem_header header;
 	struct peermem_bar device;
 	__u32 out_was_withheld;
 	__u32 reserved;
+	__aligned_u64 out_held_back;
 };
 
 #define PEERMEM_REVOKE_DEVICE _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_REVOKE_DEVICE)
@@ -1020,16 +1083,20 @@ struct peermem_run {
  *
  * Maps a region for a card, with the rights of the handle. It needs
  * CAP_SYS_RAWIO, and a card that is bound to peermem or to a driver that uses the
- * DMA API. peermem turns Bus Master on for its own. Attaching again gives the
- * same runs.
+ * DMA API. Attaching again gives the same runs, and makes the attachment the
+ * caller's.
+ *
+ * peermem turns Bus Master on for its own cards. It first resets one that has
+ * not been bus master since it was taken, or that has only attachments which are
+ * held back, if the card can be reset and no region in its BARs is live.
  *
  * Behind a translating IOMMU there is one run, and a revocation makes the IOMMU
  * block it. Otherwise, and with PEERMEM_LACKS_IOVA_RUN, the card pins the region
  * as a pinned dma-buf does, and cannot have a BAR.
  *
  * A card does not stop when its program dies. So the attachment holds the region
- * and keeps its addresses until PEERMEM_DETACH, or until the card is unbound or
- * removed, which clears its Bus Master bit first.
+ * and keeps its addresses until PEERMEM_DETACH, or until the card has lost its
+ * driver, which clears its Bus Master bit first.
  */
 struct peermem_attach {
 	struct peermem_header header;
@@ -1043,14 +1110,26 @@ struct peermem_attach {
 
 #define PEERMEM_ATTACH _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_ATTACH)
 
+enum peermem_detach_flags {
+	/* The card has stopped, so nothing of this region stays held back. */
+	PEERMEM_DETACH_STOPPED = 1 << 0,
+};
+
 /**
  * struct peermem_detach - ioctl(PEERMEM_DETACH)
- * @header: No flags.
- * @device: The card, which must have stopped using the addresses.
- * @id: The region, on the control device. Zero for a handle.
+ * @header: Takes enum peermem_detach_flags.
+ * @device: The card.
+ * @id: The region, on the control device. Zero for a handle. Zero on the control
+ *      device, with PEERMEM_DETACH_STOPPED, frees all that is held back for the
+ *      card, and ends no attachment.
  *
  * Needs CAP_SYS_RAWIO. A card that is bound to peermem loses Bus Master with its
  * last attachment.
+ *
+ * The process that attached the card must have stopped it, and its call frees
+ * the addresses at once. After anyone else's call they are held back: the IOMMU
+ * blocks them, or else they go on pinning the region. That lasts until peermem
+ * sees a reset of the card, the card loses its driver, or a call has the flag.
  */
 struct peermem_detach {
 	struct peermem_header header;

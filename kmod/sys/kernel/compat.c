@@ -62,12 +62,15 @@ u64 shim_lookup_page(u64 address, bool write, bool p2p)
 	return phys;
 }
 
-void shim_vma_set_flags(struct vm_area_struct *vma, unsigned long flags)
+/* Whether this task holds @lock for writing. */
+bool shim_is_writer_of(struct rw_semaphore *lock)
 {
-#ifdef HAVE_VM_FLAGS_SET
-	vm_flags_set(vma, flags);
+#ifdef CONFIG_PREEMPT_RT
+	/* Bit 0 marks waiters. A reader owns the mutex only within down_read(). */
+	return ((unsigned long)READ_ONCE(lock->rwbase.rtmutex.owner) & ~1UL) == (unsigned long)current;
 #else
-	vma->vm_flags |= flags;
+	/* Bit 0 marks a reader, and bit 1 only turns spinning off. */
+	return (atomic_long_read(&lock->owner) & ~2UL) == (unsigned long)current;
 #endif
 }
 

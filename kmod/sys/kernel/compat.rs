@@ -24,6 +24,23 @@ pub(crate) const HAS_IOVA_RUNS: bool = cfg!(HAVE_REQUIRE_COHERENT);
 /// callback of importers that cannot let go too; only their pinning gives them away.
 pub(crate) const HAS_PINNED_REVOKE: bool = cfg!(HAVE_ATTACH_REVOCABLE);
 
+/// Whether the dma-buf core maps for a capture driver while that attaches.
+pub(crate) const MAPS_AT_ATTACH: bool = cfg!(HAVE_ATTACHMENT_SGT);
+
+/// Whether mlx5 can be told to unmap a dma-buf while it deregisters the MR. An older one then clears
+/// the table of a key that it has freed, and that another MR may have.
+pub(crate) const HAS_REVOCABLE_MLX5: bool = cfg!(HAVE_UMEM_DMABUF_REVOKE);
+
+/// Whether the kernel's own RDMA core is known to walk a table with offsets of 64 bits.
+pub(crate) const HAS_WIDE_BLOCK_WALK: bool = cfg!(HAVE_RDMA_ITER);
+
+/// Whether KVM maps the frames of a `VM_IO` mapping for a nested guest, and keeps them when told to
+/// let go.
+pub(super) const KVM_KEEPS_FRAMES: bool = cfg!(all(CONFIG_KVM, not(HAVE_KVM_FAULTIN_PFN)));
+
+/// Whether a device loses its DMA operations with its driver, so that nothing can be unmapped later.
+pub(crate) const LOSES_DMA_OPS: bool = cfg!(CONFIG_ARCH_HAS_TEARDOWN_DMA_OPS);
+
 /// How many pins an importer can hold and still be revocable.
 pub(super) const HARMLESS_PINS: u32 = if HAS_PINNED_REVOKE {
     u32::MAX

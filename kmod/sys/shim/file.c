@@ -66,6 +66,26 @@ const char *shim_file_cdev_name(const struct file *file)
 	return S_ISCHR(inode->i_mode) && inode->i_cdev ? kobject_name(&inode->i_cdev->kobj) : NULL;
 }
 
+u32 shim_file_node(const struct file *file)
+{
+	return S_ISCHR(file_inode(file)->i_mode) ? file_inode(file)->i_rdev : 0;
+}
+
+bool shim_file_is_unlinked(const struct file *file)
+{
+	return !file_inode(file)->i_nlink;
+}
+
+const char *shim_file_system_name(const struct file *file)
+{
+	return file_inode(file)->i_sb->s_type->name;
+}
+
+struct module *shim_file_owner(const struct file *file)
+{
+	return file->f_op->owner;
+}
+
 struct file *shim_anon_file(const struct file_operations *ops, void *data, int flags)
 {
 	return anon_inode_getfile("[peermem]", ops, data, flags);

@@ -90,6 +90,16 @@ bool shim_map_is_fixed(unsigned long flags)
 	return flags & MAP_FIXED;
 }
 
+struct rw_semaphore *shim_mmap_lock(struct mm_struct *mm)
+{
+	return &mm->mmap_lock;
+}
+
+struct rw_semaphore *shim_mappings_lock(struct file *file)
+{
+	return &file->f_mapping->i_mmap_rwsem;
+}
+
 bool shim_range_blockable(const struct mmu_notifier_range *range)
 {
 	return mmu_notifier_range_blockable(range);

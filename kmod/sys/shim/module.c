@@ -32,6 +32,14 @@ static unsigned int cma_quota_mib = 1024;
 module_param(cma_quota_mib, uint, 0644);
 MODULE_PARM_DESC(cma_quota_mib, "MiB of CMA for each user (default: 1024)");
 
+static unsigned int cma_share_percent = 50;
+module_param(cma_share_percent, uint, 0644);
+MODULE_PARM_DESC(cma_share_percent, "Share of CMA for all without CAP_SYS_ADMIN together (default: 50)");
+
+static unsigned int host_share_percent = 25;
+module_param(host_share_percent, uint, 0644);
+MODULE_PARM_DESC(host_share_percent, "Share of RAM for all without CAP_SYS_ADMIN together (default: 25)");
+
 static unsigned int host_quota_mib = 4096;
 module_param(host_quota_mib, uint, 0644);
 MODULE_PARM_DESC(host_quota_mib, "MiB of host regions for each user (default: 4096)");
@@ -60,6 +68,16 @@ u32 shim_cma_quota_mib(void)
 	return READ_ONCE(cma_quota_mib);
 }
 
+u32 shim_cma_share_percent(void)
+{
+	return READ_ONCE(cma_share_percent);
+}
+
+u32 shim_host_share_percent(void)
+{
+	return READ_ONCE(host_share_percent);
+}
+
 u32 shim_host_quota_mib(void)
 {
 	return READ_ONCE(host_quota_mib);
@@ -78,6 +96,11 @@ u32 shim_max_regions(void)
 bool shim_module_get(void)
 {
 	return try_module_get(THIS_MODULE);
+}
+
+const char *shim_module_name(const struct module *module)
+{
+	return module->name;
 }
 
 void shim_module_put(void)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Pages of RAM. */
+#include <linux/cpuset.h>
 #include <linux/io.h>
 #include <linux/mm.h>
 #include <linux/vmalloc.h>
@@ -8,12 +9,43 @@
 
 const u32 shim_gfp_noretry = (__force u32)__GFP_NORETRY;
 const u32 shim_gfp_retry_mayfail = (__force u32)__GFP_RETRY_MAYFAIL;
+const u32 shim_gfp_hardwall = (__force u32)__GFP_HARDWALL;
 const u32 shim_gfp_dma = (__force u32)GFP_DMA;
 const u32 shim_gfp_dma32 = (__force u32)GFP_DMA32;
 
 u64 shim_free_cma_pages(void)
 {
 	return global_zone_page_state(NR_FREE_CMA_PAGES);
+}
+
+u64 shim_cma_pages_on(u32 node)
+{
+	u64 pages = 0;
+	int zone;
+
+	for (zone = 0; zone < MAX_NR_ZONES; zone++)
+		pages += zone_cma_pages(&NODE_DATA(node)->node_zones[zone]);
+	return pages;
+}
+
+u64 shim_managed_pages_on(u32 node)
+{
+	u64 pages = 0;
+	int zone;
+
+	for (zone = 0; zone < MAX_NR_ZONES; zone++)
+		pages += zone_managed_pages(&NODE_DATA(node)->node_zones[zone]);
+	return pages;
+}
+
+u32 shim_node_count(void)
+{
+	return nr_node_ids;
+}
+
+bool shim_node_is_allowed(u32 node)
+{
+	return node_isset(node, cpuset_current_mems_allowed);
 }
 
 struct page *shim_alloc_pages(u32 flags, u32 order)

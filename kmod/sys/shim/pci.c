@@ -6,8 +6,11 @@
 
 #include "shim.h"
 
+const unsigned long shim_notify_add = BUS_NOTIFY_ADD_DEVICE;
 const unsigned long shim_notify_bind = BUS_NOTIFY_BIND_DRIVER;
+const unsigned long shim_notify_bound = BUS_NOTIFY_BOUND_DRIVER;
 const unsigned long shim_notify_unbind = BUS_NOTIFY_UNBIND_DRIVER;
+const unsigned long shim_notify_unbound = BUS_NOTIFY_UNBOUND_DRIVER;
 const unsigned long shim_notify_delete = BUS_NOTIFY_DEL_DEVICE;
 const unsigned long shim_notify_removed = BUS_NOTIFY_REMOVED_DEVICE;
 
@@ -41,21 +44,6 @@ struct pci_dev *shim_to_pci_dev(struct device *dev)
 	return to_pci_dev(dev);
 }
 
-int shim_pci_lock_interruptible(struct pci_dev *dev)
-{
-	return device_lock_interruptible(&dev->dev);
-}
-
-bool shim_pci_trylock(struct pci_dev *dev)
-{
-	return device_trylock(&dev->dev);
-}
-
-void shim_pci_unlock(struct pci_dev *dev)
-{
-	device_unlock(&dev->dev);
-}
-
 void shim_pci_keep_awake(struct pci_dev *dev)
 {
 	pm_runtime_get_sync(&dev->dev);
@@ -79,14 +67,4 @@ int shim_p2p_distance(struct pci_dev *provider, struct pci_dev *client)
 struct pci_dev *shim_pci_upstream_bridge(struct pci_dev *dev)
 {
 	return pci_upstream_bridge(dev);
-}
-
-int shim_pci_add_notifier(struct notifier_block *notifier)
-{
-	return bus_register_notifier(&pci_bus_type, notifier);
-}
-
-void shim_pci_remove_notifier(struct notifier_block *notifier)
-{
-	bus_unregister_notifier(&pci_bus_type, notifier);
 }

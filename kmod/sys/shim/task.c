@@ -19,6 +19,34 @@ bool shim_fatal_signal_pending(void)
 	return fatal_signal_pending(current);
 }
 
+bool shim_signal_pending(void)
+{
+	return signal_pending(current);
+}
+
+static_assert(sizeof(sigset_t) == sizeof(u64));
+
+u64 shim_block_signals(void)
+{
+	sigset_t all, before;
+
+	siginitsetinv(&all, sigmask(SIGKILL));
+	sigprocmask(SIG_BLOCK, &all, &before);
+	return before.sig[0];
+}
+
+void shim_restore_signals(u64 blocked)
+{
+	sigset_t before = { .sig = { blocked } };
+
+	sigprocmask(SIG_SETMASK, &before, NULL);
+}
+
+u64 shim_process_start_time(void)
+{
+	return current->group_leader->start_time;
+}
+
 void shim_current_comm(char *comm)
 {
 	strscpy_pad(comm, current->comm, TASK_COMM_LEN);
@@ -55,6 +83,12 @@ u64 shim_real_time_ns(void)
 }
 
 void shim_init_work(struct work_struct *work, void (*run)(struct work_struct *work))
+{
+	INIT_WORK(work, run);
+}
+
+/* Each use of the macro makes a lockdep class. */
+void shim_init_static_work(struct work_struct *work, void (*run)(struct work_struct *work))
 {
 	INIT_WORK(work, run);
 }

@@ -23,7 +23,7 @@ layouts! {
     peermem_header = 32 {
         size: 0, flags: 4, out_refusal: 8, reserved: 12, out_asked: 16, out_limit: 24
     }
-    peermem_status = 12 {
+    peermem_status = 20 {
         state: 0, reason: 4, needs_sync: 8
     }
     peermem_bar = 8 {
@@ -32,7 +32,7 @@ layouts! {
     peermem_range = 16 {
         offset: 0, length: 8
     }
-    peermem_get_module = 144 {
+    peermem_get_module = 152 {
         header: 0, out_features: 32, out_max_regions: 40, out_cma_quota: 48, out_host_quota: 56,
         out_regions: 64, out_mrs: 72, out_dmabufs: 80, out_mappings: 88, out_cma_bytes: 96,
         out_host_bytes: 104, out_total_registrations: 112, out_total_revocations: 120,
@@ -60,7 +60,7 @@ layouts! {
     peermem_process = 24 {
         uid: 0, pid: 4, comm: 8
     }
-    peermem_info = 312 {
+    peermem_info = 328 {
         header: 0, after_id: 32, out_id: 40, out_length: 48, out_start: 56, out_physical: 64,
         out_bar: 72, out_source: 80, out_state: 84, out_reason: 88, out_rights: 92, out_cache: 96,
         out_device_mode: 100, out_extents: 104, out_mrs: 108, out_dmabufs: 112, out_pinned: 116,
@@ -71,7 +71,7 @@ layouts! {
         header: 0, id: 32, after_key: 40, out_key: 48, out_hold: 56, out_pins: 60, out_process: 64,
         out_device: 88
     }
-    peermem_device = 48 {
+    peermem_device = 56 {
         header: 0, device: 32, out_was_withheld: 40, reserved: 44
     }
     peermem_run = 16 {
@@ -86,7 +86,7 @@ layouts! {
     peermem_sync = 56 {
         header: 0, offset: 32, length: 40, target: 48, reserved: 52
     }
-    peermem_event = 200 {
+    peermem_event = 208 {
         header: 0, after_sequence: 32, log: 40, out_cause: 44, out_sequence: 48, out_lost: 56,
         out_time_ns: 64, out_id: 72, out_address: 80, out_length: 88, out_asked: 96, out_limit: 104,
         out_process: 112, out_name: 136

@@ -121,6 +121,14 @@ pub const PEERMEM_REFUSAL_CARD_ATTACHED: peermem_refusal = 83;
 pub const PEERMEM_REFUSAL_OPAQUE_MAPPING: peermem_refusal = 84;
 pub const PEERMEM_REFUSAL_UNRESERVED_MEMORY: peermem_refusal = 85;
 pub const PEERMEM_REFUSAL_PINNABLE_PAGES: peermem_refusal = 86;
+pub const PEERMEM_REFUSAL_ASLEEP: peermem_refusal = 87;
+pub const PEERMEM_REFUSAL_GPU_MAPPING: peermem_refusal = 88;
+pub const PEERMEM_REFUSAL_NIC_DOES_NOT_STOP: peermem_refusal = 89;
+pub const PEERMEM_REFUSAL_BUS_ALIGNMENT: peermem_refusal = 90;
+pub const PEERMEM_REFUSAL_NODE_FORBIDDEN: peermem_refusal = 91;
+pub const PEERMEM_REFUSAL_CMA_SHARE: peermem_refusal = 92;
+pub const PEERMEM_REFUSAL_HOST_SHARE: peermem_refusal = 93;
+pub const PEERMEM_REFUSAL_RUN_TOO_LONG: peermem_refusal = 94;
 pub type peermem_refusal = ::std::os::raw::c_uint;
 pub const PEERMEM_UNMAPPABLE_BOUNCED: peermem_unmappable = 1;
 pub const PEERMEM_UNMAPPABLE_OFF_BUS: peermem_unmappable = 2;
@@ -202,6 +210,9 @@ pub const PEERMEM_REASON_PROTECTION_CHANGED: peermem_reason = 9;
 pub const PEERMEM_REASON_ZAPPED: peermem_reason = 10;
 pub const PEERMEM_REASON_PROCESS_EXITED: peermem_reason = 11;
 pub const PEERMEM_REASON_DEVICE_WITHHELD: peermem_reason = 12;
+pub const PEERMEM_REASON_BAR_MOVED: peermem_reason = 13;
+pub const PEERMEM_REASON_DEVICE_OFF: peermem_reason = 14;
+pub const PEERMEM_REASON_SLEEP: peermem_reason = 15;
 pub type peermem_reason = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -209,10 +220,12 @@ pub struct peermem_status {
     pub state: __u32,
     pub reason: __u32,
     pub needs_sync: __u32,
+    pub lost_cards: __u32,
+    pub card_losses: __u32,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of peermem_status"][::std::mem::size_of::<peermem_status>() - 12usize];
+    ["Size of peermem_status"][::std::mem::size_of::<peermem_status>() - 20usize];
     ["Alignment of peermem_status"][::std::mem::align_of::<peermem_status>() - 4usize];
     [
         "Offset of field: peermem_status::state",
@@ -223,6 +236,12 @@ const _: () = {
     [
         "Offset of field: peermem_status::needs_sync",
     ][::std::mem::offset_of!(peermem_status, needs_sync) - 8usize];
+    [
+        "Offset of field: peermem_status::lost_cards",
+    ][::std::mem::offset_of!(peermem_status, lost_cards) - 12usize];
+    [
+        "Offset of field: peermem_status::card_losses",
+    ][::std::mem::offset_of!(peermem_status, card_losses) - 16usize];
 };
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -327,12 +346,13 @@ pub struct peermem_get_module {
     pub out_total_revocations: __u64,
     pub out_total_refusals: __u64,
     pub out_lacks: __u64,
+    pub out_total_losses: __u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
     [
         "Size of peermem_get_module",
-    ][::std::mem::size_of::<peermem_get_module>() - 144usize];
+    ][::std::mem::size_of::<peermem_get_module>() - 152usize];
     [
         "Alignment of peermem_get_module",
     ][::std::mem::align_of::<peermem_get_module>() - 8usize];
@@ -381,6 +401,9 @@ const _: () = {
     [
         "Offset of field: peermem_get_module::out_lacks",
     ][::std::mem::offset_of!(peermem_get_module, out_lacks) - 136usize];
+    [
+        "Offset of field: peermem_get_module::out_total_losses",
+    ][::std::mem::offset_of!(peermem_get_module, out_total_losses) - 144usize];
 };
 pub const PEERMEM_CREATE_READ_ONLY: peermem_create_flags = 1;
 pub const PEERMEM_CREATE_WILL_SYNC: peermem_create_flags = 2;
@@ -686,10 +709,13 @@ pub struct peermem_info {
     pub out_cards: __u32,
     pub out_pinning_cards: __u32,
     pub out_placement: peermem_placement,
+    pub overlapping_id: __u64,
+    pub out_held_back: __u32,
+    pub out_lost_cards: __u32,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of peermem_info"][::std::mem::size_of::<peermem_info>() - 312usize];
+    ["Size of peermem_info"][::std::mem::size_of::<peermem_info>() - 328usize];
     ["Alignment of peermem_info"][::std::mem::align_of::<peermem_info>() - 8usize];
     [
         "Offset of field: peermem_info::header",
@@ -763,6 +789,15 @@ const _: () = {
     [
         "Offset of field: peermem_info::out_placement",
     ][::std::mem::offset_of!(peermem_info, out_placement) - 224usize];
+    [
+        "Offset of field: peermem_info::overlapping_id",
+    ][::std::mem::offset_of!(peermem_info, overlapping_id) - 312usize];
+    [
+        "Offset of field: peermem_info::out_held_back",
+    ][::std::mem::offset_of!(peermem_info, out_held_back) - 320usize];
+    [
+        "Offset of field: peermem_info::out_lost_cards",
+    ][::std::mem::offset_of!(peermem_info, out_lost_cards) - 324usize];
 };
 impl Default for peermem_info {
     fn default() -> Self {
@@ -777,6 +812,8 @@ pub const PEERMEM_HOLD_MR: peermem_hold = 1;
 pub const PEERMEM_HOLD_DMABUF: peermem_hold = 2;
 pub const PEERMEM_HOLD_IMPORTER: peermem_hold = 3;
 pub const PEERMEM_HOLD_CARD: peermem_hold = 4;
+pub const PEERMEM_HOLD_HELD_BACK: peermem_hold = 5;
+pub const PEERMEM_HOLD_LOST_CARD: peermem_hold = 6;
 pub type peermem_hold = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -821,6 +858,7 @@ const _: () = {
 };
 pub const PEERMEM_LOG_REVOCATIONS: peermem_log = 1;
 pub const PEERMEM_LOG_REFUSALS: peermem_log = 2;
+pub const PEERMEM_LOG_LOSSES: peermem_log = 3;
 pub type peermem_log = ::std::os::raw::c_uint;
 pub const PEERMEM_EVENT_WAIT: peermem_event_flags = 1;
 pub type peermem_event_flags = ::std::os::raw::c_uint;
@@ -841,10 +879,11 @@ pub struct peermem_event {
     pub out_limit: __u64,
     pub out_process: peermem_process,
     pub out_name: [__u8; 64usize],
+    pub out_card: peermem_bar,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of peermem_event"][::std::mem::size_of::<peermem_event>() - 200usize];
+    ["Size of peermem_event"][::std::mem::size_of::<peermem_event>() - 208usize];
     ["Alignment of peermem_event"][::std::mem::align_of::<peermem_event>() - 8usize];
     [
         "Offset of field: peermem_event::header",
@@ -888,6 +927,9 @@ const _: () = {
     [
         "Offset of field: peermem_event::out_name",
     ][::std::mem::offset_of!(peermem_event, out_name) - 136usize];
+    [
+        "Offset of field: peermem_event::out_card",
+    ][::std::mem::offset_of!(peermem_event, out_card) - 200usize];
 };
 impl Default for peermem_event {
     fn default() -> Self {
@@ -918,6 +960,7 @@ const _: () = {
     ][::std::mem::offset_of!(peermem_revoke, id) - 32usize];
 };
 pub const PEERMEM_ADMIT_DRY_RUN: peermem_admit_flags = 1;
+pub const PEERMEM_ADMIT_FIND: peermem_admit_flags = 2;
 pub type peermem_admit_flags = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -926,10 +969,11 @@ pub struct peermem_device {
     pub device: peermem_bar,
     pub out_was_withheld: __u32,
     pub reserved: __u32,
+    pub out_held_back: __u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of peermem_device"][::std::mem::size_of::<peermem_device>() - 48usize];
+    ["Size of peermem_device"][::std::mem::size_of::<peermem_device>() - 56usize];
     ["Alignment of peermem_device"][::std::mem::align_of::<peermem_device>() - 8usize];
     [
         "Offset of field: peermem_device::header",
@@ -943,6 +987,9 @@ const _: () = {
     [
         "Offset of field: peermem_device::reserved",
     ][::std::mem::offset_of!(peermem_device, reserved) - 44usize];
+    [
+        "Offset of field: peermem_device::out_held_back",
+    ][::std::mem::offset_of!(peermem_device, out_held_back) - 48usize];
 };
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -1092,6 +1139,8 @@ const _: () = {
         "Offset of field: peermem_attach::out_pins",
     ][::std::mem::offset_of!(peermem_attach, out_pins) - 60usize];
 };
+pub const PEERMEM_DETACH_STOPPED: peermem_detach_flags = 1;
+pub type peermem_detach_flags = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct peermem_detach {

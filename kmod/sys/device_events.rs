@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Hearing what happens to PCI devices: a bus notifier for all, and a driver for those we own.
+//! Hearing what happens to devices: notifiers for all, and a PCI driver for those we own.
 //!
 //! The `kernel` crate's PCI driver has no error handlers, which are the point of owning a device.
 
 use super::{
+    dma,
     module::this_module,
     pci::{our_driver, Device},
     shim,
@@ -14,25 +15,37 @@ use kernel::{
     bindings,
     error::to_result,
     prelude::*,
-    sync::atomic::{Atomic, Full, Release},
+    sync::atomic::{Atomic, Full},
     types::Opaque,
 };
 
 const NAME: &CStr = c"peermem";
 
-#[derive(Clone, Copy)]
+/// `device_lock` is held for each but `Added` and `Removal`.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Event {
+    Added,
     Bind,
+    Bound,
     Unbind,
+    /// Its driver has shut it down.
+    Unbound,
     Removal,
     Reset,
+    /// The PCI core does not say whether the reset has worked.
+    ResetDone,
     Error,
 }
 
+/// Each event goes ahead when its method returns.
 pub(crate) trait Observer: 'static {
-    /// The event goes ahead when this returns. `device_lock` may be held.
-    fn before(device: &Device, event: Event);
+    fn pci_event(device: &Device, event: Event);
+    fn before_platform_unbind(device: &dma::Device);
+    fn sleep(is_going_down: bool);
 }
+
+type Callback = unsafe extern "C" fn(*mut bindings::notifier_block, c_ulong, *mut c_void) -> c_int;
+type Hook = unsafe fn(*mut bindings::notifier_block) -> c_int;
 
 /// Only the kernel touches it while it is registered.
 struct Notifier(Opaque<bindings::notifier_block>);
@@ -40,50 +53,91 @@ struct Notifier(Opaque<bindings::notifier_block>);
 // SAFETY: `REGISTERED` admits one writer, and the kernel does its own locking.
 unsafe impl Sync for Notifier {}
 
-static NOTIFIER: Notifier = Notifier(Opaque::zeroed());
+static PCI: Notifier = Notifier(Opaque::zeroed());
+static PLATFORM: Notifier = Notifier(Opaque::zeroed());
+static SLEEP: Notifier = Notifier(Opaque::zeroed());
 static REGISTERED: Atomic<bool> = Atomic::new(false);
 
 /// # Invariants
 ///
-/// Our driver and `NOTIFIER` are registered.
-pub(crate) struct Registration(());
+/// The notifier is registered, and the hook undoes that.
+struct Listening(&'static Notifier, Hook);
+
+impl Listening {
+    /// # Safety
+    ///
+    /// Nobody else uses `notifier`. `add` and `remove` belong to one chain, whose events `call` takes.
+    unsafe fn new(
+        notifier: &'static Notifier,
+        call: Callback,
+        (add, remove): (Hook, Hook),
+    ) -> Result<Self> {
+        let raw = notifier.0.get();
+        // SAFETY: By the caller's promise.
+        unsafe {
+            (*raw).notifier_call = Some(call);
+            // Ahead of the DMA API's own check for mappings that outlive a driver.
+            (*raw).priority = 1;
+            to_result(add(raw))?;
+        }
+        Ok(Self(notifier, remove))
+    }
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. It waits for callbacks in progress.
+        unsafe { self.1(self.0 .0.get()) };
+    }
+}
+
+/// # Invariants
+///
+/// Our driver is registered.
+pub(crate) struct Registration {
+    _notifiers: [Listening; 3],
+}
 
 impl Registration {
     /// The driver has no id table: it binds only to a device whose `driver_override` names it.
     pub(crate) fn new<T: Observer>() -> Result<Self> {
+        macro_rules! bus {
+            ($bus:path) => {
+                (
+                    |it| bindings::bus_register_notifier((&raw const $bus).cast_mut(), it),
+                    |it| bindings::bus_unregister_notifier((&raw const $bus).cast_mut(), it),
+                )
+            };
+        }
         REGISTERED.cmpxchg(false, true, Full).map_err(|_| EBUSY)?;
-        let notifier = NOTIFIER.0.get();
-        // SAFETY: The flag makes us the only user of both statics, and they are filled in before
+        // SAFETY: The flag makes us the only user of the statics, and they are filled in before
         // they are registered.
         unsafe {
-            (*notifier).notifier_call = Some(Callbacks::<T>::notify);
-            (*our_driver()).name = NAME.as_char_ptr();
-            (*our_driver()).probe = Some(probe);
-            (*our_driver()).remove = Some(remove);
-            (*our_driver()).err_handler = Callbacks::<T>::ERROR_HANDLERS;
-            to_result(shim::shim_pci_add_notifier(notifier))?;
-            let name = NAME.as_char_ptr();
-            to_result(bindings::__pci_register_driver(
-                our_driver(),
-                this_module(),
-                name,
-            ))
-            .inspect_err(|_| {
-                shim::shim_pci_remove_notifier(notifier);
-            })?;
+            let power: (Hook, Hook) = (
+                |it| shim::shim_pm_add_notifier(it),
+                |it| shim::shim_pm_remove_notifier(it),
+            );
+            let platform: (Hook, Hook) = bus!(bindings::platform_bus_type);
+            let _notifiers = [
+                Listening::new(&PCI, Callbacks::<T>::notify, bus!(bindings::pci_bus_type))?,
+                Listening::new(&PLATFORM, Callbacks::<T>::notify_platform, platform)?,
+                Listening::new(&SLEEP, Callbacks::<T>::notify_sleep, power)?,
+            ];
+            let (driver, name) = (our_driver(), NAME.as_char_ptr());
+            (*driver).name = name;
+            (*driver).probe = Some(probe);
+            (*driver).remove = Some(remove);
+            (*driver).err_handler = Callbacks::<T>::ERROR_HANDLERS;
+            to_result(bindings::__pci_register_driver(driver, this_module(), name))?;
+            Ok(Self { _notifiers })
         }
-        Ok(Self(()))
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        // SAFETY: By the invariant. Both calls wait for callbacks in progress.
-        unsafe {
-            bindings::pci_unregister_driver(our_driver());
-            shim::shim_pci_remove_notifier(NOTIFIER.0.get());
-        }
-        REGISTERED.store(false, Release);
+        // SAFETY: By the invariant. It waits for callbacks in progress.
+        unsafe { bindings::pci_unregister_driver(our_driver()) };
     }
 }
 
@@ -140,6 +194,7 @@ impl<T: Observer> Callbacks<T> {
         error_detected: Some(Self::error_detected),
         slot_reset: Some(Self::slot_reset),
         reset_prepare: Some(Self::reset_prepare),
+        reset_done: Some(Self::reset_done),
         ..pin_init::zeroed()
     };
 
@@ -149,7 +204,7 @@ impl<T: Observer> Callbacks<T> {
     unsafe fn report(dev: *mut bindings::pci_dev, event: Event) {
         // SAFETY: By the caller's promise.
         if let Some(device) = unsafe { Device::get(dev) } {
-            T::before(&device, event);
+            T::pci_event(&device, event);
         }
     }
 
@@ -164,8 +219,11 @@ impl<T: Observer> Callbacks<T> {
         // SAFETY: The statics are constant.
         let events = unsafe {
             [
+                (shim::shim_notify_add, Event::Added),
                 (shim::shim_notify_bind, Event::Bind),
+                (shim::shim_notify_bound, Event::Bound),
                 (shim::shim_notify_unbind, Event::Unbind),
+                (shim::shim_notify_unbound, Event::Unbound),
                 // A device can still be looked up between these two, so both are reported.
                 (shim::shim_notify_delete, Event::Removal),
                 (shim::shim_notify_removed, Event::Removal),
@@ -177,6 +235,47 @@ impl<T: Observer> Callbacks<T> {
         // SAFETY: The PCI bus passes the `struct device` of a `pci_dev`.
         unsafe { Self::report(shim::shim_to_pci_dev(dev.cast()), event) };
         bindings::NOTIFY_OK as c_int
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn notify_platform(
+        _: *mut bindings::notifier_block,
+        action: c_ulong,
+        dev: *mut c_void,
+    ) -> c_int {
+        // SAFETY: The static is constant, and the bus passes a valid device.
+        let unbound =
+            unsafe { dma::Device::get(dev.cast()).filter(|_| action == shim::shim_notify_unbind) };
+        unbound.iter().for_each(T::before_platform_unbind);
+        bindings::NOTIFY_OK as c_int
+    }
+
+    /// Every other action ends a sleep, or an attempt at one.
+    extern "C" fn notify_sleep(
+        _: *mut bindings::notifier_block,
+        action: c_ulong,
+        _: *mut c_void,
+    ) -> c_int {
+        // SAFETY: The statics are constant.
+        let beginnings = unsafe {
+            [
+                shim::shim_pm_suspend_prepare,
+                shim::shim_pm_hibernation_prepare,
+                shim::shim_pm_restore_prepare,
+            ]
+        };
+        T::sleep(beginnings.contains(&action));
+        bindings::NOTIFY_OK as c_int
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn reset_done(dev: *mut bindings::pci_dev) {
+        // SAFETY: By the caller's promise.
+        unsafe { Self::report(dev, Event::ResetDone) };
     }
 
     /// # Safety
