@@ -40,19 +40,19 @@ fn record(number: usize) -> Vec<u8> {
 }
 
 fn stream(card: PciAddress, address: &str) -> Result<()> {
-    // Giving the card back, as a drop does, stops its DMA and ends its attachments.
+    // If anything fails, giving the card back, as a drop does, stops its DMA and ends its attachments.
     let _taken = TakenDevice::take(card)?;
     let control = Control::open()?;
     let edu = Edu::new(&control, card)?;
     let options = Options::default().numa_node(card.numa_node()?).will_sync();
-    let (ring, sensor) = (
+    let regions = (
         control.create_cma(RING as u64, options)?,
         control.create_cma(RING as u64, options)?,
     );
     // CMA is one run of addresses, with or without an IOMMU.
-    let ring_on_bus = ring.attach(card, Some(ADDRESS_BITS))?.runs[0].address;
-    let sensor_on_bus = sensor.attach(card, Some(ADDRESS_BITS))?.runs[0].address;
-    let (ring, sensor) = (ring.map_ring()?, sensor.map()?);
+    let ring_on_bus = regions.0.attach(card, Some(ADDRESS_BITS))?.runs[0].address;
+    let sensor_on_bus = regions.1.attach(card, Some(ADDRESS_BITS))?.runs[0].address;
+    let (ring, sensor) = (regions.0.map_ring()?, regions.1.map()?);
 
     let listener = TcpListener::bind(address)?;
     println!("listening");
@@ -77,6 +77,9 @@ fn stream(card: PciAddress, address: &str) -> Result<()> {
         };
         receiver.pair.run(Request::Send { from }, LIMIT)?;
     }
+    // The engine is idle. An attachment would outlive the program, and keep its region.
+    regions.0.detach(card)?;
+    regions.1.detach(card)?;
     println!("streamed {RECORDS} records by the {} route", mr.route());
     Ok(())
 }

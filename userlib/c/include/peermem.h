@@ -233,7 +233,10 @@ int peermem_write(const struct peermem_handle *handle, uint64_t offset,
  */
 int peermem_attach_card(const struct peermem_handle *handle, const char *address,
 			uint32_t address_bits, struct peermem_run *runs, size_t capacity);
-/* The card must have stopped using the addresses. */
+/*
+ * The process that attached the card must have stopped it. After anyone else's
+ * call the addresses are held back; see PEERMEM_DETACH.
+ */
 int peermem_detach_card(const struct peermem_handle *handle, const char *address);
 int peermem_detach_id(const struct peermem_control *control, uint64_t id,
 		      const char *address);

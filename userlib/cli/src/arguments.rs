@@ -127,7 +127,10 @@ pub enum Command {
     /// addresses until it is detached, unbound or removed. Attaching again prints them again.
     #[command(after_help = example!("peermem attach ring 3b:00.0 --take-device --address-bits 64"))]
     Attach(attach::Attach),
-    /// End an attachment, once the card has stopped using its addresses
+    /// End an attachment
+    ///
+    /// The card may still use its addresses, so they are held back until it is reset, loses its driver,
+    /// or you say with --stopped that it has stopped.
     #[command(after_help = example!("peermem detach ring 3b:00.0", "peermem detach --id 7 3b:00.0"))]
     Detach(attach::Detach),
     /// Return a device that --take-device took to its usual driver

@@ -31,7 +31,8 @@ pub struct Attach {
 
 #[derive(clap::Args)]
 #[command(allow_missing_positional = true)]
-#[command(group = clap::ArgGroup::new("region").required(true))]
+#[command(group = clap::ArgGroup::new("region"))]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["name", "id", "stopped"]))]
 pub struct Detach {
     /// A published region
     #[arg(group = "region", value_parser = values::name)]
@@ -39,6 +40,11 @@ pub struct Detach {
     /// Any region, by its id in `peermem list`
     #[arg(long, group = "region")]
     id: Option<u64>,
+    /// You have stopped the card, so hold none of its addresses back
+    ///
+    /// Without a region this ends no attachment, and frees all that is held back for the card.
+    #[arg(long)]
+    stopped: bool,
     /// The card's PCI address
     #[arg(value_name = "BDF")]
     card: PciAddress,
@@ -84,14 +90,48 @@ pub fn attach(options: &Attach, format: Format) -> Result<()> {
     })
 }
 
-pub fn detach(Detach { name, id, card }: &Detach, format: Format) -> Result<()> {
+pub fn detach(
+    Detach {
+        name,
+        id,
+        stopped,
+        card,
+    }: &Detach,
+    format: Format,
+) -> Result<()> {
     let control = Control::open()?;
-    let info = withdraw::find_either(&control, name.as_deref(), *id)?;
-    control.detach(info.id, *card)?;
-    let report = json!({ "id": info.id, "name": info.name, "device": card.to_string() });
+    let find = || withdraw::find_either(&control, name.as_deref(), *id);
+    let info = (name.is_some() || id.is_some()).then(find).transpose()?;
+    let id = info.as_ref().map(|info| info.id);
+    match (id, stopped) {
+        (Some(id), false) => control.detach(id, *card),
+        _ => control.detach_stopped(id, *card),
+    }?;
+    let restricted = control
+        .restricted()?
+        .into_iter()
+        .find(|it| it.device == *card);
+    let held_back = restricted.map_or(0, |it| it.held_back);
+    let report = json!({ "id": id, "name": info.as_ref().and_then(|info| info.name.as_ref()), "device": card.to_string(), "held_back": held_back });
     format.print(&report, || {
-        vec![format!("detached {card} from {}", list::label(&info))]
+        let done = match &info {
+            Some(info) => format!("detached {card} from {}", list::label(info)),
+            None => format!("freed what was held back for {card}"),
+        };
+        let left = (held_back > 0).then(|| describe_held_back(*card, held_back).join("; "));
+        [done].into_iter().chain(left).collect()
     })
+}
+
+/// What is held back, and how to free it.
+pub fn describe_held_back(card: PciAddress, bytes: u64) -> [String; 2] {
+    [
+        format!(
+            "{} of addresses are held back, because {card} may still use them",
+            Bytes(bytes)
+        ),
+        format!("when you have stopped the card, `peermem detach --stopped {card}` frees them"),
+    ]
 }
 
 /// The labels of the regions that `card` is attached to.

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::config_space::ConfigSpace;
 use crate::output::{self, Format, hex, or_dash, table};
 use crate::pci_names::PciNames;
-use crate::{system, withhold};
+use crate::system;
 
 #[derive(Serialize)]
 struct Row {
@@ -43,7 +43,7 @@ pub fn run(format: Format) -> Result<()> {
         locked_down: system::lockdown().is_some(),
         refuses_claimed: system::claimed_bars_are_refused(),
         iomem: system::read("/proc/iomem").unwrap_or_default(),
-        withheld: withhold::withheld(Control::open().ok().as_ref())?,
+        withheld: withheld()?,
     };
     if !nix::unistd::geteuid().is_root() {
         output::note("peermem: only root can see drivers' claims and MSI-X pages");
@@ -159,4 +159,14 @@ impl Policy {
             .zip(lines.next())
             .is_some_and(|(bar, next)| indent(next) > indent(bar))
     }
+}
+
+/// The command also works without the module.
+fn withheld() -> Result<BTreeSet<PciAddress>> {
+    let all = Control::open().map_or(Ok(Vec::new()), |control| control.restricted())?;
+    Ok(all
+        .iter()
+        .filter(|it| it.is_withheld)
+        .map(|it| it.device)
+        .collect())
 }

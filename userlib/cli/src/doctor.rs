@@ -44,11 +44,9 @@ pub fn run(options: &Options, format: Format) -> Result<ExitCode> {
     let regions = regions.unwrap_or_default();
     let mut findings = module::state(&opened, &regions)?;
     findings.extend(regions.iter().filter_map(module::revocation));
-    findings.extend(
-        crate::withhold::withheld(control)?
-            .into_iter()
-            .map(module::withheld),
-    );
+    findings.extend(regions.iter().filter_map(module::lost_cards));
+    let restricted = control.map(Control::restricted).transpose()?;
+    findings.extend(restricted.iter().flatten().flat_map(module::restrictions));
     findings.extend(module.iter().flat_map(kernel::lacks));
     findings.extend(nics::routes(control));
     findings.push(nics::cpu_copies(&options.sysfs));

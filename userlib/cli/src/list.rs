@@ -10,8 +10,8 @@ use crate::output::{Format, hex, or_dash, table};
 use crate::system;
 
 /// What completes a forced revocation.
-pub const RELEASE_PINNED: &str = "end the programs and detach the cards that `peermem show` \
-                                  lists; `peermem watch` reports when the last has let go";
+pub const RELEASE_PINNED: &str = "end the programs that `peermem show` lists, and stop its cards and \
+                                  detach them with --stopped; `peermem watch` reports when the last has let go";
 
 pub fn run(format: Format) -> Result<()> {
     let control = Control::open()?;
@@ -83,6 +83,14 @@ pub fn named<'a>(regions: &'a [Info], name: &str) -> Option<&'a Info> {
         .find(|info| info.name.as_deref() == Some(name))
 }
 
+/// The others that reach the same bytes. CMA and host regions have theirs to themselves.
+pub fn overlapping(control: &Control, info: &Info) -> Result<Vec<Info>> {
+    Ok(match info.source {
+        Source::Cma | Source::Host => Vec::new(),
+        _ => control.overlapping(info.id)?,
+    })
+}
+
 pub fn label(info: &Info) -> String {
     info.name
         .clone()
@@ -143,6 +151,8 @@ pub fn region_json(info: &Info) -> Value {
         "pinned": info.pinned,
         "cards": info.cards,
         "pinning_cards": info.pinning_cards,
+        "held_back": info.held_back,
+        "lost_cards": info.lost_cards,
         "numa_node": info.numa_node,
         "will_sync": info.will_sync,
         "creator": process_json(&info.creator),
@@ -171,5 +181,6 @@ fn counters_json(module: &Module) -> Value {
         "total_registrations": module.total_registrations,
         "total_revocations": module.total_revocations,
         "total_refusals": module.total_refusals,
+        "total_losses": module.total_losses,
     })
 }

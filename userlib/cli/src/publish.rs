@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use peermem::{
-    Bar, BarRange, Bytes, CacheMode, Cause, Control, Info, Permissions, Refusal, Region, State,
+    Bar, BarRange, Bytes, CacheMode, Cause, Control, Info, Permissions, Refusal, Region,
 };
 
 use crate::output::{self, Format};
@@ -29,7 +29,7 @@ pub fn create(spec: &Spec, format: Format) -> Result<()> {
         );
     }
     let made = publish_all(&control, &[(spec, Node::New)])?;
-    for other in others.iter().filter(|other| overlap(&made[0], other)) {
+    for other in &list::overlapping(&control, &made[0])? {
         output::note(&format!(
             "peermem: warning: this overlaps {}, and revoking one leaves the other's NICs \
              writing; `peermem revoke --device` ends both",
@@ -39,17 +39,6 @@ pub fn create(spec: &Spec, format: Format) -> Result<()> {
     format.print(&list::region_json(&made[0]), || {
         vec![describe(spec, Node::New, &made[0])]
     })
-}
-
-/// The module tells only where the first piece of each lies.
-fn overlap(one: &Info, other: &Info) -> bool {
-    let span = |info: &Info| {
-        let is_known = info.bar.is_some() && info.state == State::Live && info.extents == 1;
-        let start = info.physical.filter(|_| is_known)?;
-        Some(start..start.saturating_add(info.length))
-    };
-    let both = span(one).zip(span(other));
-    both.is_some_and(|(one, other)| one.start < other.end && other.start < one.end)
 }
 
 /// Returns the regions in the order of `wanted`.

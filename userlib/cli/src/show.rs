@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
-use peermem::{Bytes, Control, Holder, Info};
+use peermem::{Bytes, Control, Hold, Holder, Info};
 use serde::Serialize;
 use serde_json::json;
 
@@ -82,7 +82,16 @@ fn row(holder: &Holder) -> [String; 4] {
         holder.hold.to_string(),
         list::process(&holder.process),
         or_dash(holder.device.as_ref()),
-        if holder.pins { "pins it" } else { "" }.into(),
+        match (holder.hold, holder.pins) {
+            (Hold::HeldBack, true) => "pins it until `peermem detach --stopped`",
+            (Hold::HeldBack, false) => {
+                "cut off; keeps its addresses until `peermem detach --stopped`"
+            }
+            (Hold::LostCard, _) => "needs `peermem attach` again",
+            (_, true) => "pins it",
+            (_, false) => "",
+        }
+        .into(),
     ]
 }
 

@@ -67,10 +67,10 @@ pub struct Spec {
     /// The node's owner [default: root]
     #[arg(long, value_name = "USER", value_parser = values::user)]
     pub owner: Option<u32>,
-    /// The node's group [default: rdma, or root if an owner is given]
+    /// The node's group [default: rdma; root if an owner is given, or for a BAR with no mode]
     #[arg(long, value_parser = values::group)]
     pub group: Option<u32>,
-    /// The node's mode, in octal [default: 0660]
+    /// The node's mode, in octal [default: 0660; 0600 for a BAR with no owner and no group]
     #[arg(long, value_parser = values::mode)]
     pub mode: Option<u32>,
 }
@@ -147,6 +147,15 @@ impl Spec {
         // A region file asks once for each region, and each lookup may go over the network.
         static GID: LazyLock<Option<u32>> = LazyLock::new(|| values::group(DEFAULT_GROUP).ok());
         let default_group = || GID.filter(|_| self.owner.is_none());
+        let is_bar = self.bar.is_some() || self.phys.is_some();
+        if is_bar && self.owner.or(self.group).or(self.mode).is_none() {
+            // A BAR's registers can start DMA anywhere.
+            return Permissions {
+                uid: 0,
+                gid: 0,
+                mode: 0o600,
+            };
+        }
         Permissions {
             uid: self.owner.unwrap_or(0),
             gid: self.group.or_else(default_group).unwrap_or(0),

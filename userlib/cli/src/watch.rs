@@ -2,8 +2,11 @@
 
 //! `watch`.
 
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
+
 use anyhow::Result;
-use peermem::{Bytes, Control, Event, Log, What};
+use peermem::{Bytes, Control, Event, Log, Reason, What};
 use serde_json::{Value, json};
 
 use crate::list;
@@ -25,31 +28,56 @@ pub struct Options {
 pub fn run(options: &Options, format: Format) -> Result<()> {
     let control = Control::open()?;
     let module = control.module()?;
-    let (log, latest, subject) = if options.refusals {
-        (
-            Log::Refusals,
-            module.total_refusals,
+    let (logs, subject) = match options.refusals {
+        true => (
+            vec![(Log::Refusals, module.total_refusals)],
             "refused registrations",
-        )
-    } else {
-        (Log::Revocations, module.total_revocations, "revocations")
+        ),
+        false => (
+            vec![
+                (Log::Revocations, module.total_revocations),
+                (Log::Losses, module.total_losses),
+            ],
+            "revocations and lost cards",
+        ),
     };
     output::note(&format!("watching for {subject}"));
-    let mut after = if options.history { 0 } else { latest };
-    let mut left = options.count.unwrap_or(u64::MAX);
-    while left > 0 {
-        let event = match control.wait_event(log, after) {
-            // Being stopped and continued ends the wait.
-            Err(error) if error.errno() == nix::libc::EINTR => continue,
-            event => event?,
-        };
+    let mut history = Vec::new();
+    let (sender, news) = mpsc::sync_channel(0);
+    for (log, latest) in logs {
+        let mut after = if options.history { 0 } else { latest };
+        while let Some(event) = control.next_event(log, after)?.filter(|_| after < latest) {
+            after = event.sequence;
+            history.push(event);
+        }
+        // A call waits for one log alone.
+        let (control, sender) = (Control::open()?, sender.clone());
+        thread::spawn(move || follow(&control, log, after, &sender));
+    }
+    history.sort_by_key(|event| event.time);
+    let events = history.into_iter().map(Ok).chain(news);
+    for event in events.take(options.count.unwrap_or(u64::MAX) as usize) {
+        let event = event?;
         format.print(&event_json(&event), || {
             let lost = (event.lost > 0).then(|| format!("{} earlier events were lost", event.lost));
             lost.into_iter().chain([describe(&event)]).collect()
         })?;
-        (after, left) = (event.sequence, left - 1);
     }
     Ok(())
+}
+
+fn follow(control: &Control, log: Log, mut after: u64, out: &SyncSender<peermem::Result<Event>>) {
+    loop {
+        let event = match control.wait_event(log, after) {
+            // Being stopped and continued ends the wait.
+            Err(error) if error.errno() == nix::libc::EINTR => continue,
+            event => event,
+        };
+        after = event.as_ref().map_or(after, |event| event.sequence);
+        if out.send(event).is_err() {
+            return;
+        }
+    }
 }
 
 fn time(event: &Event) -> String {
@@ -75,6 +103,10 @@ pub fn describe(event: &Event) -> String {
             "{memory} of {process} was revoked because {}",
             reason.describe()
         ),
+        What::Lost(card, reason) => format!(
+            "{memory} of {process} lost the card {card}, {}",
+            fate(reason)
+        ),
         What::Refused(refusal) => format!(
             "{process} could not {verb} {memory}: {}",
             refusal.describe()
@@ -84,10 +116,24 @@ pub fn describe(event: &Event) -> String {
     format!("{} {what}", time(event))
 }
 
+/// What happened to a card that was lost.
+fn fate(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Requested => "which another process detached",
+        Reason::DriverUnbound => "which was unbound or removed",
+        Reason::DeviceWithheld => "which an administrator withheld",
+        Reason::DeviceReset => "which was reset",
+        Reason::DeviceError => "which reported a PCIe error",
+        Reason::Sleep => "because the machine went to sleep",
+        _ => "for a reason that this command cannot name",
+    }
+}
+
 fn event_json(event: &Event) -> Value {
     let (kind, cause) = match event.what {
         What::Revoked(reason) => ("revoked", reason.name()),
         What::Refused(refusal) => ("refused", refusal.cause.name()),
+        What::Lost(_, reason) => ("lost-card", reason.name()),
         _ => ("unknown", "unknown"),
     };
     json!({
@@ -98,6 +144,7 @@ fn event_json(event: &Event) -> Value {
         "time": time(event),
         "id": event.id,
         "name": event.name,
+        "device": match event.what { What::Lost(card, _) => Some(card.to_string()), _ => None },
         "address": event.id.is_none().then(|| hex(event.address)),
         "length": event.length,
         "process": list::process_json(&event.process),

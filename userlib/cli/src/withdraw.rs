@@ -32,22 +32,32 @@ pub fn find_either(control: &Control, name: Option<&str>, id: Option<u64>) -> Re
 
 pub fn revoke(name: Option<&str>, id: Option<u64>, force: bool, format: Format) -> Result<()> {
     let control = Control::open()?;
-    let id = match name {
-        Some(name) => find(&control, name)?.id,
-        None => id.context("name a region")?,
-    };
+    let info = find_either(&control, name, id)?;
+    let (id, others) = (info.id, list::overlapping(&control, &info)?);
     let outcome = if force {
         control.force_revoke_id(id)?
     } else {
         control.revoke_id(id).map(|()| Revocation::Complete)?
     };
-    format.print(&report(id, name, outcome), || {
+    format.print(&report(id, name, outcome, &others), || {
         let label = name.map_or_else(|| format!("region {id}"), String::from);
-        match what_is_left(outcome) {
+        let mut lines = match what_is_left(outcome) {
             None => vec![format!("revoked {label}")],
             Some(left) => vec![format!("{label} is not revoked yet"), left],
-        }
+        };
+        lines.extend(others.iter().map(still_reaches));
+        lines
     })
+}
+
+fn still_reaches(other: &Info) -> String {
+    format!(
+        "warning: {} ({}, made by {}) still reaches the same bytes; `peermem revoke --id {}` ends it",
+        list::label(other),
+        other.source,
+        list::process(&other.creator),
+        other.id
+    )
 }
 
 /// Removes none if a name is unknown. Otherwise it removes all that it can, and reports those.
@@ -58,15 +68,26 @@ pub fn remove(names: &[String], force: bool, format: Format) -> Result<()> {
         found.insert(name, find(&control, name)?);
     }
     let mut failures = Vec::new();
-    for (name, info) in found {
+    for (&name, info) in &found {
+        let mut others = list::overlapping(&control, info)?;
+        // Those that go next are no cause for a warning.
+        others.retain(|it| {
+            it.name
+                .as_ref()
+                .is_none_or(|it| it < name || !found.contains_key(it))
+        });
         let outcome = if force {
             control.force_unpublish(name)
         } else {
             control.unpublish(name).map(|()| Revocation::Complete)
         };
         match outcome {
-            Ok(outcome) => format.print(&report(info.id, Some(name), outcome), || {
-                describe_removal(name, &info, outcome)
+            Ok(outcome) => format.print(&report(info.id, Some(name), outcome, &others), || {
+                let warnings = others.iter().map(still_reaches);
+                describe_removal(name, info, outcome)
+                    .into_iter()
+                    .chain(warnings)
+                    .collect()
             })?,
             Err(error) => failures.push(error.to_string()),
         }
@@ -97,7 +118,7 @@ fn describe_removal(name: &str, info: &Info, outcome: Revocation) -> Vec<String>
     lines
 }
 
-fn report(id: u64, name: Option<&str>, outcome: Revocation) -> Value {
+fn report(id: u64, name: Option<&str>, outcome: Revocation, overlapping: &[Info]) -> Value {
     let (state, pinned, mappings) = match outcome {
         Revocation::Complete => (State::Revoked, 0, 0),
         Revocation::Pinned { dmabufs, mappings } => (State::Revoking, dmabufs, mappings),
@@ -109,6 +130,7 @@ fn report(id: u64, name: Option<&str>, outcome: Revocation) -> Value {
         "pinned": pinned,
         "pinned_mappings": mappings,
         "note": what_is_left(outcome),
+        "overlapping": overlapping.iter().map(list::region_json).collect::<Vec<_>>(),
     })
 }
 

@@ -2,30 +2,33 @@
 
 //! `revoke --device` and `admit`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use peermem::{Bytes, Control, Info, PciAddress, Reason, State};
 use serde_json::json;
 
 use crate::output::Format;
-use crate::{list, system};
+use crate::{attach, list};
 
 pub fn revoke(device: PciAddress, format: Format) -> Result<()> {
     let control = Control::open()?;
-    let of_device = || -> Result<BTreeMap<u64, Info>> {
+    let by_id = || -> Result<BTreeMap<u64, Info>> {
         let all = control.regions()?.into_iter();
-        let found = all.filter(|info| info.bar.is_some_and(|bar| bar.device == device));
-        Ok(found.map(|info| (info.id, info)).collect())
+        Ok(all.map(|info| (info.id, info)).collect())
     };
-    let before = of_device()?;
+    let (before, attached) = (by_id()?, attach::regions_of(&control, device)?);
     control.revoke_device(device)?;
     // A holder can make a range just before the call, or let go of one just after it.
     let mut ended = before.clone();
-    ended.extend(of_device()?);
-    ended.retain(|id, now| match before.get(id) {
-        Some(then) => then.state == State::Live,
-        None => now.reason == Reason::DeviceWithheld,
+    ended.extend(by_id()?);
+    ended.retain(|id, now| {
+        let is_in_bar = now.bar.is_some_and(|bar| bar.device == device);
+        let is_buffer = now.bar.is_none() && now.reason == Reason::DeviceWithheld;
+        match before.get(id) {
+            Some(then) => then.state == State::Live && (is_in_bar || is_buffer),
+            None => now.reason == Reason::DeviceWithheld && (is_in_bar || is_buffer),
+        }
     });
     for gone in ended.values_mut().filter(|info| info.state == State::Live) {
         (gone.state, gone.reason) = (State::Revoked, Reason::DeviceWithheld);
@@ -33,6 +36,7 @@ pub fn revoke(device: PciAddress, format: Format) -> Result<()> {
     let report = json!({
         "device": device.to_string(),
         "revoked": ended.values().map(list::region_json).collect::<Vec<_>>(),
+        "detached": attached,
     });
     format.print(&report, || {
         let lines = ended.values().map(|info| {
@@ -44,7 +48,10 @@ pub fn revoke(device: PciAddress, format: Format) -> Result<()> {
             )
         });
         let last = format!("{device} is withheld until `peermem admit {device}`");
-        lines.chain([last]).collect()
+        let detached = attached
+            .iter()
+            .map(|region| format!("detached it from {region}"));
+        lines.chain(detached).chain([last]).collect()
     })
 }
 
@@ -61,15 +68,4 @@ pub fn admit(device: PciAddress, format: Format) -> Result<()> {
             false => format!("{device} was not withheld"),
         }]
     })
-}
-
-/// The present devices that are withheld. An older module, still loaded after an upgrade, cannot say.
-pub fn withheld(control: Option<&Control>) -> Result<BTreeSet<PciAddress>> {
-    let devices = system::memory_bars()?
-        .into_iter()
-        .map(|(bar, _)| bar.device);
-    let is_withheld = |&device: &PciAddress| {
-        control.is_some_and(|control| control.is_withheld(device).unwrap_or(false))
-    };
-    Ok(devices.filter(is_withheld).collect())
 }

@@ -303,11 +303,14 @@ causes! {
         ("the card is attached to the region with other rights"),
         "detach it first";
     NotAttached = PEERMEM_REFUSAL_NOT_ATTACHED, "not-attached", ENOENT,
-        ("the card is not attached to region {asked}"),
+        ("{}", match asked {
+            0 => "no region is named, or nothing is held back for the card".into(),
+            _ => format!("the card is not attached to region {asked}"),
+        }),
         "`peermem show` lists a region's cards";
     CardAttached = PEERMEM_REFUSAL_CARD_ATTACHED, "card-attached", EBUSY,
-        ("cards that no IOMMU can cut off are still attached: {asked}"),
-        "stop them and run `peermem detach`, or stop all other access now with --force \
+        ("cards that no IOMMU can cut off are held back or still attached: {asked}"),
+        "stop them and run `peermem detach --stopped`, or stop all other access now with --force \
          (PEERMEM_REVOKE_FORCE)";
     OpaqueMapping = PEERMEM_REFUSAL_OPAQUE_MAPPING, "opaque-mapping", EMEDIUMTYPE,
         ("the driver maps raw page frames at {asked:#x} without VM_IO, so no module may look them up"),
@@ -320,6 +323,33 @@ causes! {
         ("this kernel can pin the driver's page at {asked:#x} for an MR, which no handle could then revoke"),
         "set the module parameter adopt_ram and register the pointer without adopting it, or have \
          the driver map raw page frames (VM_PFNMAP)";
+    Asleep = PEERMEM_REFUSAL_ASLEEP, "asleep", EHOSTDOWN,
+        ("the machine is going to sleep"),
+        "try again when it is awake";
+    GpuMapping = PEERMEM_REFUSAL_GPU_MAPPING, "gpu-mapping", EMEDIUMTYPE,
+        ("a GPU's driver made the mapping at {asked:#x}, and may move that buffer"),
+        "load the GPU's own peer client, register the buffer's dma-buf, or adopt the range first";
+    NicDoesNotStop = PEERMEM_REFUSAL_NIC_DOES_NOT_STOP, "nic-does-not-stop", EOPNOTSUPP,
+        ("the NIC's driver does not stop it when told, so only the IOMMU can{}", missing::clause(asked)),
+        match missing::has(asked, abi::PEERMEM_MISSING_KERNEL) {
+            true => "register a pinned export of a CMA or host region",
+            false => "turn the IOMMU on, in a translating mode, or register a pinned export of a CMA or host region",
+        };
+    BusAlignment = PEERMEM_REFUSAL_BUS_ALIGNMENT, "bus-alignment", EHOSTUNREACH,
+        ("the region is aligned to {size}, and the kernel has no such address for it on the card's bus"),
+        "make the region at least as long as its alignment, or align it to less";
+    NodeForbidden = PEERMEM_REFUSAL_NODE_FORBIDDEN, "node-forbidden", EPERM,
+        ("the memory would lie on NUMA node {asked}, which this process's cpuset leaves out"),
+        "add that node to cpuset.mems, or ask for memory of another node";
+    CmaShare = PEERMEM_REFUSAL_CMA_SHARE, "cma-share", EDQUOT,
+        ("with its alignment it takes {size}, and {room} is left of the CMA that ordinary users share"),
+        "have root raise the module parameter cma_share_percent, or publish the region";
+    HostShare = PEERMEM_REFUSAL_HOST_SHARE, "host-share", EDQUOT,
+        ("{size} is more than the {room} left of the RAM that ordinary users share"),
+        "have root raise the module parameter host_share_percent, or publish the region";
+    RunTooLong = PEERMEM_REFUSAL_RUN_TOO_LONG, "run-too-long", EOPNOTSUPP,
+        ("{size} of it is contiguous, and this RDMA core may give the NIC wrong addresses beyond {room}"),
+        "register it in parts of at most 4 GiB";
 }
 
 /// The end of the sentence, and the remedy.

@@ -92,7 +92,7 @@ open_enum! {
 }
 
 open_enum! {
-    /// Why memory was revoked.
+    /// Why memory was revoked, or has lost a card.
     Reason {
         None = PEERMEM_REASON_NONE, "none";
         Requested = PEERMEM_REASON_REQUESTED, "requested";
@@ -107,6 +107,9 @@ open_enum! {
         Zapped = PEERMEM_REASON_ZAPPED, "zapped";
         ProcessExited = PEERMEM_REASON_PROCESS_EXITED, "process-exited";
         DeviceWithheld = PEERMEM_REASON_DEVICE_WITHHELD, "device-withheld";
+        BarMoved = PEERMEM_REASON_BAR_MOVED, "bar-moved";
+        DeviceOff = PEERMEM_REASON_DEVICE_OFF, "device-off";
+        Sleep = PEERMEM_REASON_SLEEP, "sleep";
     }
 }
 
@@ -124,11 +127,14 @@ impl Reason {
             Self::Unmapped => "its mapping was unmapped, moved or replaced",
             Self::ProtectionChanged => "the protection of its mapping changed",
             Self::Zapped => {
-                "its driver took the pages back, or munmap, mprotect or madvise split the mapping \
-                 nearby (make such calls before registering, or use a region)"
+                "its driver took the pages back (on Linux 6.1, a munmap, mprotect or madvise nearby \
+                 looks the same; make such calls before registering, or use a region)"
             }
             Self::ProcessExited => "its process exited",
             Self::DeviceWithheld => "an administrator revoked its whole device",
+            Self::BarMoved => "its BAR was moved or resized",
+            Self::DeviceOff => "its device was found with memory decoding off, asleep or failed",
+            Self::Sleep => "the machine went to sleep",
             Self::None | Self::Unknown(_) => "something happened that this library cannot name",
         }
     }
@@ -152,6 +158,8 @@ open_enum! {
         DmaBuf = PEERMEM_HOLD_DMABUF, "dma-buf";
         Importer = PEERMEM_HOLD_IMPORTER, "importer";
         Card = PEERMEM_HOLD_CARD, "card";
+        HeldBack = PEERMEM_HOLD_HELD_BACK, "held-back";
+        LostCard = PEERMEM_HOLD_LOST_CARD, "lost-card";
     }
 }
 

@@ -33,6 +33,8 @@ impl Region {
     /// `address_bits` is how many the card can drive. `None` means what its driver has set, and 32 for
     /// a taken card.
     ///
+    /// A taken card is first reset, if it may remember other addresses and that revokes no region.
+    ///
     /// A card does not stop when its program dies. So the attachment holds the region until
     /// [`Self::detach`], or until the card is unbound or given back.
     pub fn attach(&self, card: PciAddress, address_bits: Option<u32>) -> Result<Attachment> {
@@ -56,24 +58,38 @@ impl Region {
         })
     }
 
-    /// Ends an attachment. The card must have stopped using its addresses, which may be given out again.
+    /// Ends an attachment. The process that made it must have stopped the card, since the addresses may
+    /// be given out again at once. After anyone else's call they are held back, until the card is reset,
+    /// loses its driver, or [`Control::detach_stopped`] is called.
     pub fn detach(&self, card: PciAddress) -> Result<()> {
-        detach(self, 0, card).during(|| format!("detach {card} from region {}", self.id()))
+        detach(self, 0, card, 0).during(|| format!("detach {card} from region {}", self.id()))
     }
 }
 
 impl Control {
     /// As [`Region::detach`], for any region.
     pub fn detach(&self, id: u64, card: PciAddress) -> Result<()> {
-        detach(self, id, card).during(|| format!("detach {card} from region {id}"))
+        detach(self, id, card, 0).during(|| format!("detach {card} from region {id}"))
+    }
+
+    /// As [`Self::detach`], for a card that is known to have stopped, so that nothing of the region stays
+    /// held back. Without an `id` it ends no attachment, and frees all that is held back for the card.
+    pub fn detach_stopped(&self, id: Option<u64>, card: PciAddress) -> Result<()> {
+        detach(self, id.unwrap_or(0), card, abi::PEERMEM_DETACH_STOPPED)
+            .during(|| format!("free the addresses of {card}"))
     }
 }
 
-fn detach(file: impl AsFd, id: u64, card: PciAddress) -> Result<(), crate::error::Failure> {
+fn detach(
+    file: impl AsFd,
+    id: u64,
+    card: PciAddress,
+    flags: u32,
+) -> Result<(), crate::error::Failure> {
     let argument = abi::peermem_detach {
+        header: ioctl::flags(flags),
         device: Bar::new(card, 0).to_raw(),
         id,
-        ..Default::default()
     };
     ioctl::call(file, abi::PEERMEM_DETACH, argument).map(drop)
 }

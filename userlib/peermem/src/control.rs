@@ -9,7 +9,7 @@ use crate::error::{During, Failure};
 use crate::node::{CONTROL, open_control};
 use crate::{
     Adopted, Bar, BarRange, Bytes, Cause, Event, Handle, Holder, Info, Log, Module, Options,
-    PciAddress, Query, Refusal, Region, Result, Revocation, Source, abi, ioctl, name,
+    PciAddress, Query, Refusal, Region, Restricted, Result, Revocation, Source, abi, ioctl, name,
 };
 
 /// An open `/dev/peermem`. What it makes does not depend on it.
@@ -161,8 +161,14 @@ impl Control {
 
     /// Every region and adopted range; without `CAP_SYS_ADMIN`, one's own and the published ones.
     pub fn regions(&self) -> Result<Vec<Info>> {
+        self.overlapping(0)
+    }
+
+    /// The other live regions and adopted ranges that have some byte of the live one `id`. Needs
+    /// `CAP_SYS_ADMIN`.
+    pub fn overlapping(&self, id: u64) -> Result<Vec<Info>> {
         let mut regions: Vec<Info> = Vec::new();
-        while let Some(next) = self.next_region(regions.last().map_or(0, |last| last.id))? {
+        while let Some(next) = self.next_of(regions.last().map_or(0, |last| last.id), id)? {
             regions.push(next);
         }
         Ok(regions)
@@ -170,8 +176,13 @@ impl Control {
 
     /// The first of [`Self::regions`] with an id above `after_id`.
     pub fn next_region(&self, after_id: u64) -> Result<Option<Info>> {
+        self.next_of(after_id, 0)
+    }
+
+    fn next_of(&self, after_id: u64, overlapping_id: u64) -> Result<Option<Info>> {
         let argument = abi::peermem_info {
             after_id,
+            overlapping_id,
             ..Default::default()
         };
         found(ioctl::call(self, abi::PEERMEM_NEXT_REGION, argument).map(Info::from))
@@ -242,8 +253,9 @@ impl Control {
         .during(|| format!("revoke region {id}"))
     }
 
-    /// Revokes every region and adopted range in the BARs of `device`, and refuses new ones until
-    /// [`Self::admit_device`], even across a removal and a rescan. Needs `CAP_SYS_ADMIN`.
+    /// Revokes every region and adopted range in the BARs of `device` and in its driver's buffers, and
+    /// ends its DMA to regions. It refuses new ones until [`Self::admit_device`], even across a removal
+    /// and a rescan. Needs `CAP_SYS_ADMIN`.
     pub fn revoke_device(&self, device: PciAddress) -> Result<()> {
         self.on_device(abi::PEERMEM_REVOKE_DEVICE, 0, device)
             .map(drop)
@@ -264,6 +276,27 @@ impl Control {
             device,
         )
         .during(|| format!("ask about the device {device}"))
+    }
+
+    /// The PCI functions that are withheld or have addresses held back, in order.
+    pub fn restricted(&self) -> Result<Vec<Restricted>> {
+        let mut all = Vec::new();
+        let mut argument = abi::peermem_device {
+            header: ioctl::flags(abi::PEERMEM_ADMIT_DRY_RUN | abi::PEERMEM_ADMIT_FIND),
+            ..Default::default()
+        };
+        while let Some(answer) = found(ioctl::call(self, abi::PEERMEM_ADMIT_DEVICE, argument))
+            .during(|| "list the withheld devices")?
+        {
+            all.push(Restricted {
+                device: Bar::from_raw(answer.device).device,
+                is_withheld: answer.out_was_withheld != 0,
+                held_back: answer.out_held_back,
+            });
+            argument.device = answer.device;
+            argument.device.function += 1;
+        }
+        Ok(all)
     }
 
     fn on_device(&self, command: u32, flags: u32, device: PciAddress) -> Result<bool, Failure> {

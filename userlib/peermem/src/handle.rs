@@ -24,6 +24,11 @@ pub struct Status {
     pub state: State,
     /// [`Reason::None`] while it is live.
     pub reason: Reason,
+    /// The cards that were attached, and now neither fill nor read the region.
+    pub lost_cards: u32,
+    /// Counts up at each such loss, so it shows one that has been mended since. It is zero for a
+    /// handle that is write-only. Polling for `POLLPRI` waits for the next.
+    pub card_losses: u32,
 }
 
 /// A descriptor that holds a region or an adopted range. Clones share the descriptor.
@@ -165,15 +170,26 @@ impl Handle {
             State::Live => Reason::None,
             _ => Reason::from_raw(page.reason()),
         };
-        Status { state, reason }
+        Status {
+            state,
+            reason,
+            lost_cards: page.word(offset_of!(abi::peermem_status, lost_cards)),
+            card_losses: page.word(offset_of!(abi::peermem_status, card_losses)),
+        }
     }
 
     #[cold]
     fn ask_status(&self) -> Status {
         // Without an answer, the memory can be called neither live nor revoked.
-        let unknown = (State::Revoking, Reason::None);
-        let (state, reason) = get_info(self).map_or(unknown, |info| (info.state, info.reason));
-        Status { state, reason }
+        let unknown = (State::Revoking, Reason::None, 0);
+        let (state, reason, lost_cards) =
+            get_info(self).map_or(unknown, |info| (info.state, info.reason, info.lost_cards));
+        Status {
+            state,
+            reason,
+            lost_cards,
+            card_losses: 0,
+        }
     }
 
     /// Names an operation on a part of the memory, for an error.
@@ -204,7 +220,7 @@ impl Handle {
     /// Unlike the module's refusal, a handle knows whether the revocation is complete.
     #[cold]
     fn not_live(&self) -> Failure {
-        let Status { state, reason } = self.status();
+        let Status { state, reason, .. } = self.status();
         let verb = if state == State::Revoked {
             "was"
         } else {
@@ -219,7 +235,7 @@ impl Handle {
     /// Revokes the memory, and returns once no NIC can touch it. Revoking twice succeeds.
     ///
     /// Fails with `EBUSY`, and changes nothing, while a dma-buf that was exported as pinned is open, or
-    /// a card is attached that no IOMMU can cut off.
+    /// a card that no IOMMU can cut off is attached or held back.
     pub fn revoke(&self) -> Result<()> {
         self.revoke_with(0).map(drop)
     }

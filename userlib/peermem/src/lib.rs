@@ -69,7 +69,7 @@ pub use peermem_core::{
 };
 pub use region::{Permissions, Region};
 pub use register::{Request, register_dmabuf, register_pointer};
-pub use report::{Event, Holder, Info, Log, Module, Process, Query, Revocation, What};
+pub use report::{Event, Holder, Info, Log, Module, Process, Query, Restricted, Revocation, What};
 pub use routes::{dmabuf_route_obstacle, peer_route_obstacle};
 pub use verbs::{Mr, Pd, Qp};
 pub use window::{Window, WindowPool};

@@ -56,12 +56,16 @@ impl Mmap {
     /// there, and whatever another thread put in it would go with the reservation.
     pub fn twice(file: impl AsFd, length: usize, writable: bool) -> Result<Self, Failure> {
         let (half, whole) = (nonzero(length)?, nonzero(2 * length)?);
+        // The module picks a place that no revoked mapping has had, with room behind it as a rule.
+        let mut room = Self::at(None, &file, 0, half, writable)?.start.addr().get();
         loop {
-            let room = Self::free_address(whole)?;
             let lap = |at| Self::at(NonZeroUsize::new(room + at), &file, 0, half, writable);
             let (mut first, second) = match lap(0).and_then(|first| Ok((first, lap(length)?))) {
-                // Another thread has taken the room.
-                Err(Errno::EEXIST) => continue,
+                // Something else has taken the room.
+                Err(Errno::EEXIST) => {
+                    room = Self::free_address(whole)?;
+                    continue;
+                }
                 laps => laps?,
             };
             first.length += ManuallyDrop::new(second).length;

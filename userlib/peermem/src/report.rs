@@ -5,8 +5,8 @@
 use std::time::{Duration, SystemTime};
 
 use crate::{
-    Bar, CacheMode, DeviceMode, Features, Hold, Lacks, MemoryKind, Placement, Reason, Refusal,
-    Rights, Source, State, abi, name,
+    Bar, CacheMode, DeviceMode, Features, Hold, Lacks, MemoryKind, PciAddress, Placement, Reason,
+    Refusal, Rights, Source, State, abi, name,
 };
 
 /// The module's features, limits and counters.
@@ -15,7 +15,7 @@ use crate::{
 pub struct Module {
     /// What it can do on this kernel.
     pub features: Features,
-    /// What this kernel lacks. A module that is too old to say reports nothing.
+    /// What this kernel lacks.
     pub lacks: Lacks,
     /// Regions and adopted ranges allowed for each user.
     pub max_regions: u64,
@@ -41,6 +41,8 @@ pub struct Module {
     pub total_revocations: u64,
     /// Refused registrations since then, which is the sequence number of the latest.
     pub total_refusals: u64,
+    /// Losses of cards since then, which is the sequence number of the latest.
+    pub total_losses: u64,
 }
 
 impl From<abi::peermem_get_module> for Module {
@@ -60,6 +62,7 @@ impl From<abi::peermem_get_module> for Module {
             total_registrations: raw.out_total_registrations,
             total_revocations: raw.out_total_revocations,
             total_refusals: raw.out_total_refusals,
+            total_losses: raw.out_total_losses,
         }
     }
 }
@@ -162,8 +165,24 @@ pub struct Info {
     pub will_sync: bool,
     /// The cards that are attached.
     pub cards: u32,
-    /// Those of them that no IOMMU can cut off.
+    /// The attachments, held back or not, that no IOMMU can cut off.
     pub pinning_cards: u32,
+    /// The attachments whose card was detached, and is not known to have stopped.
+    pub held_back: u32,
+    /// The cards that were attached, and now neither fill nor read it.
+    pub lost_cards: u32,
+}
+
+/// A PCI function that is withheld, or has addresses held back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Restricted {
+    /// Its address. It need not be present.
+    pub device: PciAddress,
+    /// Whether an administrator has revoked it, and not yet admitted it.
+    pub is_withheld: bool,
+    /// The bytes of its addresses that are kept because it may not have stopped.
+    pub held_back: u64,
 }
 
 /// An MR, a dma-buf, an importer or a card that holds a region or an adopted range.
@@ -224,6 +243,8 @@ impl From<abi::peermem_info> for Info {
             will_sync: raw.out_flags & abi::PEERMEM_INFO_WILL_SYNC != 0,
             cards: raw.out_cards,
             pinning_cards: raw.out_pinning_cards,
+            held_back: raw.out_held_back,
+            lost_cards: raw.out_lost_cards,
             name: name::decode(&raw.out_name),
         }
     }
@@ -275,6 +296,8 @@ pub enum Log {
     Revocations = abi::PEERMEM_LOG_REVOCATIONS,
     /// Registrations refused on either route.
     Refusals = abi::PEERMEM_LOG_REFUSALS,
+    /// Cards that regions have lost.
+    Losses = abi::PEERMEM_LOG_LOSSES,
 }
 
 /// What an event records.
@@ -285,6 +308,8 @@ pub enum What {
     Revoked(Reason),
     /// A registration was refused.
     Refused(Refusal),
+    /// A region has lost this card.
+    Lost(PciAddress, Reason),
 }
 
 /// An entry of a log.
@@ -307,20 +332,21 @@ pub struct Event {
     pub length: u64,
     /// The region's creator, or the process that was refused.
     pub process: Process,
-    /// The published name of a revoked region.
+    /// The region's published name. A refusal has none.
     pub name: Option<String>,
 }
 
 impl From<abi::peermem_event> for Event {
     fn from(raw: abi::peermem_event) -> Self {
-        let what = if raw.log == abi::PEERMEM_LOG_REVOCATIONS {
-            What::Revoked(Reason::from_raw(raw.out_cause))
-        } else {
-            What::Refused(Refusal::new(
+        let reason = Reason::from_raw(raw.out_cause);
+        let what = match raw.log {
+            abi::PEERMEM_LOG_REVOCATIONS => What::Revoked(reason),
+            abi::PEERMEM_LOG_LOSSES => What::Lost(Bar::from_raw(raw.out_card).device, reason),
+            _ => What::Refused(Refusal::new(
                 crate::Cause::from_raw(raw.out_cause),
                 raw.out_asked,
                 raw.out_limit,
-            ))
+            )),
         };
         Self {
             sequence: raw.out_sequence,

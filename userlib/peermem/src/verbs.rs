@@ -128,7 +128,11 @@ impl Mr {
         let raw = unsafe {
             rdma_sys::ibv_reg_mr_iova2(pd.raw, start.cast(), length, address, access.bits())
         };
-        Self::new(raw, pd, address, access, Route::Peer)
+        // Some kernels say `EEXIST` when they cannot pin a region's mapping.
+        Self::new(raw, pd, address, access, Route::Peer).map_err(|errno| match errno {
+            Errno::EEXIST => Errno::EFAULT,
+            _ => errno,
+        })
     }
 
     /// Calls `ibv_reg_dmabuf_mr`.

@@ -50,7 +50,7 @@ pub fn claims() -> Finding {
         .advise("register that driver's own mapping, use --take-device, or set the module parameter claimed_bars")
 }
 
-/// KVM can keep a page of a revoked mapping for a nested guest, unless it refuses such mappings.
+/// KVM can be told to keep a page of a revoked mapping for a nested guest.
 pub fn nested_guests(sysfs: &Path) -> Option<Finding> {
     let is_on = |module: &str, parameter: &str| {
         let value = system::read(sysfs.join(format!("module/{module}/parameters/{parameter}")))?;
@@ -59,11 +59,8 @@ pub fn nested_guests(sysfs: &Path) -> Option<Finding> {
     let module = ["kvm_intel", "kvm_amd"]
         .into_iter()
         .find(|module| is_on(module, "nested") == Some(true))?;
-    let advice = match is_on("kvm", "allow_unsafe_mappings") {
-        Some(false) => return None,
-        Some(true) => format!("load kvm with allow_unsafe_mappings=0, or {module} with nested=0"),
-        None => format!("load {module} with nested=0"),
-    };
+    is_on("kvm", "allow_unsafe_mappings").filter(|is_on| *is_on)?;
+    let advice = format!("load kvm with allow_unsafe_mappings=0, or {module} with nested=0");
     let summary = format!(
         "{module} allows nested guests, so a user of /dev/kvm can keep a page of a revoked mapping"
     );

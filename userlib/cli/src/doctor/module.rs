@@ -6,10 +6,10 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use nix::libc::EACCES;
-use peermem::{Control, Features, Info, Log, PciAddress, Reason, State, What};
+use peermem::{Control, Features, Info, Log, Reason, Restricted, State, What};
 
 use super::finding::{Finding, abridge};
-use crate::{list, system, watch};
+use crate::{attach, list, system, watch};
 
 const REFUSALS_SHOWN: usize = 5;
 
@@ -81,19 +81,41 @@ pub fn revocation(info: &Info) -> Option<Finding> {
     Some(Finding::warning("revoke", summary, advice))
 }
 
-pub fn withheld(device: PciAddress) -> Finding {
-    let summary = format!("{device} is withheld, so no NIC gets its BARs");
-    Finding::warning(
-        "revoke",
-        summary,
-        format!("`peermem admit {device}` ends that"),
-    )
+pub fn lost_cards(info: &Info) -> Option<Finding> {
+    (info.lost_cards > 0 && info.state == State::Live).then(|| {
+        let (label, id) = (list::label(info), info.id);
+        Finding::warning(
+            "card",
+            format!("{label} has lost a card, so its bytes may be stale"),
+            format!("`peermem show --id {id}` names the card; attach it again, or detach it"),
+        )
+    })
+}
+
+pub fn restrictions(it: &Restricted) -> impl Iterator<Item = Finding> + use<> {
+    let device = it.device;
+    let withheld = it.is_withheld.then(|| {
+        Finding::warning(
+            "revoke",
+            format!("{device} is withheld, so no NIC gets its BARs, and the module stays loaded"),
+            format!("`peermem admit {device}` ends that"),
+        )
+    });
+    let held_back = (it.held_back > 0).then(|| {
+        let [summary, advice] = attach::describe_held_back(device, it.held_back);
+        Finding::warning("card", summary, advice)
+    });
+    withheld.into_iter().chain(held_back)
 }
 
 fn not_loaded() -> Finding {
     let mismatch = |record: String| {
-        let (_, symbol) = record.split_once(";peermem: disagrees about version of symbol ")?;
-        Some(symbol.to_owned())
+        // The second is said of a module that was built before the symbol's provider was there.
+        let complaints = ["disagrees about version of symbol", "no symbol version for"];
+        let mut found = complaints
+            .iter()
+            .filter_map(|it| record.split_once(&format!(";peermem: {it} ")));
+        found.next().map(|(_, symbol)| symbol.to_owned())
     };
     let Some(symbol) = system::kernel_log().filter_map(mismatch).last() else {
         let advice = "run `modprobe peermem`; if that fails, see `dkms status` and `dmesg`, \
