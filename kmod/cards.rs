@@ -17,7 +17,7 @@ use crate::{
     source::bar::Permit,
     sys::{
         pci::{self, Address, Driver},
-        task::{Identity, Process},
+        task::Identity,
     },
 };
 use attachment::Attachment;
@@ -29,11 +29,14 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
-/// What we know of a card since it got its driver.
+/// What we know of a card.
 #[derive(Default)]
 struct Card {
     attachments: KVVec<Attachment>,
-    was_bus_master: bool,
+    /// Whether a reset of ours has made it forget all addresses but those of its attachments.
+    is_clean: bool,
+    /// Whether it lost its last driver while it was attached.
+    was_left_aimed: bool,
 }
 
 impl Card {
@@ -48,13 +51,14 @@ impl Card {
     /// A card may remember addresses from before it was taken, or those that are held back. A reset
     /// must not revoke a region or stop an engine that is in use.
     fn reset_if_in_doubt(&mut self, registry: &Registry, locked: &pci::Locked<'_>) {
-        let is_in_doubt = !self.was_bus_master || !self.attachments.is_empty();
+        let is_in_doubt = !self.is_clean || !self.attachments.is_empty();
         let has_live_region = || {
             let mut all = registry.after(0).filter(|it| it.check_live().is_ok());
             all.any(|it| it.memory.bar().is_some_and(|bar| bar.device == *locked.pci))
         };
         if is_in_doubt && self.live().next().is_none() && !has_live_region() && locked.reset() {
             self.free_held_back();
+            self.is_clean = true;
         }
     }
 }
@@ -129,7 +133,6 @@ impl Cards {
                     return Err(refusal::ALREADY_ATTACHED);
                 }
                 tell(earlier.grant(limit.map_or(u64::MAX, NonZeroU64::get))?)?;
-                earlier.owner = Some((Identity::current(), Process::current()));
             } else {
                 card.attachments.reserve(1, charged())?;
                 let limit = limit.map_or(usual_limit, NonZeroU64::get);
@@ -142,7 +145,6 @@ impl Cards {
             region.forget_loss(address);
             // The recovery from a PCIe error turns it off again.
             locked.allow_dma();
-            card.was_bus_master = true;
             Ok(())
         })
     }
@@ -226,20 +228,34 @@ impl Cards {
 
     /// For a card that has been reset. The caller holds its lock.
     pub(crate) fn free_held_back(&self, device: &pci::Device) {
-        self.with(device.address(), Card::free_held_back);
+        self.with(device.address(), |card| {
+            // That reset may have failed, so the next attachment makes sure.
+            card.is_clean &= !card.attachments.iter().any(Attachment::is_held_back);
+            card.free_held_back();
+        });
+    }
+
+    /// Whether a card that we are taking may remember addresses that are free by now. The caller
+    /// holds its lock.
+    pub(crate) fn was_left_aimed(&self, device: &pci::Device) -> bool {
+        self.with(device.address(), |card| {
+            core::mem::take(&mut card.was_left_aimed)
+        })
     }
 
     /// For a card that loses its driver, which need not have stopped its DMA. The caller holds its lock.
     pub(crate) fn end_all(&self, device: &pci::Device) {
         let address = device.address();
-        let entry = self.entries.lock().remove(&address);
-        let Some(Entry { card, .. }) = entry.filter(|it| !it.card.attachments.is_empty()) else {
-            return;
-        };
-        device.stop_dma();
-        for attachment in card.attachments {
-            attachment.report_lost(address, Reason::DriverUnbound);
-        }
+        self.with(address, |card| {
+            card.is_clean = false;
+            if !card.attachments.is_empty() {
+                device.stop_dma();
+                card.was_left_aimed = true;
+            }
+            for attachment in core::mem::take(&mut card.attachments) {
+                attachment.report_lost(address, Reason::DriverUnbound);
+            }
+        });
     }
 
     /// The first card from `address` on that has addresses held back, and how many.

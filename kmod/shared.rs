@@ -57,7 +57,10 @@ impl Observer for Shared {
         match event {
             // The PCI core or the new driver may have moved BARs to make room.
             Event::Added | Event::Bound => RECHECK.queue(),
-            Event::Bind => revoke(Reason::DriverBound),
+            Event::Bind => {
+                revoke(Reason::DriverBound);
+                events::revoke_strays(registry);
+            }
             Event::Unbind => {
                 revoke(Reason::DriverUnbound);
                 if compat::LOSES_DMA_OPS {
@@ -77,6 +80,10 @@ impl Observer for Shared {
                 cards.interrupt(device, Reason::DeviceError);
             }
         }
+    }
+
+    fn wants_reset(device: &pci::Device) -> bool {
+        Self::get().is_ok_and(|shared| shared.cards.was_left_aimed(device))
     }
 
     fn before_platform_unbind(device: &dma::Device) {

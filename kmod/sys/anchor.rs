@@ -127,6 +127,8 @@ impl Run {
     }
 }
 
+const TABLE_TRIES: usize = 8;
+
 /// Visiting an entry with this only allocates its page table.
 extern "C" fn leave_empty(_: *mut bindings::pte_t, _: c_ulong, _: *mut c_void) -> c_int {
     0
@@ -233,10 +235,11 @@ impl Anchor {
         // The process's cgroup can make this allocation sleep, so it comes before the lock.
         let (mm, first) = (vma.0.mm().as_raw(), addresses.start().get() as usize);
         // SAFETY: The page lies in this mapping, whose lock the fault holds.
-        if unsafe {
+        let make_table = || unsafe {
             bindings::apply_to_page_range(mm, first, PAGE_SIZE, Some(leave_empty), ptr::null_mut())
-        } != 0
-        {
+        };
+        // `MADV_DONTNEED` can free an empty table at any moment, which looks like a lack of memory.
+        if (0..TABLE_TRIES).all(|_| make_table() != 0) {
             return Some(Inserted(bindings::vm_fault_reason_VM_FAULT_OOM));
         }
 
@@ -259,7 +262,7 @@ impl Anchor {
             if unsafe { bindings::apply_to_page_range(mm, start, length, Some(Run::insert), run) }
                 != 0
             {
-                // `MADV_DONTNEED` has freed the empty page table, so the access faults again.
+                // The table was freed again, and not replaced. The access faults once more.
                 break;
             }
             address = address.saturating_add(extent.length());

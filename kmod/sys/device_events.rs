@@ -40,6 +40,8 @@ pub(crate) enum Event {
 /// Each event goes ahead when its method returns.
 pub(crate) trait Observer: 'static {
     fn pci_event(device: &Device, event: Event);
+    /// Whether to reset a device that is being bound to our driver.
+    fn wants_reset(device: &Device) -> bool;
     fn before_platform_unbind(device: &dma::Device);
     fn sleep(is_going_down: bool);
 }
@@ -125,7 +127,7 @@ impl Registration {
             ];
             let (driver, name) = (our_driver(), NAME.as_char_ptr());
             (*driver).name = name;
-            (*driver).probe = Some(probe);
+            (*driver).probe = Some(probe::<T>);
             (*driver).remove = Some(remove);
             (*driver).err_handler = Callbacks::<T>::ERROR_HANDLERS;
             to_result(bindings::__pci_register_driver(driver, this_module(), name))?;
@@ -152,11 +154,11 @@ unsafe fn memory_bars(dev: *mut bindings::pci_dev) -> c_int {
 /// # Safety
 ///
 /// Called by the PCI core, to bind `dev`.
-unsafe extern "C" fn probe(
+unsafe extern "C" fn probe<T: Observer>(
     dev: *mut bindings::pci_dev,
     _: *const bindings::pci_device_id,
 ) -> c_int {
-    // SAFETY: We are the device's driver.
+    // SAFETY: We are the device's driver, and its lock is held.
     unsafe {
         let enabled = bindings::pci_enable_device_mem(dev);
         if enabled != 0 {
@@ -167,6 +169,9 @@ unsafe extern "C" fn probe(
         if claimed != 0 {
             bindings::pci_disable_device(dev);
             return claimed;
+        }
+        if Device::get(dev).is_some_and(|device| T::wants_reset(&device)) {
+            bindings::pci_reset_function_locked(dev);
         }
         bindings::pci_save_state(dev);
     }

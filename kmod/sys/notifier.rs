@@ -58,8 +58,8 @@ unsafe impl<T: Watcher> Sync for Notifier<T> {}
 /// Whether a mapping is only being split or merged. Linux then announces that it clears the huge page
 /// around the cut, although that stays with the mapping.
 ///
-/// Only `vma_prepare` holds both `mmap_lock` and the file's `i_mmap_rwsem` for writing across such an
-/// announcement. A driver's zap holds the second for reading, or not at all. Linux 6.1 announces a
+/// In a driver's mapping, only `vma_prepare` holds both `mmap_lock` and the file's `i_mmap_rwsem` for
+/// writing across such an announcement. A driver's zap holds the second for reading, or not at all. Linux 6.1 announces a
 /// split before it takes that lock, and there it counts as a zap.
 ///
 /// # Safety

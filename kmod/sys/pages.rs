@@ -114,9 +114,21 @@ impl HostPages {
         Ok(false)
     }
 
-    /// Takes free blocks until one is low enough, and gives that one back for the next allocation.
+    /// Takes free blocks until one is low enough, and gives that one back for the next allocation. It
+    /// has nothing reclaimed, and stops before others run short.
     fn uncover_low_block(&mut self, order: u32, zone: u32) -> Result<bool> {
-        while let Some(block) = PageBlock::new(order, self.node, zone | bindings::GFP_NOWAIT) {
+        let reserve = Node::all()
+            .map(Node::ordinary_bytes)
+            .fold(0, u64::saturating_add)
+            / 32;
+        let free = || {
+            // SAFETY: No requirements.
+            unsafe { shim::shim_free_pages().saturating_sub(shim::shim_free_cma_pages()) }
+        };
+        while free() << PAGE_SHIFT > reserve {
+            let Some(block) = PageBlock::new(order, self.node, zone) else {
+                break;
+            };
             if self.is_low(&block) {
                 return Ok(true);
             }

@@ -104,6 +104,7 @@ extern const u32 shim_gfp_retry_mayfail;
 extern const u32 shim_gfp_hardwall;
 extern const u32 shim_gfp_dma;
 extern const u32 shim_gfp_dma32;
+u64 shim_free_pages(void);
 u64 shim_free_cma_pages(void);
 u64 shim_cma_pages_on(u32 node);
 u64 shim_managed_pages_on(u32 node);

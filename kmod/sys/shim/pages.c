@@ -13,6 +13,11 @@ const u32 shim_gfp_hardwall = (__force u32)__GFP_HARDWALL;
 const u32 shim_gfp_dma = (__force u32)GFP_DMA;
 const u32 shim_gfp_dma32 = (__force u32)GFP_DMA32;
 
+u64 shim_free_pages(void)
+{
+	return global_zone_page_state(NR_FREE_PAGES);
+}
+
 u64 shim_free_cma_pages(void)
 {
 	return global_zone_page_state(NR_FREE_CMA_PAGES);
