@@ -2,7 +2,7 @@
 
 //! Ranges of addresses, and lists of them.
 //!
-//! This file uses `core` alone, so that `tests/extent` can compile it on the host.
+//! This file uses `core` alone, so that `tests/logic` can compile it on the host.
 
 /// A place in one address space.
 pub(crate) trait Position: Copy + Ord {

@@ -6,11 +6,11 @@
 //!
 //! 1. [`uapi`], [`refusal`], [`rights`], [`counters`], [`allocation`], [`few`]: the ABI and helpers.
 //! 2. [`extent`], [`address`], [`range`]: ranges, and the kinds of address.
-//! 3. [`sys`]: the kernel, behind safe wrappers.
-//! 4. [`memory`], [`region`]: what memory is, its state, and revocation.
-//! 5. [`map`]: addresses for one NIC.
-//! 6. [`source`], [`published`], [`cards`], [`shared`]: where regions come from, and who keeps them.
-//! 7. [`route`], [`file`]: how NICs and processes get at them.
+//! 3. [`admit`]: the rules, which say what a device may have.
+//! 4. [`sys`]: the kernel, behind safe wrappers.
+//! 5. [`memory`], [`region`]: what memory is, its state, its grants, and revocation.
+//! 6. [`source`], [`published`], [`shared`]: where regions come from, and who keeps them.
+//! 7. [`client`], [`file`]: how devices and processes get at them.
 
 #![deny(unsafe_code)]
 // Overflow checks are on in distribution kernels, so each of these is a panic.
@@ -23,20 +23,19 @@
 )]
 
 mod address;
+mod admit;
 mod allocation;
-mod cards;
+mod client;
 mod counters;
 mod extent;
 mod few;
 mod file;
-mod map;
 mod memory;
 mod published;
 mod range;
 mod refusal;
 mod region;
 mod rights;
-mod route;
 mod shared;
 mod source;
 mod sys;
@@ -62,7 +61,7 @@ module! {
 /// Fields drop in order: first the ways in, then what they lead to.
 struct Peermem {
     _control: Pin<KBox<MiscDeviceRegistration<file::Control>>>,
-    _peer: Option<sys::peer::Registration<route::peer::Mr>>,
+    _peer: Option<sys::peer::Registration<client::peer::Mr>>,
     _devices: device_events::Registration,
     _recheck: work::Started,
     _shared: Filled<Shared>,

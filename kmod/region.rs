@@ -4,29 +4,35 @@
 //!
 //! A [`Region`] is memory that the module holds and can map. An [`Adopted`] range is memory behind
 //! someone else's mapping. Both are built on one [`Core`], which has the state and carries out the
-//! revocation. This layer knows no source and no route: a source hands it a [`Draft`], and a route
-//! subscribes a [`Listener`].
+//! revocation. This layer knows no source and no client: a source hands it a [`Draft`], and a client
+//! subscribes a [`Listener`] and gets a [`Grant`].
 
 mod adopted;
 mod commons;
 mod copy;
 mod core;
+mod grant;
 mod handover;
 mod held;
+mod holders;
 mod log;
 mod owned;
 mod quota;
 mod registry;
+mod revocation;
 mod status;
 mod subscription;
 mod withheld;
 
-pub(crate) use self::core::{Core, Draft, Holder, Listener};
-pub(crate) use adopted::{Adopted, Tie};
+pub(crate) use self::core::{Core, Draft};
+pub(crate) use adopted::Adopted;
+pub(crate) use grant::{Ending, Grant, Table, Target};
 pub(crate) use held::Held;
+pub(crate) use holders::{Holder, Listener};
 pub(crate) use log::Event;
 pub(crate) use owned::Region;
 pub(crate) use quota::{Charges, Resource};
 pub(crate) use registry::Registry;
-pub(crate) use status::{Name, Place, Reason, Source, Usage, NO_NAME};
+pub(crate) use revocation::{Mode, Revocation};
+pub(crate) use status::{Name, Place, Reason, Source, State, NO_NAME};
 pub(crate) use subscription::{Mention, Subscription};

@@ -3,7 +3,7 @@
 //! What all callers share. The kernel's callbacks carry no pointer of ours, so it is a static.
 
 use crate::{
-    cards::Cards,
+    client::cards::Cards,
     memory::RECHECK,
     published::Published,
     region::{Reason, Registry},

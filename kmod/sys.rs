@@ -2,10 +2,11 @@
 
 //! One wrapper for each C concept that the `kernel` crate lacks.
 //!
-//! The `unsafe` code is here, behind functions that are sound for any argument. In particular no
-//! wrapper maps a bare address: each takes [`frames::Frames`], which only the owner of the memory
-//! can make, and keeps them for as long as its mapping lasts. Ending those mappings promptly is the
-//! job of the layers above; if they fail at it, memory is kept too long and never freed too soon.
+//! The `unsafe` code is here, and no decision is. No wrapper maps a bare address: each takes
+//! [`frames::Frames`], and keeps them for as long as its mapping lasts. The frames of a region or of
+//! pinned pages own their memory, so a mistake above this layer can keep that too long, but never free
+//! it too soon. Adopted frames own nothing. They are safe because [`crate::region`] lets only a grant
+//! have them, and stops every grant before their driver may free them.
 
 #![allow(unsafe_code)]
 

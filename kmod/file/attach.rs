@@ -4,7 +4,7 @@
 
 use super::ioctl::{self, check_reserved, Reply};
 use crate::{
-    cards::Grant,
+    client::cards::CardRuns,
     extent::Position,
     refusal::{self, Outcome},
     region::Region,
@@ -24,10 +24,10 @@ fn card_address(device: uapi::peermem_bar) -> Outcome<pci::Address> {
     Ok(ioctl::address_of(device))
 }
 
-fn tell(grant: &Grant, call: &mut uapi::peermem_attach) -> Outcome {
+fn tell(runs: &CardRuns, call: &mut uapi::peermem_attach) -> Outcome {
     let first = UserPtr::from_addr(call.runs as usize);
     let mut next = first;
-    for run in grant.runs.iter().take(call.capacity as usize) {
+    for run in runs.runs.iter().take(call.capacity as usize) {
         let run = uapi::peermem_run {
             address: run.start().get(),
             length: run.length(),
@@ -35,7 +35,7 @@ fn tell(grant: &Grant, call: &mut uapi::peermem_attach) -> Outcome {
         ioctl::write(next, size_of_val(&run), &run).map_err(|_| ioctl::bad_pointer(first))?;
         next = next.wrapping_byte_add(size_of_val(&run));
     }
-    (call.out_count, call.out_pins) = (grant.runs.len() as u32, grant.pins.into());
+    (call.out_count, call.out_pins) = (runs.runs.len() as u32, runs.pins.into());
     Ok(())
 }
 
@@ -52,8 +52,8 @@ pub(super) fn attach(
     };
     let permit = Permit::for_caller()?;
     let card = pci::Device::find(card_address(call.device)?).ok_or(refusal::NO_DEVICE)?;
-    let tell = |grant| {
-        tell(&grant, call)?;
+    let tell = |runs| {
+        tell(&runs, call)?;
         Ok(reply.send(call)?)
     };
     let Shared {

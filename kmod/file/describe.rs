@@ -8,7 +8,7 @@ use crate::{
     extent::Position,
     memory::Memory,
     refusal::{self, Outcome},
-    region::{Core, Name, Registry, Resource, Usage, NO_NAME},
+    region::{Core, Listener, Name, Registry, Resource, NO_NAME},
     rights::Rights,
     sys::{
         cache::Cache,
@@ -179,6 +179,22 @@ pub(super) fn next_region(registry: &Registry, call: &mut uapi::peermem_info) ->
     Err(refusal::NOT_FOUND)
 }
 
+fn hold(listener: &Listener) -> Option<uapi::peermem_hold> {
+    Some(match listener {
+        Listener::Mr(_) => uapi::PEERMEM_HOLD_MR,
+        Listener::DmaBuf(_) | Listener::PinnedDmaBuf(_) | Listener::AdoptedDmaBuf(_) => {
+            uapi::PEERMEM_HOLD_DMABUF
+        }
+        Listener::Importer(_) => uapi::PEERMEM_HOLD_IMPORTER,
+        Listener::Card {
+            is_held_back: true, ..
+        } => uapi::PEERMEM_HOLD_HELD_BACK,
+        Listener::Card { .. } => uapi::PEERMEM_HOLD_CARD,
+        Listener::LostCard(_) => uapi::PEERMEM_HOLD_LOST_CARD,
+        Listener::Lingering(_) | Listener::Cut(_) | Listener::Cpu(_) => return None,
+    })
+}
+
 pub(super) fn next_holder(registry: &Registry, call: &mut uapi::peermem_holder) -> Outcome {
     let visible = visibility();
     let region = registry
@@ -187,22 +203,12 @@ pub(super) fn next_holder(registry: &Registry, call: &mut uapi::peermem_holder) 
         .ok_or(refusal::NOT_FOUND.of(call.id))?;
     let found = region
         .holders_after(call.after_key)
+        .filter(|(_, holder)| visible(&holder.process, &NO_NAME))
         .find_map(|(key, holder)| {
-            let usage = holder
-                .usage
-                .filter(|_| visible(&holder.process, &NO_NAME))?;
             Some(uapi::peermem_holder {
                 out_key: key,
-                out_hold: match usage {
-                    Usage::Mr => uapi::PEERMEM_HOLD_MR,
-                    Usage::DmaBuf | Usage::PinnedDmaBuf => uapi::PEERMEM_HOLD_DMABUF,
-                    Usage::Importer => uapi::PEERMEM_HOLD_IMPORTER,
-                    Usage::Card { .. } => uapi::PEERMEM_HOLD_CARD,
-                    Usage::HeldBack { .. } => uapi::PEERMEM_HOLD_HELD_BACK,
-                    Usage::LostCard => uapi::PEERMEM_HOLD_LOST_CARD,
-                    Usage::Cut | Usage::Lingering => return None,
-                },
-                out_pins: usage.pins().into(),
+                out_hold: hold(&holder.listener)?,
+                out_pins: holder.listener.pins().into(),
                 out_process: process(&holder.process),
                 out_device: holder.listener.device_name(),
                 ..*call

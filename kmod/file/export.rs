@@ -5,12 +5,12 @@
 use super::ioctl::{check_reserved, hand_out};
 use crate::{
     address::UserAddr,
+    client::dmabuf::{export, Terms},
     extent::Position,
     range::{self, PAGE_SIZE},
     refusal::{self, Outcome},
     region::Held,
     rights::Rights,
-    route::dmabuf::{export, Terms},
     shared::Shared,
     source::exportable::{self, Exportable},
     sys::file::NewFile,

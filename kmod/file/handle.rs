@@ -196,7 +196,7 @@ impl FileOperations for Handle {
     }
 
     fn physical_address(&self, offset: u64) -> Option<PhysAddr> {
-        self.held.frames().ok()?.extents().address_of(offset)
+        self.held.physical_address(offset)
     }
 
     fn wait_queue(&self) -> &WaitQueue {

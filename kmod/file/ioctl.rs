@@ -6,7 +6,7 @@ use super::argument::Argument;
 use crate::{
     range::PAGE_SIZE,
     refusal::{self, Outcome},
-    region::{Core, Reason},
+    region::{Core, Mode, Reason, Revocation},
     sys::{
         file::NewFile,
         pci,
@@ -180,10 +180,17 @@ pub(super) fn check_reserved(value: impl Into<u64>) -> Outcome {
 
 /// Revokes as the flags of `header` say, and notes there what a forced revocation left.
 pub(super) fn revoke(core: &Core, reason: Reason, header: &mut Header) -> Outcome {
-    if header.flags & uapi::PEERMEM_REVOKE_FORCE == 0 {
-        return core.revoke_unless_pinned(reason);
-    }
-    report(header, core.revoke(reason).map_or(Ok(()), Err));
+    let mode = match header.flags & uapi::PEERMEM_REVOKE_FORCE {
+        0 => Mode::UnlessPinned,
+        _ => Mode::Force,
+    };
+    let left = match core.revoke(reason, mode)? {
+        Revocation::Complete => Ok(()),
+        Revocation::Pinned { dmabufs, mappings } => {
+            Err(refusal::PINNED.of(dmabufs).against(mappings))
+        }
+    };
+    report(header, left);
     Ok(())
 }
 

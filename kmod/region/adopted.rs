@@ -9,9 +9,11 @@
 use super::{
     core::{Core, Draft},
     registry::{Listing, Registry},
+    revocation::Mode,
     status::Reason,
 };
 use crate::{
+    admit::Origin,
     allocation::charged,
     refusal::Outcome,
     sys::notifier::{Change, Notifier, Sequence, Watcher},
@@ -19,22 +21,11 @@ use crate::{
 use core::ops::Deref;
 use kernel::{static_lock_class, sync::Arc};
 
-/// What a mapping says about the memory behind it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Tie {
-    /// Its driver may free or reuse the memory as soon as the mapping has changed.
-    Strict,
-    /// It stands for a BAR itself, which stays what it is. A change still begins a revocation.
-    Loose,
-    /// As `Loose`, but only what happens to the device revokes it.
-    None,
-}
-
 /// Shared by an adopted range's handles, MRs and dma-bufs. Dropping it removes the notifier, and that
 /// waits for running invalidations. So the notifier holds only the core, and never one of these.
 pub(crate) struct Adopted {
     listing: Listing,
-    pub(crate) tie: Tie,
+    pub(crate) origin: Origin,
     _notifier: Option<Arc<Notifier<Core>>>,
 }
 
@@ -52,17 +43,17 @@ impl Adopted {
     pub(crate) fn new(
         registry: &Arc<Registry>,
         draft: Draft,
-        tie: Tie,
+        origin: Origin,
         (notifier, since): (&Arc<Notifier<Core>>, Sequence),
     ) -> Outcome<Option<Arc<Self>>> {
         let class = (c"peermem adopted", static_lock_class!());
         let adopted = Self {
             listing: Listing::new(registry, draft, class, None)?,
-            tie,
-            _notifier: (tie != Tie::None).then(|| notifier.clone()),
+            origin,
+            _notifier: (origin != Origin::BarItself).then(|| notifier.clone()),
         };
         let adopted = Arc::new(adopted, charged())?;
-        let watcher = (tie != Tie::None).then_some(&adopted.listing.core);
+        let watcher = (origin != Origin::BarItself).then_some(&adopted.listing.core);
         Ok(notifier.arm(since, watcher).then_some(adopted))
     }
 }
@@ -74,11 +65,12 @@ impl Watcher for Core {
 
     /// A NIC cannot fault the pages in again, so every change is final.
     fn before(&self, change: Change) {
-        self.revoke_without_waiting(match change {
+        let reason = match change {
             Change::Unmap => Reason::Unmapped,
             Change::Protection => Reason::ProtectionChanged,
             Change::Exit => Reason::ProcessExited,
             Change::Other => Reason::Zapped,
-        });
+        };
+        _ = self.revoke(reason, Mode::WithoutWaiting);
     }
 }

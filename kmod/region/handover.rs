@@ -11,6 +11,7 @@ use crate::{
     refusal::Outcome,
     sys::{
         arch,
+        frames::Frames,
         maintenance::{Target, STEP},
         task,
     },
@@ -50,13 +51,13 @@ impl Region {
     /// Goes with each mapping for such a device. Its end needs no sync, which could only discard what
     /// the CPU writes at that moment.
     ///
-    /// The caller cannot take the anchor's lock. The frames are held during each step, so one that a
+    /// The caller cannot take the anchor's lock. It holds the frames, so a step that a
     /// revocation overtakes touches nobody else's memory.
-    pub(crate) fn hand_over_to_new_device(&self, offsets: Extent) -> Outcome {
+    pub(super) fn sync_for_new_device(&self, frames: &Frames, offsets: Extent) -> Outcome {
         self.set_needs_sync();
         // Whoever still finds that no sync is needed has made its writes before the ones below.
         arch::flush_writes();
-        self.steps(offsets)
-            .try_for_each(|step| self.maintain(step, Target::Device))
+        let sync = |step| self.commons.caches.hand_over(frames, step, Target::Device);
+        Ok(self.steps(offsets).try_for_each(sync)?)
     }
 }

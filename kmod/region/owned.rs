@@ -3,7 +3,8 @@
 //! Regions: memory that the module holds, and so can map into processes, export and publish.
 
 use super::{
-    core::{Core, Draft, Listener},
+    core::{Core, Draft},
+    holders::Listener,
     registry::{Listing, Registry},
     status::Name,
 };
@@ -37,19 +38,13 @@ impl Deref for Region {
     }
 }
 
-impl Listener for Anchor {
-    fn stop(&self) {
-        self.close();
-    }
-}
-
 static OPERATIONS: Operations<Region> = Operations::new();
 
 impl Region {
     pub(crate) fn new(registry: &Arc<Registry>, draft: Draft) -> Outcome<Arc<Self>> {
         let anchor = Anchor::new(&registry.commons.anchors, draft.frames.clone())?;
         let class = (c"peermem region", static_lock_class!());
-        let listing = Listing::new(registry, draft, class, Some(anchor.clone()))?;
+        let listing = Listing::new(registry, draft, class, Some(Listener::Cpu(anchor.clone())))?;
         Ok(Arc::new(Self { listing, anchor }, charged())?)
     }
 

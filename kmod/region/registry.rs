@@ -4,8 +4,10 @@
 
 use super::{
     commons::Commons,
-    core::{Core, Draft, Listener, LockClass},
+    core::{Core, Draft, LockClass},
+    holders::Listener,
     quota::{Charge, Resource},
+    revocation::Mode,
     status::Reason,
 };
 use crate::{
@@ -69,13 +71,13 @@ impl Listing {
         registry: &Arc<Registry>,
         draft: Draft,
         class: LockClass,
-        own_mappings: Option<Arc<dyn Listener>>,
+        own_mappings: Option<Listener>,
     ) -> Outcome<Self> {
         registry.commons.withheld.check(&draft.memory)?;
         let charge = registry.commons.charge(Resource::Regions, 1)?;
         let core = Core::new(&registry.commons, registry.last_id.bump(), draft, class)?;
         if let Some(listener) = own_mappings {
-            core.set_own_mappings(listener)?;
+            core.subscribe(listener)?;
         }
         let node = RBTreeNode::new(core.id, core.clone(), charged())?;
         registry.cores.lock().insert(node);
@@ -89,7 +91,7 @@ impl Listing {
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        self.core.revoke(Reason::Released);
+        _ = self.core.revoke(Reason::Released, Mode::Force);
         let node = self.registry.cores.lock().remove_node(&self.core.id);
         drop(node);
         trace::release(self.core.id);

@@ -2,6 +2,7 @@
 
 //! The words that describe a region. Their numbers are those of the header.
 
+use super::holders::Users;
 use crate::{sys::numa::Node, uapi};
 
 pub(crate) type Name = [u8; uapi::PEERMEM_NAME_SIZE as usize];
@@ -68,79 +69,6 @@ impl State {
         match self {
             Self::Live => uapi::PEERMEM_REASON_NONE,
             Self::Revoking(reason) | Self::Revoked(reason) => reason as u32,
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Usage {
-    Mr,
-    DmaBuf,
-    /// A dma-buf that cannot be taken back, and so keeps a revocation from ending.
-    PinnedDmaBuf,
-    /// A device that has attached to a dma-buf. It is only listed.
-    Importer,
-    /// An attached card. One that no IOMMU can cut off pins, and so keeps a revocation from ending.
-    Card {
-        pins: bool,
-    },
-    /// A card that was detached, and may not have stopped.
-    HeldBack {
-        pins: bool,
-    },
-    /// A card that the region has lost. It is only listed.
-    LostCard,
-    /// One mapping of a dma-buf, which the IOMMU can take back.
-    Cut,
-    /// One mapping of an adopted range's dma-buf, which only its importer can end. A revocation ends
-    /// when it has.
-    Lingering,
-}
-
-impl Usage {
-    pub(crate) fn pins(self) -> bool {
-        matches!(
-            self,
-            Self::PinnedDmaBuf | Self::Card { pins: true } | Self::HeldBack { pins: true }
-        )
-    }
-}
-
-/// The subscriptions of a region, stopped or not.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Users {
-    pub(crate) mrs: u32,
-    pub(crate) dmabufs: u32,
-    pub(crate) pinned: u32,
-    pub(crate) cards: u32,
-    pub(crate) pinning_cards: u32,
-    pub(crate) held_back: u32,
-    pub(crate) lost_cards: u32,
-    pub(super) lingering: u32,
-}
-
-impl Users {
-    pub(super) fn pin(&self) -> bool {
-        self.pinned != 0 || self.pinning_cards != 0
-    }
-
-    pub(super) fn count(&mut self, usage: Usage, change: i32) {
-        let apply = |count: &mut u32| *count = count.saturating_add_signed(change);
-        match usage {
-            Usage::Mr => apply(&mut self.mrs),
-            Usage::DmaBuf => apply(&mut self.dmabufs),
-            Usage::PinnedDmaBuf => {
-                apply(&mut self.dmabufs);
-                apply(&mut self.pinned);
-            }
-            Usage::Card { .. } => apply(&mut self.cards),
-            Usage::HeldBack { .. } => apply(&mut self.held_back),
-            Usage::LostCard => apply(&mut self.lost_cards),
-            Usage::Importer | Usage::Cut => {}
-            Usage::Lingering => apply(&mut self.lingering),
-        }
-        if usage.pins() && usage != Usage::PinnedDmaBuf {
-            apply(&mut self.pinning_cards);
         }
     }
 }

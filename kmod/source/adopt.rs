@@ -8,10 +8,11 @@ use super::{
 };
 use crate::{
     address::UserAddr,
+    admit::Origin,
     extent::{Extent, Position},
     memory::{Kind, Memory},
     refusal::{self, Outcome},
-    region::{Adopted, Charges, Draft, Registry, Source, Tie},
+    region::{Adopted, Charges, Draft, Registry, Source},
     sys::{
         dma,
         frames::{Frames, Nature},
@@ -86,10 +87,10 @@ pub(crate) fn adopt(
             Purpose::Handle { .. } => check_unpinnable(&space.lock()?, range)?,
             Purpose::Mr | Purpose::DmaBuf => check_automatic(registry, &memory, range.start())?,
         }
-        let tie = match (stands_for_bar, purpose) {
-            (false, _) => Tie::Strict,
-            (true, Purpose::DmaBuf) => Tie::None,
-            (true, _) => Tie::Loose,
+        let origin = match (stands_for_bar, purpose) {
+            (false, _) => Origin::DriverMapping,
+            (true, Purpose::DmaBuf) => Origin::BarItself,
+            (true, _) => Origin::BarMapping,
         };
         // A bind, unbind or reset either comes first, or finds the range in the registry.
         let device = memory.bar().and_then(|bar| bar.device.for_dma());
@@ -112,7 +113,7 @@ pub(crate) fn adopt(
         // SAFETY: A driver showed this process these frames, and `inspect` found out their
         // nature. The driver must unmap them before it reuses them. Nobody maps them unless
         // `Adopted::new` arms the notifier in time, and from then on unmapping waits for a
-        // revocation. That stops each mapping, since the mapper asks for a subscription. Only the
+        // revocation. That stops each mapping, since a grant needs a subscription. Only the
         // frames of a plain BAR mapping are used for longer, and those are never RAM.
         let frames = unsafe { Frames::unowned(extents, nature) }?;
         let draft = Draft {
@@ -129,7 +130,7 @@ pub(crate) fn adopt(
             charges: Charges::default(),
             place: None,
         };
-        if let Some(adopted) = Adopted::new(registry, draft, tie, (&notifier, before_reading))? {
+        if let Some(adopted) = Adopted::new(registry, draft, origin, (&notifier, before_reading))? {
             bar::check_not_overtaken(&adopted)?;
             // An unbinding that has missed the range in the registry ends before this lock is free.
             for maker in &adopted.memory.makers {

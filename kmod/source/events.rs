@@ -4,7 +4,7 @@
 
 use crate::{
     refusal::{self, Outcome},
-    region::{Core, Reason, Registry},
+    region::{Core, Mode, Reason, Registry, State},
     sys::{dma, pci},
 };
 
@@ -12,7 +12,7 @@ use crate::{
 fn revoke_where(registry: &Registry, reason: Reason, is_meant: impl Fn(&Core) -> bool) {
     let meant = || registry.after(0).filter(|core| is_meant(core));
     meant().for_each(|core| core.refuse_new_users(reason));
-    meant().for_each(|core| _ = core.revoke(reason));
+    meant().for_each(|core| _ = core.revoke(reason, Mode::Force));
 }
 
 /// Revokes all that lies in a BAR of `device`, and the buffers of its driver.
@@ -38,7 +38,11 @@ pub(crate) fn revoke_for_sleep(registry: &Registry) {
 pub(crate) fn revoke_strays(registry: &Registry) {
     let in_bars = || registry.after(0).filter(|it| it.memory.bar().is_some());
     in_bars().for_each(|core| _ = core.check_usable());
-    in_bars().for_each(|core| core.continue_revocation());
+    for core in in_bars() {
+        if let State::Revoking(reason) = core.status().state {
+            _ = core.revoke(reason, Mode::WithoutWaiting);
+        }
+    }
 }
 
 /// Ends all use of the memory of the function at `address`, and admits no new one. Returns whether

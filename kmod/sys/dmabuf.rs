@@ -4,7 +4,7 @@
 
 use super::{
     anchor::Anchor,
-    arch, compat, dma,
+    arch, dma,
     file::NewFile,
     linear::LinearView,
     maintenance::Target,
@@ -32,10 +32,29 @@ pub(crate) struct Importer {
     pub(crate) peer_to_peer: bool,
 }
 
+impl Importer {
+    /// # Safety
+    ///
+    /// `attachment` is valid, and so holds its device.
+    unsafe fn of(attachment: *mut bindings::dma_buf_attachment) -> Result<Self> {
+        // SAFETY: By the caller's promise.
+        unsafe {
+            Ok(Self {
+                device: dma::Device::get((*attachment).dev).ok_or(ENODEV)?,
+                revocable: shim::shim_can_invalidate(attachment),
+                dynamic: !(*attachment).importer_ops.is_null(),
+                peer_to_peer: (*attachment).peer2peer,
+            })
+        }
+    }
+}
+
 /// The private data of a dma-buf, dropped when that is released.
 pub(crate) trait Exporter: Send + Sync + Sized + 'static {
-    /// Kept with each attachment and each mapping, and dropped after it.
-    type Ticket: Send;
+    /// Kept with each attachment, and dropped after it.
+    type Attached: Send;
+    /// The same for each mapping.
+    type Ending: Send;
 
     /// `None` if it cannot be mapped into a process.
     fn anchor(&self) -> Option<&Anchor>;
@@ -43,11 +62,11 @@ pub(crate) trait Exporter: Send + Sync + Sized + 'static {
     fn linear_view(&self) -> Option<&LinearView>;
     fn length(&self) -> u64;
     fn is_writable(&self) -> bool;
-    fn attach(&self, importer: Importer) -> Result<(Tenure, Self::Ticket)>;
-    /// Whether an importer that was admitted as revocable may stay, now that it turns out to pin.
-    fn allow_pinning(&self) -> Result;
+    fn attach(&self, importer: Importer) -> Result<(Tenure, Self::Attached)>;
+    /// Returns what is expected of the importer from now on.
+    fn pin(&self, tenure: Tenure, earlier_pins: u32) -> Result<Tenure>;
     /// Runs under the reservation lock.
-    fn map(&self, device: &dma::Device, tenure: Tenure) -> Result<(Mapped, Self::Ticket)>;
+    fn map(&self, importer: Importer, tenure: Tenure) -> Result<(Mapped, Self::Ending)>;
     fn mmap(&self, vma: &VmaNew) -> Result;
     fn sync(&self, target: Target) -> Result;
 }
@@ -61,7 +80,7 @@ struct Private<T> {
 #[repr(C)]
 struct Attached<T: Exporter> {
     state: Attachment,
-    _ticket: T::Ticket,
+    _kept: T::Attached,
 }
 
 /// What an importer's `sg_table` pointer really points to.
@@ -69,7 +88,7 @@ struct Attached<T: Exporter> {
 struct Table<T: Exporter> {
     head: bindings::sg_table,
     _mapped: Mapped,
-    _ticket: T::Ticket,
+    _ending: T::Ending,
 }
 
 pub(crate) fn export<T: Exporter>(exporter: T, recall: Arc<Recall>) -> Result<NewFile> {
@@ -155,25 +174,10 @@ impl<T: Exporter> Callbacks<T> {
     ) -> c_int {
         from_result(|| {
             // SAFETY: Both are valid during the call.
-            let (private, importer) = unsafe {
-                let importer = Importer {
-                    device: dma::Device::get((*attachment).dev).ok_or(ENODEV)?,
-                    revocable: shim::shim_can_invalidate(attachment),
-                    dynamic: !(*attachment).importer_ops.is_null(),
-                    peer_to_peer: (*attachment).peer2peer,
-                };
-                (Self::private(buffer), importer)
-            };
-            let is_static = !importer.dynamic;
-            let (mut tenure, _ticket) = private.exporter.attach(importer)?;
-            if is_static && matches!(tenure, Tenure::Pinning | Tenure::Latecomer) {
-                // Capture drivers that have a mapping do not check whether `vmap` has failed.
-                if let Some(Err(error)) = private.exporter.linear_view().map(LinearView::address) {
-                    tenure = Tenure::Refused(error);
-                }
-            }
+            let (private, importer) = unsafe { (Self::private(buffer), Importer::of(attachment)?) };
+            let (tenure, _kept) = private.exporter.attach(importer)?;
             let state = Attachment::new(tenure);
-            let state = KBox::new(Attached::<T> { state, _ticket }, charged())?;
+            let state = KBox::new(Attached::<T> { state, _kept }, charged())?;
             // SAFETY: The field is the exporter's, and nobody else sees the attachment yet.
             unsafe { (*attachment).priv_ = KBox::into_raw(state).cast() };
             Ok(0)
@@ -213,9 +217,9 @@ impl<T: Exporter> Callbacks<T> {
         // SAFETY: The core holds the lock.
         let (private, state) = unsafe { Self::locked(attachment) };
         from_result(|| {
-            if state.tenure == Tenure::Revocable && state.pins == compat::HARMLESS_PINS {
-                private.exporter.allow_pinning()?;
-                private.recall.allow_pinning(state)?;
+            let tenure = private.exporter.pin(state.tenure, state.pins)?;
+            if tenure != state.tenure {
+                private.recall.change_tenure(state, tenure)?;
             }
             state.pins = state.pins.saturating_add(1);
             Ok(0)
@@ -238,21 +242,14 @@ impl<T: Exporter> Callbacks<T> {
         attachment: *mut bindings::dma_buf_attachment,
         _: dma_data_direction,
     ) -> *mut bindings::sg_table {
-        // SAFETY: The core holds the lock, and the attachment holds its device.
-        let ((private, state), device) = unsafe {
-            (
-                Self::locked(attachment),
-                dma::Device::get((*attachment).dev),
-            )
-        };
+        // SAFETY: The core holds the lock.
+        let ((private, state), importer) =
+            unsafe { (Self::locked(attachment), Importer::of(attachment)) };
         let map = || -> Result<KBox<Table<T>>> {
-            if let Tenure::Refused(error) = state.tenure {
-                return Err(error);
-            }
             let exporter = &private.exporter;
-            // Locals are dropped in reverse, so a failure ends the mapping before the ticket.
-            let (_ticket, mapped);
-            (mapped, _ticket) = exporter.map(&device.ok_or(ENODEV)?, state.tenure)?;
+            // Locals are dropped in reverse, so a failure ends the mapping first.
+            let (_ending, mapped);
+            (mapped, _ending) = exporter.map(importer?, state.tenure)?;
             let mapped = mapped.allowing(exporter.is_writable())?;
             let table = Table {
                 // No `orig_nents` is how an importer learns that there are no pages.
@@ -261,7 +258,7 @@ impl<T: Exporter> Callbacks<T> {
                     ..mapped.table.head()
                 },
                 _mapped: mapped,
-                _ticket,
+                _ending,
             };
             let table = KBox::new(table, charged())?;
             private.recall.add_mapping(state)?;

@@ -6,7 +6,6 @@ use super::{cache::Cache, frames::Frames, shim, vmap::Vmap};
 use crate::{
     allocation::charged,
     extent::{Extent, Position},
-    refusal::Outcome,
 };
 use kernel::{
     new_mutex,
@@ -46,12 +45,12 @@ pub(crate) struct LinearView {
 }
 
 impl LinearView {
-    /// They reach to the end of the offsets.
-    pub(crate) fn frames(&self) -> Outcome<Frames> {
-        self.mappings.frames.reaching_to(self.offsets.end())
+    /// Once this has succeeded, the address can always be had.
+    pub(crate) fn prepare(&self) -> Result {
+        self.address().map(drop)
     }
 
-    /// Valid until the view is dropped. Once this has succeeded, it always does.
+    /// Valid until the view is dropped.
     pub(super) fn address(&self) -> Result<*mut c_void> {
         let LinearMappings { frames, cached, .. } = &*self.mappings;
         let first = frames.extents().slice(self.offsets).next();
@@ -66,7 +65,7 @@ impl LinearView {
             true => once,
             false => twice,
         };
-        let frames = self.frames()?;
+        let frames = frames.reaching_to(self.offsets.end())?;
         let whole = Extent::new(0, frames.extents().length());
         let whole = whole.filter(|it| it.contains(self.offsets)).ok_or(EINVAL)?;
         let mapping = match slot.take() {

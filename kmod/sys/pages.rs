@@ -249,7 +249,7 @@ impl PinnedPages {
         self.writable
     }
 
-    pub(crate) fn into_frames(self) -> Outcome<Frames> {
+    pub(crate) fn into_pages(self) -> Outcome<ProcessPages> {
         let mut extents = ExtentList::new();
         for page in &self.pages {
             extents.push(physical(*page), PAGE_SIZE)?;
@@ -259,7 +259,18 @@ impl PinnedPages {
             writable: self.writable,
         };
         // SAFETY: The pins keep the pages, which hold a process's data and none of the kernel's.
-        Ok(unsafe { Frames::owned_by(self, extents, nature) }?)
+        Ok(ProcessPages(unsafe {
+            Frames::owned_by(self, extents, nature)
+        }?))
+    }
+}
+
+/// Frames that nobody can take away, so that a mapping of them needs nothing to stop it.
+pub(crate) struct ProcessPages(Frames);
+
+impl ProcessPages {
+    pub(crate) fn frames(&self) -> &Frames {
+        &self.0
     }
 }
 

@@ -249,11 +249,11 @@ impl Recall {
         self.unmapped.notify_all();
     }
 
-    /// Stops expecting an importer to let go. That is too late once it has been told to.
-    pub(super) fn allow_pinning(&self, attachment: &mut Attachment) -> Result {
+    /// That is too late once the importers have been told to let go.
+    pub(super) fn change_tenure(&self, attachment: &mut Attachment, tenure: Tenure) -> Result {
         self.unless_recalled(|state| {
             state.count(attachment.tenure, attachment.mappings.saturating_neg());
-            attachment.tenure = Tenure::Pinning;
+            attachment.tenure = tenure;
             state.count(attachment.tenure, attachment.mappings);
         })
     }

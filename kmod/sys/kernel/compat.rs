@@ -42,7 +42,7 @@ pub(super) const KVM_KEEPS_FRAMES: bool = cfg!(all(CONFIG_KVM, not(HAVE_KVM_FAUL
 pub(crate) const LOSES_DMA_OPS: bool = cfg!(CONFIG_ARCH_HAS_TEARDOWN_DMA_OPS);
 
 /// How many pins an importer can hold and still be revocable.
-pub(super) const HARMLESS_PINS: u32 = if HAS_PINNED_REVOKE {
+pub(crate) const HARMLESS_PINS: u32 = if HAS_PINNED_REVOKE {
     u32::MAX
 } else if cfg!(any(CONFIG_DMABUF_MOVE_NOTIFY, HAVE_INVALIDATE_MAPPINGS)) {
     0

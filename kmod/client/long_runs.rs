@@ -1,36 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Faults of RDMA drivers and cores that we must keep clear of.
+//! Keeping tables from the RDMA cores that would read them wrongly.
 
-use super::guard::Duty;
 use crate::{
     address::UserAddr,
     extent::Position,
-    memory::Memory,
     refusal::{self, Outcome},
-    sys::{compat, dma, peer_core, sg::Mapped},
+    sys::{compat, peer_core, sg::Mapped},
 };
-
-/// Refuses a NIC of the peer route whose driver does not stop it when told, unless the IOMMU will.
-pub(crate) fn check_stops(nic: &dma::Device, memory: &Memory) -> Outcome {
-    // The PCI function of bnxt_re belongs to bnxt_en. It stops a moment late, and erdma never.
-    let missing = if nic.has_driver_named(c"bnxt_en") {
-        Duty::BlockWrites.missing(memory, Some(nic))
-    } else if nic.has_driver_named(c"erdma") {
-        Duty::Cut.missing(memory, Some(nic))
-    } else {
-        0
-    };
-    match missing {
-        0 => Ok(()),
-        _ => Err(refusal::NIC_DOES_NOT_STOP.of(missing)),
-    }
-}
-
-/// Whether an importer that offers to unmap can be asked to at any moment.
-pub(crate) fn can_be_told(importer: &dma::Device) -> bool {
-    compat::HAS_REVOCABLE_MLX5 || !importer.has_driver_named(c"mlx5_core")
-}
 
 /// Some RDMA cores walk a table with offsets of 32 bits. With pages of 4 GiB or more they give two
 /// pages the same address. That takes a run which goes on after a whole such page, and an MR whose

@@ -3,40 +3,26 @@
 //! Whether and how a NIC's requests can reach another device's BAR.
 
 use crate::{
-    refusal::{self, Outcome},
-    sys::{compat, dma, params, pci},
-    uapi,
+    admit::Path,
+    sys::{dma, params, pci},
 };
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Path {
-    /// By addresses from the DMA API, and so through the IOMMU if there is one.
-    HostBridge,
-    /// By the BAR's bus addresses.
-    Switch,
-}
 
 /// Not every host bridge passes requests from one device to another, and one that does not drops
 /// them silently. So a path through it needs someone to vouch for it: the kernel, which has a list,
 /// or the administrator. A switch routes only bus addresses, and sends an IOMMU's up to that bridge.
-pub(super) fn choose(provider: &pci::Device, nic: &dma::Device) -> Outcome<Path> {
-    let function = pci::Device::nearest(nic);
+pub(super) fn choose(provider: &pci::Device, nic: &dma::Device, is_translated: bool) -> Path {
+    let (function, is_trusted) = (pci::Device::nearest(nic), params::trust_p2p());
     let function = function.as_ref();
     if function.is_some_and(|function| stays_below_a_bridge(provider, function)) {
-        let is_approved = || params::trust_p2p() || has_approved_host_bridge(provider);
-        return Ok(match nic.is_translated() && is_approved() {
+        return match is_translated && (is_trusted || has_approved_host_bridge(provider)) {
             true => Path::HostBridge,
             false => Path::Switch,
-        });
+        };
     }
-    if params::trust_p2p() || function.is_some_and(|function| provider.is_reachable_from(function))
-    {
-        return Ok(Path::HostBridge);
+    match is_trusted || function.is_some_and(|function| provider.is_reachable_from(function)) {
+        true => Path::HostBridge,
+        false => Path::Unapproved,
     }
-    Err(match compat::HAS_P2P_CHECK {
-        true => refusal::TOPOLOGY,
-        false => refusal::TOPOLOGY.of(uapi::PEERMEM_LACKS_P2P_CHECK),
-    })
 }
 
 /// The kernel judges only whole paths. So it is asked about one that must cross the host bridge: from

@@ -4,14 +4,16 @@
 
 use crate::{
     address::DmaAddr,
+    admit::{self, Client, Device, Dma, Stop, Via},
     allocation::charged,
+    client::facts,
     extent::{Extent, Position},
-    map::{guard::Duty, Mapper},
     range::{self, PAGE_SIZE},
     refusal::{self, Outcome},
-    region::{Core, Holder, Listener, Mention, Reason, Region, Subscription, Usage},
+    region::{
+        Core, Ending, Grant, Held, Holder, Listener, Mention, Reason, Region, Subscription, Target,
+    },
     sys::{
-        cut::Cut,
         dma::{self, DeviceName},
         module::ModuleRef,
         pci,
@@ -24,39 +26,8 @@ use kernel::{prelude::*, sync::Arc};
 /// How often a kernel that cannot be asked for aligned addresses is asked again.
 const ALIGNMENT_TRIES: usize = 4096;
 
-struct Card {
-    name: DeviceName,
-    /// `None` if it pins.
-    cut: Option<Arc<Cut>>,
-}
-
-impl Listener for Card {
-    fn stop(&self) {
-        self.cut.iter().for_each(|cut| cut.cut());
-    }
-
-    fn pinning_mappings(&self) -> usize {
-        self.cut.is_none().into()
-    }
-
-    fn device_name(&self) -> DeviceName {
-        self.name
-    }
-}
-
-/// A card in the list of a region that has lost it.
-struct Lost(DeviceName);
-
-impl Listener for Lost {
-    fn stop(&self) {}
-
-    fn device_name(&self) -> DeviceName {
-        self.0
-    }
-}
-
 /// What a card is to be told.
-pub(crate) struct Grant {
+pub(crate) struct CardRuns {
     pub(crate) runs: KVVec<Extent<DmaAddr>>,
     pub(crate) pins: bool,
 }
@@ -64,11 +35,13 @@ pub(crate) struct Grant {
 /// The fields drop in order, and the end of the subscription may free the memory.
 pub(super) struct Attachment {
     mapped: Mapped,
+    ending: Ending,
     /// Only a card that can reach the region holds it.
     subscription: Option<Subscription>,
     mention: Option<Mention>,
     pub(super) region: Arc<Core>,
-    card: Arc<Card>,
+    name: DeviceName,
+    pub(super) pins: bool,
     pub(super) writable: bool,
     /// Who has the addresses, and so can stop the card. `None` once they are held back.
     pub(super) owner: Option<(Identity, Process)>,
@@ -94,71 +67,74 @@ impl Attachment {
         limit: u64,
     ) -> Outcome<Self> {
         let device = &locked.pci.for_dma().ok_or(refusal::NO_DEVICE)?;
-        let missing = |duty: Duty| duty.missing(&region.memory, Some(device));
-        let needed = match (region.memory.is_ram(), writable) {
-            (false, _) => missing(Duty::Cut),
-            (true, false) => missing(Duty::BlockWrites),
-            (true, true) => 0,
-        };
-        if needed != 0 {
-            return Err(refusal::CARD_NOT_CONFINED.of(needed));
-        }
-        let pins = missing(Duty::Cut) != 0;
-        let (module, cut) = (ModuleRef::new()?, (!pins).then(Cut::new).transpose()?);
-        let name = device.name();
-        let card = Arc::new(Card { name, cut }, charged())?;
-        let subscription = Subscription::for_card(region, pins, card.clone())?;
+        let (held, name) = (Held::Region(region.clone()), device.name());
+        held.check_usable()?;
+        let facts = facts::of_device(device, &region.memory, Client::Card);
+        let memory = facts::of_held(&held, writable);
+        let plan = admit::admit(memory, facts, Client::Card, facts::policy())?;
+        let (module, pins) = (ModuleRef::new()?, plan.stop == Stop::Never);
+        let is_held_back = false;
+        let subscription = Subscription::new(
+            held,
+            Listener::Card {
+                name,
+                pins,
+                is_held_back,
+            },
+        )?;
 
         let (all, alignment) = (range::bytes(0, region.length)?, alignment_of(region));
-        let map = |offsets, cut: Option<&Arc<Cut>>, alignment| {
-            let mut mapper = Mapper::new(Some(device), writable);
-            mapper.alignment = alignment;
-            match cut {
-                Some(cut) => mapper.add_cuttable((&subscription, cut), offsets),
-                None => mapper.add_revocable(&subscription, offsets),
-            }?;
-            mapper.finish()
+        let map = |offsets, alignment| {
+            let target = Target {
+                device: Some(device),
+                alignment,
+            };
+            Grant::new(&subscription, offsets, target, plan)?.into_table()
         };
-        let mapped = if device.is_translated() {
+        let (mapped, ending) = if matches!(
+            facts,
+            Device::Dma(Dma {
+                translated: true,
+                ..
+            })
+        ) {
             // After a failure under a small mask, the IOMMU's allocator refuses that size under any
             // mask of up to 32 bits, until it gets an address back. This is that address.
-            let spare = || map(range::bytes(0, PAGE_SIZE)?, None, 0);
+            let spare = || map(range::bytes(0, PAGE_SIZE)?, 0);
             let wide = u32::MAX.into();
             let _spare = (limit < wide).then(|| locked.device.with_mask(wide, spare));
-            let map_all = || map(all, card.cut.as_ref(), alignment);
-            locked.device.with_mask(limit, || match pins {
-                true => first_aligned(alignment, map_all),
-                false => map_all(),
+            locked.device.with_mask(limit, || match plan.via {
+                Via::IovaRun => map(all, alignment),
+                _ => first_aligned(alignment, || map(all, 0)),
             })
         } else {
             // A narrower mask would gain nothing, and make the card's own driver bounce.
             let mask = limit.max(device.address_limit());
-            locked.device.with_mask(mask, || map(all, None, 0))
+            locked.device.with_mask(mask, || map(all, 0))
         }?;
-        if !is_aligned(&mapped, alignment) {
-            return Err(refusal::BUS_ALIGNMENT.of(alignment));
-        }
-        Ok(Self {
+        let this = Self {
             mapped,
+            ending,
             subscription: Some(subscription),
             mention: None,
             region: region.core().clone(),
-            card,
+            name,
+            pins,
             writable,
             owner: Some((Identity::current(), Process::current())),
             _module: module,
-        })
-    }
-
-    pub(super) fn pins(&self) -> bool {
-        self.card.cut.is_none()
+        };
+        match is_aligned(&this.mapped, alignment) {
+            true => Ok(this),
+            false => Err(refusal::BUS_ALIGNMENT.of(alignment)),
+        }
     }
 
     pub(super) fn is_held_back(&self) -> bool {
         self.owner.is_none()
     }
 
-    pub(super) fn grant(&self, limit: u64) -> Outcome<Grant> {
+    pub(super) fn runs(&self, limit: u64) -> Outcome<CardRuns> {
         let (mut runs, mut outcome) = (KVVec::new(), Ok(()));
         self.mapped.for_each_run(|run| {
             outcome = outcome.and_then(|()| {
@@ -167,29 +143,25 @@ impl Attachment {
                 Ok(runs.push(run, charged())?)
             });
         });
-        let pins = self.pins();
-        outcome.map(|()| Grant { runs, pins })
+        let pins = self.pins;
+        outcome.map(|()| CardRuns { runs, pins })
     }
 
     /// Tells the region's holders that they wait in vain for the card at `address`.
     pub(super) fn report_lost(&self, address: pci::Address, reason: Reason) {
         if let Some((_, process)) = self.owner {
-            let note = Arc::new(Lost(self.card.name), GFP_KERNEL).map(|listener| Holder {
-                listener,
-                usage: Some(Usage::LostCard),
-                process,
-            });
-            self.region.report_loss(address, reason, note.ok());
+            let listener = Listener::LostCard(self.name);
+            self.region
+                .report_loss(address, reason, Some(Holder { listener, process }));
         }
     }
 
     /// Sees to it that the addresses lead to nobody else's memory, for a card that may still use them.
     pub(super) fn hold_back(&mut self) {
         self.owner = None;
-        self.card.stop();
-        let pins = self.pins();
-        self.subscription.iter().for_each(|it| it.hold_back(pins));
-        if let Some(subscription) = self.subscription.take_if(|_| !pins) {
+        self.ending.cut_now();
+        self.subscription.iter().for_each(Subscription::hold_back);
+        if let Some(subscription) = self.subscription.take_if(|_| !self.pins) {
             self.mention = subscription.into_mention();
         }
     }
@@ -197,11 +169,14 @@ impl Attachment {
 
 /// An older kernel aligns I/O addresses only to their size. Those that will not do are kept for a
 /// moment, so that it offers others.
-fn first_aligned(alignment: u64, map: impl Fn() -> Outcome<Mapped>) -> Outcome<Mapped> {
+fn first_aligned(
+    alignment: u64,
+    map: impl Fn() -> Outcome<(Mapped, Ending)>,
+) -> Outcome<(Mapped, Ending)> {
     let mut misaligned = KVVec::new();
     loop {
         let mapped = map()?;
-        if is_aligned(&mapped, alignment) || misaligned.len() == ALIGNMENT_TRIES {
+        if is_aligned(&mapped.0, alignment) || misaligned.len() == ALIGNMENT_TRIES {
             return Ok(mapped);
         }
         misaligned.push(mapped, charged())?;

@@ -8,7 +8,7 @@
 
 mod attachment;
 
-pub(crate) use attachment::Grant;
+pub(crate) use attachment::CardRuns;
 
 use crate::{
     allocation::charged,
@@ -110,7 +110,7 @@ impl Cards {
         wanted @ (region, writable): (&Arc<Region>, bool),
         device: &pci::Device,
         limit: Option<NonZeroU64>,
-        tell: impl FnOnce(Grant) -> Outcome,
+        tell: impl FnOnce(CardRuns) -> Outcome,
     ) -> Outcome {
         let (locked, address) = (device.lock()?, device.address());
         let usual_limit = match locked.driver() {
@@ -132,12 +132,12 @@ impl Cards {
                 if earlier.writable != writable {
                     return Err(refusal::ALREADY_ATTACHED);
                 }
-                tell(earlier.grant(limit.map_or(u64::MAX, NonZeroU64::get))?)?;
+                tell(earlier.runs(limit.map_or(u64::MAX, NonZeroU64::get))?)?;
             } else {
                 card.attachments.reserve(1, charged())?;
                 let limit = limit.map_or(usual_limit, NonZeroU64::get);
                 let attachment = Attachment::new(wanted, &locked, limit)?;
-                tell(attachment.grant(limit)?)?;
+                tell(attachment.runs(limit)?)?;
                 card.reset_if_in_doubt(registry, &locked);
                 let added = card.attachments.push_within_capacity(attachment);
                 added.map_err(|_| ENOMEM)?;
@@ -198,7 +198,7 @@ impl Cards {
         let (locked, address) = (device.lock()?, device.address());
         self.with(address, |card| {
             // Another driver keeps its own DMA, if the IOMMU can end ours.
-            if locked.driver() == Driver::Ours || card.attachments.iter().any(Attachment::pins) {
+            if locked.driver() == Driver::Ours || card.attachments.iter().any(|it| it.pins) {
                 device.stop_dma();
             }
             for attachment in card.live() {

@@ -5,15 +5,17 @@
 //! All that needs `mmap_lock` happens in `acquire`. Later steps run under a lock of the core that
 //! `munmap` takes, through our notifier, while it holds `mmap_lock`.
 
+use super::{facts, long_runs};
 use crate::{
     address::UserAddr,
+    admit::{self, Denial, Device, Keeper, Policy},
     counters::{self, Counted},
     extent::{Extent, Position},
     few::Few,
-    map::{drivers, guard, Mapper},
+    memory::{Kind, Memory},
     range,
     refusal::{self, Outcome, Refusal},
-    region::{Event, Held, Listener, Subscription},
+    region::{Event, Grant, Held, Listener, Subscription, Table},
     shared::Shared,
     source::{
         adopt::{adopt, Purpose},
@@ -21,14 +23,12 @@ use crate::{
         claims::Lookup,
     },
     sys::{
+        cache::Cache,
         dma,
-        frames::Frames,
         fuse::Fuse,
         mm::AddressSpace,
-        pages::PinnedPages,
-        params,
+        pages::{PinnedPages, ProcessPages},
         peer::{All, Client},
-        peer_core,
         sg::Mapped,
         task, trace,
     },
@@ -36,16 +36,10 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-impl Listener for Fuse {
-    fn stop(&self) {
-        self.blow();
-    }
-}
-
 enum Backing {
     Revocable(Subscription),
     /// No notifier watches these: a pin survives fork, reclaim and compaction.
-    Host(Frames),
+    Host(ProcessPages),
 }
 
 /// The part of an MR that lies in one region, adopted range or host mapping.
@@ -72,16 +66,37 @@ fn log_refusal(refusal: Refusal, address: UserAddr, length: u64) {
 }
 
 impl Part {
-    /// Whether something keeps a read-only MR from being made writable later. An IOMMU has the
-    /// mapping's own rights, and a software NIC works only with our core.
-    fn stays_read_only(&self, device: Option<&dma::Device>) -> bool {
-        let is_guarded = |device: &dma::Device| match &self.backing {
-            Backing::Revocable(subscription) => {
-                guard::passes_iommu(device, &subscription.held().memory)
-            }
-            Backing::Host(_) => device.is_translated(),
+    fn grant(
+        &self,
+        device: Option<&dma::Device>,
+        writable: bool,
+        policy: Policy,
+    ) -> Outcome<Grant> {
+        let client = admit::Client::Mr { writable };
+        let plan = |memory: &Memory, facts| {
+            let device = device.map_or(Device::Cpu, |it| facts::of_device(it, memory, client));
+            admit::admit(facts, device, client, policy).map_err(|denial| self.refusal(denial))
         };
-        peer_core::guards_rereg() || device.is_none_or(is_guarded)
+        match &self.backing {
+            Backing::Revocable(subscription) => {
+                let held = subscription.held();
+                held.check_usable()?;
+                let plan = plan(&held.memory, facts::of_held(held, self.writable))?;
+                Grant::new(subscription, self.offsets, device.into(), plan)
+            }
+            Backing::Host(pages) => {
+                let ram = Memory::new(Kind::Ram, Cache::WriteBack);
+                let plan = plan(&ram, facts::of_memory(&ram, Keeper::Pin, self.writable))?;
+                Grant::of_pages(pages, self.offsets, device.into(), plan)
+            }
+        }
+    }
+
+    fn refusal(&self, denial: Denial) -> Refusal {
+        match denial {
+            Denial::ReadOnly | Denial::ReadOnlyUnguarded => Refusal::from(denial).of(self.address),
+            _ => denial.into(),
+        }
     }
 }
 
@@ -113,7 +128,7 @@ impl Client for Mr {
 
     fn map(&self, device: Option<&dma::Device>, writable: bool) -> Result<Mapped> {
         let parts = self.parts.as_ref().map_err(|error| *error)?;
-        self.map_parts(parts, device, writable).map_err(|refusal| {
+        map_parts(parts, device, writable).map_err(|refusal| {
             log_refusal(refusal, self.address, self.length);
             match refusal.errno {
                 errno @ (EHOSTUNREACH | ENOMEM | EINTR) => errno,
@@ -124,46 +139,22 @@ impl Client for Mr {
     }
 }
 
-impl Mr {
-    fn map_parts(
-        &self,
-        parts: &Few<Part>,
-        device: Option<&dma::Device>,
-        writable: bool,
-    ) -> Outcome<Mapped> {
-        for part in parts.iter().filter(|part| !part.writable) {
-            if writable {
-                return Err(refusal::READ_ONLY.of(part.address));
-            }
-            if !part.stays_read_only(device) && !params::trust_rereg() {
-                return Err(refusal::READ_ONLY_UNGUARDED.of(part.address));
-            }
-        }
-        let mut mapper = Mapper::new(device, writable);
-        for part in parts.iter() {
-            // A rereg may add write access without telling us, which writable memory must honour.
-            mapper.writable = writable || (part.writable && !peer_core::guards_rereg());
-            match &part.backing {
-                Backing::Revocable(subscription) => {
-                    let memory = &subscription.held().memory;
-                    device.map_or(Ok(()), |nic| drivers::check_stops(nic, memory))?;
-                    mapper.add_revocable(subscription, part.offsets)?
-                }
-                Backing::Host(pages) => mapper.add_pinned(pages, part.offsets)?,
-            }
-        }
-        let mapped = mapper.finish()?;
-        if let Some(first) = parts.iter().next().filter(|_| device.is_some()) {
-            drivers::check_walkable(&mapped, Some(first.address))?;
-        }
-        for part in parts.iter() {
-            if let Backing::Revocable(subscription) = &part.backing {
-                let (offset, length) = (part.offsets.start(), part.offsets.length());
-                trace::register(subscription.held().id, false, offset, length);
-            }
-        }
-        Ok(mapped)
+fn map_parts(parts: &Few<Part>, device: Option<&dma::Device>, writable: bool) -> Outcome<Mapped> {
+    let (mut table, policy) = (Table::new(), facts::policy());
+    for part in parts.iter() {
+        table.push(part.grant(device, writable, policy)?)?;
     }
+    let mapped = table.finish()?;
+    if let Some(first) = parts.iter().next().filter(|_| device.is_some()) {
+        long_runs::check_walkable(&mapped, Some(first.address))?;
+    }
+    for part in parts.iter() {
+        if let Backing::Revocable(subscription) = &part.backing {
+            let (offset, length) = (part.offsets.start(), part.offsets.length());
+            trace::register(subscription.held().id, false, offset, length);
+        }
+    }
+    Ok(mapped)
 }
 
 fn resolve(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Outcome<Few<Part>> {
@@ -227,13 +218,13 @@ impl Resolver<'_> {
         address: UserAddr,
         writable: bool,
     ) -> Outcome {
-        // The mapper would cover less than the MR, and the NIC would go by a short table.
+        // The grant would cover less than the MR, and the NIC would go by a short table.
         if offsets.end() > held.length {
             return Err(refusal::UNMAPPED.of(address));
         }
         let part = Part {
             writable: writable && held.writable,
-            backing: Backing::Revocable(Subscription::for_mr(held, self.fuse.clone())?),
+            backing: Backing::Revocable(Subscription::new(held, Listener::Mr(self.fuse.clone()))?),
             offsets,
             address,
         };
@@ -269,7 +260,7 @@ impl Resolver<'_> {
         .map_err(|error| refusal::PIN_FAILED.of(span.start()).unless_transient(error))?;
         let writable = pages.is_writable();
         let part = Part {
-            backing: Backing::Host(pages.into_frames()?),
+            backing: Backing::Host(pages.into_pages()?),
             offsets: range::bytes(0, span.length())?,
             address: span.start(),
             writable,
