@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
 shim-sources := $(wildcard $(addprefix $(src)/kmod/sys/, \
-	shim/*.c arch/$(SRCARCH).c kernel/compat.c))
+	*.c $(addsuffix /*.c,dma dmabuf fs memory mm pci peer) arch/$(SRCARCH).c kernel/compat.c))
 shim-headers := $(wildcard $(addprefix $(src)/kmod/sys/,*.h */*.h))
 rust-sources := $(sort $(shell find $(src)/kmod -name '*.rs' ! -name '*_generated.rs'))
 c-objects := $(patsubst $(src)/%.c,%.o,$(shim-sources)) kmod/sys/kernel/helpers.o

@@ -9,8 +9,8 @@
 //! 3. [`admit`]: the rules, which say what a device may have.
 //! 4. [`sys`]: the kernel, behind safe wrappers.
 //! 5. [`memory`], [`region`]: what memory is, its state, its grants, and revocation.
-//! 6. [`source`], [`published`], [`shared`]: where regions come from, and who keeps them.
-//! 7. [`client`], [`file`]: how devices and processes get at them.
+//! 6. [`source`], [`published`]: where regions come from, and who keeps them.
+//! 7. [`client`], [`globals`], [`file`]: how devices and processes get at them.
 
 #![deny(unsafe_code)]
 // Overflow checks are on in distribution kernels, so each of these is a panic.
@@ -30,23 +30,23 @@ mod counters;
 mod extent;
 mod few;
 mod file;
+mod globals;
 mod memory;
 mod published;
 mod range;
 mod refusal;
 mod region;
 mod rights;
-mod shared;
 mod source;
 mod sys;
 mod uapi;
 
+use globals::Globals;
 use kernel::{
     miscdevice::{MiscDeviceOptions, MiscDeviceRegistration},
     prelude::*,
 };
-use shared::Shared;
-use sys::{device_events, node::Nodes, slot::Filled, work};
+use sys::{fs::node::DeviceNodes, pci::events, slot::Filled, work};
 
 module! {
     type: Peermem,
@@ -62,16 +62,16 @@ module! {
 struct Peermem {
     _control: Pin<KBox<MiscDeviceRegistration<file::Control>>>,
     _peer: Option<sys::peer::Registration<client::peer::Mr>>,
-    _devices: device_events::Registration,
+    _devices: events::Registration,
     _recheck: work::Started,
-    _shared: Filled<Shared>,
+    _shared: Filled<Globals>,
 }
 
 impl kernel::Module for Peermem {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        let shared = Shared::install(Nodes::new::<file::Handle>()?)?;
-        let recheck = memory::RECHECK.start::<Shared>()?;
-        let devices = device_events::Registration::new::<Shared>()?;
+        let globals = Globals::install(DeviceNodes::new::<file::Handle>()?)?;
+        let recheck = memory::RECHECK.start::<Globals>()?;
+        let devices = events::Registration::new::<Globals>()?;
         let peer = sys::peer::Registration::new()?;
         if peer.is_none() {
             pr_info!("the RDMA core has no peer-memory ABI; only the dma-buf route is available\n");
@@ -82,7 +82,7 @@ impl kernel::Module for Peermem {
             _peer: peer,
             _devices: devices,
             _recheck: recheck,
-            _shared: shared,
+            _shared: globals,
         })
     }
 }

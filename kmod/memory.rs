@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What kind of memory a region is. Its addresses are in its [`Frames`](crate::sys::frames::Frames).
+//! What kind of memory a region is. Its addresses are in its [`Frames`](crate::sys::memory::frames::Frames).
 
 use crate::{
     address::PhysAddr,
     extent::Extent,
     refusal::{self, Outcome},
-    sys::{cache::Cache, dma, pci, work::Work},
+    sys::{dma, memory::cache::Cache, pci, work::Work},
 };
 use kernel::prelude::KVec;
 

@@ -7,7 +7,7 @@ use crate::{
     refusal::{self, Outcome},
     region::{Name, Region, NO_NAME},
     rights::Rights,
-    sys::node::{Access, Node, Nodes},
+    sys::fs::node::{Access, DeviceNode, DeviceNodes},
 };
 use kernel::{
     new_mutex,
@@ -19,7 +19,7 @@ use kernel::{
 struct Publication {
     region: Arc<Region>,
     rights: Rights,
-    _node: Node,
+    _node: DeviceNode,
 }
 
 struct Table {
@@ -47,11 +47,11 @@ pub(crate) struct Published {
     /// Held while a node comes or goes, but never across a revocation.
     #[pin]
     table: Mutex<Table>,
-    nodes: Nodes,
+    nodes: DeviceNodes,
 }
 
 impl Published {
-    pub(crate) fn new(nodes: Nodes) -> impl PinInit<Self> {
+    pub(crate) fn new(nodes: DeviceNodes) -> impl PinInit<Self> {
         let table = Table {
             by_minor: RBTree::new(),
             by_name: RBTree::new(),

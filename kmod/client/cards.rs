@@ -121,7 +121,7 @@ impl Cards {
             Driver::Other => device.for_dma().ok_or(refusal::NO_DEVICE)?.address_limit(),
         };
         region.check_live()?;
-        registry.commons.withheld.check_card(address)?;
+        registry.services.withheld.check_card(address)?;
         if self.entries.lock().get(&address).is_none() {
             let node = RBTreeNode::new(address, Entry::default(), charged())?;
             self.entries.lock().insert(node);

@@ -10,15 +10,16 @@ use crate::{
     refusal::{self, Outcome, Refusal},
     region::{Ending, Event, Grant, Held, Listener, Region, Subscription},
     sys::{
-        anchor::Anchor,
         compat,
-        dmabuf::{self, Exporter, Importer},
-        file::NewFile,
-        linear::LinearView,
-        maintenance::Target,
-        mm,
-        recall::{Recall, Tenure},
-        sg::Mapped,
+        dma::{cache_sync::Target, sg::Mapped},
+        dmabuf::{
+            self,
+            invalidator::{DmaBufInvalidator, ImporterKind},
+            Exporter, Importer,
+        },
+        fs::file::NewFile,
+        memory::linear::LinearView,
+        mm::{self, cpu_access::CpuAccess},
         trace,
     },
     uapi,
@@ -47,13 +48,13 @@ pub(crate) fn export(held: Held, terms: Terms) -> Outcome<NewFile> {
     held.check_contains(terms.offsets, terms.ring)?;
     let memory = facts::of_held(&held, terms.writable);
     admit::may_export(memory, terms.pinned, facts::policy())?;
-    let recall = Recall::new()?;
+    let invalidator = DmaBufInvalidator::new()?;
     let listener = match (&held, terms.pinned) {
         (Held::Adopted(_), _) => Listener::AdoptedDmaBuf,
         (Held::Region(_), true) => Listener::PinnedDmaBuf,
         (Held::Region(_), false) => Listener::DmaBuf,
     };
-    let subscription = Subscription::new(held, listener(recall.clone()))?;
+    let subscription = Subscription::new(held, listener(invalidator.clone()))?;
     // A kernel address can be neither taken back nor made read-only.
     let linear_view = match terms.pinned && terms.writable {
         true => Some(subscription.held().region()?.linear_view(terms.offsets)?),
@@ -65,7 +66,7 @@ pub(crate) fn export(held: Held, terms: Terms) -> Outcome<NewFile> {
         terms,
         _counted: counters::DMABUFS.hold(1),
     };
-    Ok(dmabuf::export(export, recall)?)
+    Ok(dmabuf::export(export, invalidator)?)
 }
 
 impl Export {
@@ -91,26 +92,26 @@ impl Export {
         Ok(rule(memory, device, client, facts::policy())?)
     }
 
-    fn list(&self, importer: &Importer) -> Outcome<(Tenure, Option<Subscription>)> {
+    fn list(&self, importer: &Importer) -> Outcome<(ImporterKind, Option<Subscription>)> {
         self.held().check_live()?;
-        let tenure = match self.ask(importer, admit::how_to_stop)? {
-            Stop::Never => Tenure::Pinning,
-            Stop::Iommu { tell_driver: false } => Tenure::Cut,
-            Stop::Driver | Stop::DriverLater | Stop::Iommu { .. } => Tenure::Revocable,
+        let kind = match self.ask(importer, admit::how_to_stop)? {
+            Stop::Never => ImporterKind::Pinning,
+            Stop::Iommu { tell_driver: false } => ImporterKind::Cut,
+            Stop::Driver | Stop::DriverLater | Stop::Iommu { .. } => ImporterKind::Revocable,
         };
         let listener = Listener::Importer(importer.device.name());
         Ok((
-            tenure,
+            kind,
             Some(Subscription::new(self.held().clone(), listener)?),
         ))
     }
 
-    fn grant(&self, mut importer: Importer, tenure: Tenure) -> Outcome<(Mapped, Ending)> {
-        if tenure != Tenure::Latecomer {
+    fn grant(&self, mut importer: Importer, kind: ImporterKind) -> Outcome<(Mapped, Ending)> {
+        if kind != ImporterKind::Latecomer {
             self.held().check_usable()?;
         }
         // It may have shown since it attached that it pins.
-        importer.revocable = tenure == Tenure::Revocable;
+        importer.revocable = kind == ImporterKind::Revocable;
         let (plan, offsets) = (self.ask(&importer, admit::admit)?, self.terms.offsets);
         let target = Some(&importer.device).into();
         let table = Grant::new(&self.subscription, offsets, target, plan)?.into_table()?;
@@ -124,7 +125,7 @@ impl Export {
     /// Logs the cause, since the importer passes on an errno at best.
     fn report(&self, refusal: Refusal) -> Error {
         let event = Event::refusal(refusal, self.held().id, 0, self.length());
-        self.held().commons.refusals.push(event);
+        self.held().services.refusals.push(event);
         match refusal.code {
             // What importers know from VFIO.
             uapi::PEERMEM_REFUSAL_REVOKED => ENODEV,
@@ -137,8 +138,8 @@ impl Exporter for Export {
     type Attached = Option<Subscription>;
     type Ending = Ending;
 
-    fn anchor(&self) -> Option<&Anchor> {
-        self.held().region().ok().map(|region| region.anchor())
+    fn cpu_access(&self) -> Option<&CpuAccess> {
+        self.held().region().ok().map(|region| region.cpu_access())
     }
 
     fn linear_view(&self) -> Option<&LinearView> {
@@ -153,45 +154,45 @@ impl Exporter for Export {
         self.terms.writable
     }
 
-    fn attach(&self, importer: Importer) -> Result<(Tenure, Self::Attached)> {
+    fn attach(&self, importer: Importer) -> Result<(ImporterKind, Self::Attached)> {
         // videobuf2 never lets go of a dma-buf that it has failed to attach to, so it is refused when
         // it maps. A display may never map.
         let may_be_camera = !importer.dynamic && facts::gpu_class(&importer.device).is_none();
-        let (tenure, listed) = match self.list(&importer).map_err(|refusal| self.report(refusal)) {
+        let (kind, listed) = match self.list(&importer).map_err(|refusal| self.report(refusal)) {
             // An older core maps at once, so that would leak the region. Its memory is still there.
             Err(ENODEV)
                 if may_be_camera && compat::MAPS_AT_ATTACH && self.linear_view.is_some() =>
             {
-                (Tenure::Latecomer, None)
+                (ImporterKind::Latecomer, None)
             }
-            Err(error) if may_be_camera => return Ok((Tenure::Refused(error), None)),
+            Err(error) if may_be_camera => return Ok((ImporterKind::Refused(error), None)),
             verdict => verdict?,
         };
         // Capture drivers that have a mapping do not check whether `vmap` has failed.
         let view = self.linear_view.as_ref().filter(|_| !importer.dynamic);
         match view.map(LinearView::prepare) {
-            Some(Err(error)) => Ok((Tenure::Refused(error), listed)),
-            _ => Ok((tenure, listed)),
+            Some(Err(error)) => Ok((ImporterKind::Refused(error), listed)),
+            _ => Ok((kind, listed)),
         }
     }
 
     /// An older kernel's importer shows that it cannot let go only by pinning.
-    fn pin(&self, tenure: Tenure, earlier_pins: u32) -> Result<Tenure> {
-        if tenure != Tenure::Revocable || earlier_pins != compat::HARMLESS_PINS {
-            return Ok(tenure);
+    fn pin(&self, kind: ImporterKind, earlier_pins: u32) -> Result<ImporterKind> {
+        if kind != ImporterKind::Revocable || earlier_pins != compat::HARMLESS_PINS {
+            return Ok(kind);
         }
         if !self.terms.pinned {
             let missing = uapi::PEERMEM_MISSING_KERNEL;
             return Err(self.report(refusal::IMPORTER_NOT_REVOCABLE.of(missing)));
         }
-        Ok(Tenure::Pinning)
+        Ok(ImporterKind::Pinning)
     }
 
-    fn map(&self, importer: Importer, tenure: Tenure) -> Result<(Mapped, Ending)> {
-        if let Tenure::Refused(error) = tenure {
+    fn map(&self, importer: Importer, kind: ImporterKind) -> Result<(Mapped, Ending)> {
+        if let ImporterKind::Refused(error) = kind {
             return Err(error);
         }
-        let mapped = self.grant(importer, tenure);
+        let mapped = self.grant(importer, kind);
         mapped.map_err(|refusal| match refusal.code {
             // mlx5 asks again whenever a peer touches a revoked MR, which is no registration.
             uapi::PEERMEM_REFUSAL_REVOKED => ENODEV,

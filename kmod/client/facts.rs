@@ -8,7 +8,7 @@ use crate::{
     memory::{Bar, Kind, Memory},
     refusal::{self, Refusal},
     region::Held,
-    sys::{cache::Cache, compat, dma, params, pci, peer_core},
+    sys::{compat, dma, memory::cache::Cache, params, pci, peer::peer_core},
     uapi,
 };
 

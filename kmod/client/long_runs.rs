@@ -6,7 +6,7 @@ use crate::{
     address::UserAddr,
     extent::Position,
     refusal::{self, Outcome},
-    sys::{compat, peer_core, sg::Mapped},
+    sys::{compat, dma::sg::Mapped, peer::peer_core},
 };
 
 /// Some RDMA cores walk a table with offsets of 32 bits. With pages of 4 GiB or more they give two

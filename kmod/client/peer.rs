@@ -12,24 +12,26 @@ use crate::{
     counters::{self, Counted},
     extent::{Extent, Position},
     few::Few,
+    globals::Globals,
     memory::{Kind, Memory},
     range,
     refusal::{self, Outcome, Refusal},
     region::{Event, Grant, Held, Listener, Subscription, Table},
-    shared::Shared,
     source::{
-        adopt::{adopt, Purpose},
-        area::{Area, Content},
-        claims::Lookup,
+        adopt::{
+            adoptions::Lookup,
+            making::{adopt, Purpose},
+        },
+        vma_part::{Content, VmaPart},
     },
     sys::{
-        cache::Cache,
-        dma,
-        fuse::Fuse,
+        dma::{self, sg::Mapped},
+        memory::{
+            cache::Cache,
+            pages::{PinnedPages, ProcessPages},
+        },
         mm::AddressSpace,
-        pages::{PinnedPages, ProcessPages},
-        peer::{All, Client},
-        sg::Mapped,
+        peer::{invalidator::MrInvalidator, All, Client},
         task, trace,
     },
     uapi,
@@ -59,9 +61,9 @@ pub(crate) struct Mr {
 }
 
 fn log_refusal(refusal: Refusal, address: UserAddr, length: u64) {
-    if let Ok(shared) = Shared::get() {
+    if let Ok(globals) = Globals::get() {
         let event = Event::refusal(refusal, 0, address.get(), length);
-        shared.registry.commons.refusals.push(event);
+        globals.registry.services.refusals.push(event);
     }
 }
 
@@ -107,8 +109,8 @@ impl Client for Mr {
     }
 
     /// The core drops our errno here and reports its own, so the cause goes to the log.
-    fn acquire(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Option<Self> {
-        let parts = match resolve(address, length, fuse) {
+    fn acquire(address: UserAddr, length: u64, invalidator: &Arc<MrInvalidator>) -> Option<Self> {
+        let parts = match resolve(address, length, invalidator) {
             Ok(parts) => Ok(parts),
             Err(refusal) if refusal.errno == ERESTARTNOINTR => Err(ERESTARTNOINTR),
             // The GPU's own client comes next.
@@ -157,13 +159,13 @@ fn map_parts(parts: &Few<Part>, device: Option<&dma::Device>, writable: bool) ->
     Ok(mapped)
 }
 
-fn resolve(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Outcome<Few<Part>> {
+fn resolve(address: UserAddr, length: u64, invalidator: &Arc<MrInvalidator>) -> Outcome<Few<Part>> {
     let space = AddressSpace::current()?;
     let areas = survey(&space, range::touched_pages(address, length)?)?;
     let mut resolver = Resolver {
         parts: Few::new(),
         space,
-        fuse,
+        invalidator,
     };
     for area in areas.into_elements() {
         match area.content {
@@ -176,7 +178,7 @@ fn resolve(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Outcome<Few<Part
                     area.writable,
                 )?;
             }
-            Content::Foreign => resolver.add_foreign(&*Shared::get()?, area.span)?,
+            Content::Foreign => resolver.add_foreign(&*Globals::get()?, area.span)?,
             Content::Host | Content::Unmapped => resolver.add_host(area.span, area.writable)?,
         }
     }
@@ -184,10 +186,10 @@ fn resolve(address: UserAddr, length: u64, fuse: &Arc<Fuse>) -> Outcome<Few<Part
 }
 
 /// Splits `range` by mapping, and declines it before anything is pinned if it cannot be ours.
-fn survey(space: &AddressSpace, range: Extent<UserAddr>) -> Outcome<Few<Area>> {
+fn survey(space: &AddressSpace, range: Extent<UserAddr>) -> Outcome<Few<VmaPart>> {
     let mut areas = Few::new();
     let locked = space.lock()?;
-    for area in Area::all_in(&locked, range) {
+    for area in VmaPart::all_in(&locked, range) {
         // Adoption checks that too, once it knows that the mapping is no GPU's.
         if !matches!(area.content, Content::Foreign) {
             area.check_readable()?;
@@ -207,7 +209,7 @@ fn survey(space: &AddressSpace, range: Extent<UserAddr>) -> Outcome<Few<Area>> {
 struct Resolver<'a> {
     parts: Few<Part>,
     space: AddressSpace,
-    fuse: &'a Arc<Fuse>,
+    invalidator: &'a Arc<MrInvalidator>,
 }
 
 impl Resolver<'_> {
@@ -224,21 +226,24 @@ impl Resolver<'_> {
         }
         let part = Part {
             writable: writable && held.writable,
-            backing: Backing::Revocable(Subscription::new(held, Listener::Mr(self.fuse.clone()))?),
+            backing: Backing::Revocable(Subscription::new(
+                held,
+                Listener::Mr(self.invalidator.clone()),
+            )?),
             offsets,
             address,
         };
         Ok(self.parts.push(part)?)
     }
 
-    fn add_foreign(&mut self, shared: &Shared, span: Extent<UserAddr>) -> Outcome {
+    fn add_foreign(&mut self, globals: &Globals, span: Extent<UserAddr>) -> Outcome {
         let mut rest = Some(span);
         while let Some(range) = rest {
             task::pause_point()?;
-            let (taken, adopted, offsets) = match shared.adoptions.lookup(&self.space, range) {
+            let (taken, adopted, offsets) = match globals.adoptions.lookup(&self.space, range) {
                 Lookup::Adopted(taken, adopted, offsets) => (taken, adopted, offsets),
                 Lookup::Nobody(taken) => {
-                    let adopted = adopt(&shared.registry, &self.space, taken, Purpose::Mr)?;
+                    let adopted = adopt(&globals.registry, &self.space, taken, Purpose::Mr)?;
                     (taken, adopted, range::bytes(0, taken.length())?)
                 }
             };

@@ -6,9 +6,9 @@ use super::ioctl::{self, check_reserved, Reply};
 use crate::{
     client::cards::CardRuns,
     extent::Position,
+    globals::Globals,
     refusal::{self, Outcome},
     region::Region,
-    shared::Shared,
     source::bar::Permit,
     sys::{
         pci,
@@ -40,7 +40,7 @@ fn tell(runs: &CardRuns, call: &mut uapi::peermem_attach) -> Outcome {
 }
 
 pub(super) fn attach(
-    shared: &Shared,
+    globals: &Globals,
     wanted: (&Arc<Region>, bool),
     call: &mut uapi::peermem_attach,
     reply: &mut Reply<uapi::peermem_attach>,
@@ -56,16 +56,18 @@ pub(super) fn attach(
         tell(&runs, call)?;
         Ok(reply.send(call)?)
     };
-    let Shared {
+    let Globals {
         cards, registry, ..
-    } = shared;
+    } = globals;
     cards.attach(permit, registry, wanted, &card, limit, tell)
 }
 
 /// An `id` of zero names no region.
-pub(super) fn detach(shared: &Shared, id: u64, call: &uapi::peermem_detach) -> Outcome {
+pub(super) fn detach(globals: &Globals, id: u64, call: &uapi::peermem_detach) -> Outcome {
     task::require(Capability::RawIo)?;
     let has_stopped = call.header.flags & uapi::PEERMEM_DETACH_STOPPED != 0;
     let (card, id) = (card_address(call.device)?, (id != 0).then_some(id));
-    shared.cards.detach(&shared.registry, card, id, has_stopped)
+    globals
+        .cards
+        .detach(&globals.registry, card, id, has_stopped)
 }

@@ -12,18 +12,18 @@ use crate::{
     address::{PhysAddr, UserAddr},
     allocation::charged,
     extent::{Extent, Position},
+    globals::Globals,
     range,
     refusal::{self, Outcome},
     region::{Held, Reason},
-    shared::Shared,
     source::{
+        adopt::adoptions::Adoptions,
         bar::{self, Permit},
-        claims::Adoptions,
         events,
         placement::Placement,
         ram,
     },
-    sys::{cache::Cache, compat, file::NewFile, pci},
+    sys::{compat, fs::file::NewFile, memory::cache::Cache, pci},
     uapi,
 };
 use kernel::{
@@ -38,39 +38,39 @@ pub(crate) struct Control;
 
 #[vtable]
 impl MiscDevice for Control {
-    type Ptr = Arc<Shared>;
+    type Ptr = Arc<Globals>;
 
-    fn open(_: &File, _: &MiscDeviceRegistration<Self>) -> Result<Arc<Shared>> {
-        Shared::get()
+    fn open(_: &File, _: &MiscDeviceRegistration<Self>) -> Result<Arc<Globals>> {
+        Globals::get()
     }
 
     fn ioctl(
-        shared: ArcBorrow<'_, Shared>,
+        globals: ArcBorrow<'_, Globals>,
         _: &File,
         number: u32,
         argument: usize,
     ) -> Result<isize> {
-        let (shared, registry) = (&*shared, &shared.registry);
+        let (globals, registry) = (&*globals, &globals.registry);
         let at = UserPtr::from_addr(argument);
         match ioctl::command_of(number) {
             uapi::PEERMEM_CMD_GET_MODULE => run(at, |a| describe::module(registry, a)),
-            uapi::PEERMEM_CMD_CREATE_BAR => run_with_file(at, |a| create_bar(shared, a)),
-            uapi::PEERMEM_CMD_CREATE_PHYSICAL => run_with_file(at, |a| create_physical(shared, a)),
-            uapi::PEERMEM_CMD_CREATE_RAM => run_with_file(at, |a| create_ram(shared, a)),
-            uapi::PEERMEM_CMD_ADOPT => run_with_file(at, |a| adopt(shared, a)),
-            uapi::PEERMEM_CMD_QUERY => run(at, |a| query::answer(shared, a)),
+            uapi::PEERMEM_CMD_CREATE_BAR => run_with_file(at, |a| create_bar(globals, a)),
+            uapi::PEERMEM_CMD_CREATE_PHYSICAL => run_with_file(at, |a| create_physical(globals, a)),
+            uapi::PEERMEM_CMD_CREATE_RAM => run_with_file(at, |a| create_ram(globals, a)),
+            uapi::PEERMEM_CMD_ADOPT => run_with_file(at, |a| adopt(globals, a)),
+            uapi::PEERMEM_CMD_QUERY => run(at, |a| query::answer(globals, a)),
             uapi::PEERMEM_CMD_NEXT_REGION => run(at, |a| describe::next_region(registry, a)),
             uapi::PEERMEM_CMD_NEXT_EVENT => run(at, |a| describe::next_event(registry, a)),
-            uapi::PEERMEM_CMD_REVOKE_ID => run(at, |a| revoke_id(shared, a)),
+            uapi::PEERMEM_CMD_REVOKE_ID => run(at, |a| revoke_id(globals, a)),
             uapi::PEERMEM_CMD_NEXT_HOLDER => run(at, |a| describe::next_holder(registry, a)),
-            uapi::PEERMEM_CMD_REVOKE_DEVICE => run(at, |a| revoke_device(shared, a)),
-            uapi::PEERMEM_CMD_ADMIT_DEVICE => run(at, |a| admit_device(shared, a)),
+            uapi::PEERMEM_CMD_REVOKE_DEVICE => run(at, |a| revoke_device(globals, a)),
+            uapi::PEERMEM_CMD_ADMIT_DEVICE => run(at, |a| admit_device(globals, a)),
             uapi::PEERMEM_CMD_DETACH => run(at, |a: &mut uapi::peermem_detach| {
-                attach::detach(shared, a.id, a)
+                attach::detach(globals, a.id, a)
             }),
-            uapi::PEERMEM_CMD_UNPUBLISH => run(at, |a| publish::unpublish(&shared.published, a)),
+            uapi::PEERMEM_CMD_UNPUBLISH => run(at, |a| publish::unpublish(&globals.published, a)),
             uapi::PEERMEM_CMD_EXPORT_ADDRESS => {
-                run_with_file(at, |a| export::of_address(shared, a))
+                run_with_file(at, |a| export::of_address(globals, a))
             }
             _ => Err(ENOTTY),
         }
@@ -120,7 +120,7 @@ fn read_ranges(pointer: u64, count: u32) -> Outcome<KVVec<Extent>> {
     Ok(ranges)
 }
 
-fn create_bar(shared: &Shared, call: &mut uapi::peermem_create_bar) -> Outcome<Option<NewFile>> {
+fn create_bar(globals: &Globals, call: &mut uapi::peermem_create_bar) -> Outcome<Option<NewFile>> {
     check_reserved(call.reserved)?;
     let options = bar_options(&call.header, call.cache)?;
     let permit = Permit::for_caller()?;
@@ -128,7 +128,7 @@ fn create_bar(shared: &Shared, call: &mut uapi::peermem_create_bar) -> Outcome<O
     let device = pci::Device::find(address_of(call.bar)).ok_or(refusal::NO_DEVICE)?;
     let region = bar::create(
         permit,
-        &shared.registry,
+        &globals.registry,
         &device,
         call.bar.index,
         &ranges,
@@ -141,20 +141,20 @@ fn create_bar(shared: &Shared, call: &mut uapi::peermem_create_bar) -> Outcome<O
 }
 
 fn create_physical(
-    shared: &Shared,
+    globals: &Globals,
     call: &mut uapi::peermem_create_physical,
 ) -> Outcome<Option<NewFile>> {
     let options = bar_options(&call.header, call.cache)?;
     let permit = Permit::for_caller()?;
     let range = range::whole_pages(PhysAddr::new(call.address), call.length)?;
-    let region = bar::create_physical(permit, &shared.registry, range, options)?;
+    let region = bar::create_physical(permit, &globals.registry, range, options)?;
     hand_out(
         Handle::for_creator(Held::Region(region), None)?,
         &mut call.out_fd,
     )
 }
 
-fn create_ram(shared: &Shared, call: &mut uapi::peermem_create_ram) -> Outcome<Option<NewFile>> {
+fn create_ram(globals: &Globals, call: &mut uapi::peermem_create_ram) -> Outcome<Option<NewFile>> {
     check_reserved(call.reserved)?;
     let create = match call.source {
         uapi::PEERMEM_SOURCE_CMA => ram::Request::cma,
@@ -171,31 +171,32 @@ fn create_ram(shared: &Shared, call: &mut uapi::peermem_create_ram) -> Outcome<O
     if request.cache != Cache::WriteBack && !compat::HAS_INCOHERENT_DMA {
         return Err(refusal::NO_UNCACHED_RAM);
     }
-    let region = create(&request, &shared.registry)?;
+    let region = create(&request, &globals.registry)?;
     hand_out(
         Handle::for_creator(Held::Region(region), None)?,
         &mut call.out_fd,
     )
 }
 
-fn adopt(shared: &Shared, call: &mut uapi::peermem_adopt) -> Outcome<Option<NewFile>> {
+fn adopt(globals: &Globals, call: &mut uapi::peermem_adopt) -> Outcome<Option<NewFile>> {
     check_reserved(call.reserved)?;
     let range = range::whole_pages(UserAddr::new(call.address), call.length)?;
     let writable = is_writable(&call.header);
-    let (adopted, claim) = Adoptions::adopt(&shared.adoptions, &shared.registry, range, writable)?;
+    let (adopted, claim) =
+        Adoptions::adopt(&globals.adoptions, &globals.registry, range, writable)?;
     hand_out(
         Handle::for_creator(Held::Adopted(adopted), Some(claim))?,
         &mut call.out_fd,
     )
 }
 
-fn revoke_id(shared: &Shared, call: &mut uapi::peermem_revoke) -> Outcome {
+fn revoke_id(globals: &Globals, call: &mut uapi::peermem_revoke) -> Outcome {
     ioctl::require_admin()?;
-    let core = shared
+    let revocable = globals
         .registry
         .get(call.id)
         .ok_or(refusal::NOT_FOUND.of(call.id))?;
-    ioctl::revoke(&core, Reason::Requested, &mut call.header)
+    ioctl::revoke(&revocable, Reason::Requested, &mut call.header)
 }
 
 fn device_of(call: &uapi::peermem_device) -> Outcome<pci::Address> {
@@ -204,21 +205,21 @@ fn device_of(call: &uapi::peermem_device) -> Outcome<pci::Address> {
     Ok(address_of(call.device))
 }
 
-fn revoke_device(shared: &Shared, call: &mut uapi::peermem_device) -> Outcome {
+fn revoke_device(globals: &Globals, call: &mut uapi::peermem_device) -> Outcome {
     if call.header.flags != 0 {
         return Err(refusal::UNKNOWN_FLAGS.of(call.header.flags));
     }
     ioctl::require_admin()?;
     let address = device_of(call)?;
-    call.out_was_withheld = events::withhold(&shared.registry, address)?.into();
+    call.out_was_withheld = events::withhold(&globals.registry, address)?.into();
     let card = pci::Device::find(address);
-    Ok(card.map_or(Ok(()), |card| shared.cards.withhold(&card))?)
+    Ok(card.map_or(Ok(()), |card| globals.cards.withhold(&card))?)
 }
 
-fn admit_device(shared: &Shared, call: &mut uapi::peermem_device) -> Outcome {
+fn admit_device(globals: &Globals, call: &mut uapi::peermem_device) -> Outcome {
     const FIND: u32 = uapi::PEERMEM_ADMIT_DRY_RUN | uapi::PEERMEM_ADMIT_FIND;
-    let (withheld, given) = (&shared.registry.commons.withheld, device_of(call)?);
-    let held_back = shared.cards.held_back_from(given);
+    let (withheld, given) = (&globals.registry.services.withheld, device_of(call)?);
+    let held_back = globals.cards.held_back_from(given);
     let address = match call.header.flags {
         0 => {
             ioctl::require_admin()?;

@@ -8,12 +8,13 @@ use crate::{
     extent::Position,
     memory::Memory,
     refusal::{self, Outcome},
-    region::{Core, Listener, Name, Registry, Resource, NO_NAME},
+    region::{Listener, Name, Registry, Resource, RevocableMemory, NO_NAME},
     rights::Rights,
     sys::{
-        cache::Cache,
-        cma::Area,
-        compat, params, peer_core,
+        compat,
+        memory::{cache::Cache, cma::CmaArea},
+        params,
+        peer::peer_core,
         task::{self, Process, User},
     },
     uapi,
@@ -27,7 +28,7 @@ fn visibility() -> impl Fn(&Process, &Name) -> bool {
     move |process, name| admin || process.user == caller || *name != NO_NAME
 }
 
-fn physical_address(region: &Core) -> Option<u64> {
+fn physical_address(region: &RevocableMemory) -> Option<u64> {
     region
         .first_address
         .filter(|_| task::is_admin())
@@ -71,7 +72,7 @@ pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -
     let features = [
         (uapi::PEERMEM_FEATURE_PEER_ROUTE, peer_core::is_registered()),
         (uapi::PEERMEM_FEATURE_DMABUF_ROUTE, true),
-        (uapi::PEERMEM_FEATURE_CMA, Area::by_default().is_some()),
+        (uapi::PEERMEM_FEATURE_CMA, CmaArea::by_default().is_some()),
         (uapi::PEERMEM_FEATURE_ADOPT_BARS, params::adopt_bars()),
         (uapi::PEERMEM_FEATURE_ADOPT_RAM, params::adopt_ram()),
         (uapi::PEERMEM_FEATURE_CLAIMED_BARS, params::claimed_bars()),
@@ -106,14 +107,14 @@ pub(super) fn module(registry: &Registry, call: &mut uapi::peermem_get_module) -
         out_cma_bytes: counters::CMA_BYTES.get(),
         out_host_bytes: counters::HOST_BYTES.get(),
         out_total_registrations: counters::TOTAL_REGISTRATIONS.get(),
-        out_total_revocations: registry.commons.revocations.total(),
-        out_total_refusals: registry.commons.refusals.total(),
-        out_total_losses: registry.commons.losses.total(),
+        out_total_revocations: registry.services.revocations.total(),
+        out_total_refusals: registry.services.refusals.total(),
+        out_total_losses: registry.services.losses.total(),
     };
     Ok(())
 }
 
-pub(super) fn region(region: &Core, rights: Rights, call: &mut uapi::peermem_info) {
+pub(super) fn region(region: &RevocableMemory, rights: Rights, call: &mut uapi::peermem_info) {
     let status = region.status();
     let (out_bar, out_device_mode) = device(&region.memory);
     let place = region.place.as_deref();
@@ -220,9 +221,9 @@ pub(super) fn next_holder(registry: &Registry, call: &mut uapi::peermem_holder) 
 
 pub(super) fn next_event(registry: &Registry, call: &mut uapi::peermem_event) -> Outcome {
     let log = match call.log {
-        uapi::PEERMEM_LOG_REVOCATIONS => &registry.commons.revocations,
-        uapi::PEERMEM_LOG_REFUSALS => &registry.commons.refusals,
-        uapi::PEERMEM_LOG_LOSSES => &registry.commons.losses,
+        uapi::PEERMEM_LOG_REVOCATIONS => &registry.services.revocations,
+        uapi::PEERMEM_LOG_REFUSALS => &registry.services.refusals,
+        uapi::PEERMEM_LOG_LOSSES => &registry.services.losses,
         log => return Err(refusal::UNKNOWN_VALUE.of(log)),
     };
     let wait = call.header.flags & uapi::PEERMEM_EVENT_WAIT != 0;
@@ -252,7 +253,7 @@ pub(super) fn next_event(registry: &Registry, call: &mut uapi::peermem_event) ->
 }
 
 /// The values are those of the header's enums.
-pub(super) fn fdinfo(region: &Core, rights: Rights, out: &SeqFile) {
+pub(super) fn fdinfo(region: &RevocableMemory, rights: Rights, out: &SeqFile) {
     let status = region.status();
     let lines = [
         ("id", region.id),

@@ -7,13 +7,13 @@ use crate::{
     address::UserAddr,
     client::dmabuf::{export, Terms},
     extent::Position,
+    globals::Globals,
     range::{self, PAGE_SIZE},
     refusal::{self, Outcome},
     region::Held,
     rights::Rights,
-    shared::Shared,
-    source::exportable::{self, Exportable},
-    sys::file::NewFile,
+    source::adopt::exportable::{self, Exportable},
+    sys::fs::file::NewFile,
     uapi,
 };
 
@@ -47,12 +47,12 @@ pub(super) fn of_handle(
 }
 
 pub(super) fn of_address(
-    shared: &Shared,
+    globals: &Globals,
     call: &mut uapi::peermem_export_address,
 ) -> Outcome<Option<NewFile>> {
     let pages = range::touched_pages(UserAddr::new(call.address), call.length)?;
     let (file, first_page, id, writable) =
-        match exportable::find(&shared.registry, &shared.adoptions, pages)? {
+        match exportable::find(&globals.registry, &globals.adoptions, pages)? {
             Exportable::DmaBuf(file, offset) => (file, offset, 0, true),
             Exportable::Held {
                 held,

@@ -9,18 +9,19 @@ use super::{
 };
 use crate::{
     address::PhysAddr,
+    globals::Globals,
     range::{self, PAGE_SIZE},
     refusal::{self, Outcome},
     region::{Held, Reason, Region},
     rights::Rights,
-    shared::Shared,
-    source::claims::Claim,
+    source::adopt::adoptions::Claim,
     sys::{
-        anchor::Anchor,
-        file::{FileOperations, NewFile, WaitQueue},
-        maintenance::Target,
-        mm,
-        node::Open,
+        dma::cache_sync::Target,
+        fs::{
+            file::{FileOperations, NewFile, WaitQueue},
+            node::Open,
+        },
+        mm::{self, cpu_access::CpuAccess},
     },
     uapi,
 };
@@ -100,12 +101,12 @@ impl Handle {
     ) -> Outcome<Option<NewFile>> {
         self.rights.require(Rights::READ)?;
         let grant = (self.held.region()?, self.is_writable());
-        attach::attach(&*Shared::get()?, grant, call, reply).map(|()| None)
+        attach::attach(&*Globals::get()?, grant, call, reply).map(|()| None)
     }
 
     fn detach(&self, call: &mut uapi::peermem_detach) -> Outcome {
         check_reserved(call.id)?;
-        attach::detach(&*Shared::get()?, self.held.id, call)
+        attach::detach(&*Globals::get()?, self.held.id, call)
     }
 
     fn sync(&self, call: &mut uapi::peermem_sync) -> Outcome {
@@ -126,13 +127,13 @@ impl Handle {
     fn publish(&self, call: &mut uapi::peermem_publish) -> Outcome {
         self.rights.require(Rights::REVOKE)?;
         let region = self.held.region()?;
-        publish::publish(&Shared::get()?.published, region, self.is_writable(), call)
+        publish::publish(&Globals::get()?.published, region, self.is_writable(), call)
     }
 }
 
 impl Open for Handle {
     fn open(minor: u32, readable: bool, writable: bool) -> Result<Self> {
-        let (region, most) = Shared::get()?.published.find(minor).ok_or(ENXIO)?;
+        let (region, most) = Globals::get()?.published.find(minor).ok_or(ENXIO)?;
         let rights = match (readable, writable && most.allows(Rights::WRITE)) {
             (true, true) => most,
             (true, false) => most.without(Rights::WRITE),
@@ -144,8 +145,8 @@ impl Open for Handle {
 }
 
 impl FileOperations for Handle {
-    fn anchor(&self) -> Option<&Anchor> {
-        self.held.region().ok().map(|region| region.anchor())
+    fn cpu_access(&self) -> Option<&CpuAccess> {
+        self.held.region().ok().map(|region| region.cpu_access())
     }
 
     fn length(&self) -> u64 {
@@ -173,7 +174,7 @@ impl FileOperations for Handle {
                 run_with_file(at, |call| export::of_handle(&self.held, self.rights, call))
             }
             uapi::PEERMEM_CMD_EXPORT_ADDRESS => {
-                run_with_file(at, |call| export::of_address(&*Shared::get()?, call))
+                run_with_file(at, |call| export::of_address(&*Globals::get()?, call))
             }
             uapi::PEERMEM_CMD_ATTACH => run_with_reply(at, |call, reply| self.attach(call, reply)),
             uapi::PEERMEM_CMD_DETACH => run(at, |call| self.detach(call)),

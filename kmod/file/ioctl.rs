@@ -6,9 +6,9 @@ use super::argument::Argument;
 use crate::{
     range::PAGE_SIZE,
     refusal::{self, Outcome},
-    region::{Core, Mode, Reason, Revocation},
+    region::{Mode, Reason, RevocableMemory, Revocation},
     sys::{
-        file::NewFile,
+        fs::file::NewFile,
         pci,
         task::{self, Capability},
     },
@@ -179,12 +179,12 @@ pub(super) fn check_reserved(value: impl Into<u64>) -> Outcome {
 }
 
 /// Revokes as the flags of `header` say, and notes there what a forced revocation left.
-pub(super) fn revoke(core: &Core, reason: Reason, header: &mut Header) -> Outcome {
+pub(super) fn revoke(revocable: &RevocableMemory, reason: Reason, header: &mut Header) -> Outcome {
     let mode = match header.flags & uapi::PEERMEM_REVOKE_FORCE {
         0 => Mode::UnlessPinned,
         _ => Mode::Force,
     };
-    let left = match core.revoke(reason, mode)? {
+    let left = match revocable.revoke(reason, mode)? {
         Revocation::Complete => Ok(()),
         Revocation::Pinned { dmabufs, mappings } => {
             Err(refusal::PINNED.of(dmabufs).against(mappings))

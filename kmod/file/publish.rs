@@ -9,7 +9,7 @@ use crate::{
     region::{Name, Reason, Region, NO_NAME},
     rights::Rights,
     sys::{
-        node::Access,
+        fs::node::Access,
         task::{Group, User},
     },
     uapi,

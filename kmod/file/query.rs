@@ -6,27 +6,29 @@ use super::{describe, ioctl};
 use crate::{
     address::UserAddr,
     extent::{Extent, Position},
+    globals::Globals,
     memory::Memory,
     range,
     refusal::Outcome,
-    region::Core,
+    region::RevocableMemory,
     rights::Rights,
-    shared::Shared,
     source::{
-        adopt,
-        area::{Area, Content},
-        claims::Lookup,
-        inspect::{check_no_gpu, inspect},
+        adopt::{
+            adoptions::Lookup,
+            inspect::{check_no_gpu, inspect},
+            making,
+        },
+        vma_part::{Content, VmaPart},
     },
     sys::mm::AddressSpace,
     uapi,
 };
 use zerocopy::FromZeros;
 
-pub(super) fn answer(shared: &Shared, call: &mut uapi::peermem_query) -> Outcome {
+pub(super) fn answer(globals: &Globals, call: &mut uapi::peermem_query) -> Outcome {
     let pages = range::touched_pages(UserAddr::new(call.address), call.length)?;
     let space = AddressSpace::current()?;
-    let area = Area::first_in(&space.lock()?, pages);
+    let area = VmaPart::first_in(&space.lock()?, pages);
     *call = uapi::peermem_query {
         header: call.header,
         address: call.address,
@@ -45,7 +47,7 @@ pub(super) fn answer(shared: &Shared, call: &mut uapi::peermem_query) -> Outcome
             call.out_memory = uapi::PEERMEM_MEMORY_REGION;
             verdict
         }
-        Content::Foreign => judge_foreign(call, shared, &space, area.span),
+        Content::Foreign => judge_foreign(call, globals, &space, area.span),
     };
     let verdict = area.check_readable().and(writable);
     match verdict {
@@ -76,7 +78,7 @@ fn describe_memory(call: &mut uapi::peermem_query, memory: &Memory) {
 }
 
 /// Returns whether an MR could write.
-fn judge_region(call: &mut uapi::peermem_query, region: &Core) -> Outcome<bool> {
+fn judge_region(call: &mut uapi::peermem_query, region: &RevocableMemory) -> Outcome<bool> {
     describe_memory(call, &region.memory);
     call.out_id = region.id;
     region.check_usable()?;
@@ -86,11 +88,11 @@ fn judge_region(call: &mut uapi::peermem_query, region: &Core) -> Outcome<bool> 
 /// Returns whether an MR could write.
 fn judge_foreign(
     call: &mut uapi::peermem_query,
-    shared: &Shared,
+    globals: &Globals,
     space: &AddressSpace,
     span: Extent<UserAddr>,
 ) -> Outcome<bool> {
-    match shared.adoptions.lookup(space, span) {
+    match globals.adoptions.lookup(space, span) {
         Lookup::Adopted(span, adopted, _) => {
             cover(call, span);
             judge_region(call, &adopted)
@@ -101,7 +103,7 @@ fn judge_foreign(
             check_no_gpu(&space.lock()?, span)?;
             let found = inspect(&space.lock()?, span, true)?;
             describe_memory(call, &found.memory);
-            adopt::check_automatic(&shared.registry, &found.memory, span.start())?;
+            making::check_automatic(&globals.registry, &found.memory, span.start())?;
             Ok(found.writable)
         }
     }

@@ -7,8 +7,8 @@
 //! way to be mapped or published.
 
 use super::{
-    core::{Core, Draft},
     registry::{Listing, Registry},
+    revocable::{Draft, RevocableMemory},
     revocation::Mode,
     status::Reason,
 };
@@ -16,24 +16,24 @@ use crate::{
     admit::Origin,
     allocation::charged,
     refusal::Outcome,
-    sys::notifier::{Change, Notifier, Sequence, Watcher},
+    sys::mm::notifier::{Change, Notifier, Sequence, Watcher},
 };
 use core::ops::Deref;
 use kernel::{static_lock_class, sync::Arc};
 
 /// Shared by an adopted range's handles, MRs and dma-bufs. Dropping it removes the notifier, and that
-/// waits for running invalidations. So the notifier holds only the core, and never one of these.
+/// waits for running invalidations. So the notifier holds only the [`RevocableMemory`], and never one of these.
 pub(crate) struct Adopted {
     listing: Listing,
     pub(crate) origin: Origin,
-    _notifier: Option<Arc<Notifier<Core>>>,
+    _notifier: Option<Arc<Notifier<RevocableMemory>>>,
 }
 
 impl Deref for Adopted {
-    type Target = Core;
+    type Target = RevocableMemory;
 
-    fn deref(&self) -> &Core {
-        &self.listing.core
+    fn deref(&self) -> &RevocableMemory {
+        &self.listing.revocable
     }
 }
 
@@ -44,7 +44,7 @@ impl Adopted {
         registry: &Arc<Registry>,
         draft: Draft,
         origin: Origin,
-        (notifier, since): (&Arc<Notifier<Core>>, Sequence),
+        (notifier, since): (&Arc<Notifier<RevocableMemory>>, Sequence),
     ) -> Outcome<Option<Arc<Self>>> {
         let class = (c"peermem adopted", static_lock_class!());
         let adopted = Self {
@@ -53,12 +53,12 @@ impl Adopted {
             _notifier: (origin != Origin::BarItself).then(|| notifier.clone()),
         };
         let adopted = Arc::new(adopted, charged())?;
-        let watcher = (origin != Origin::BarItself).then_some(&adopted.listing.core);
+        let watcher = (origin != Origin::BarItself).then_some(&adopted.listing.revocable);
         Ok(notifier.arm(since, watcher).then_some(adopted))
     }
 }
 
-impl Watcher for Core {
+impl Watcher for RevocableMemory {
     fn is_finished(&self) -> bool {
         self.is_revoked()
     }

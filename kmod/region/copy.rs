@@ -11,7 +11,7 @@ use crate::{
     allocation::charged,
     extent::Extent,
     refusal::Outcome,
-    sys::{maintenance::Target, task, view::KernelView},
+    sys::{dma::cache_sync::Target, memory::view::KernelView, task},
 };
 use kernel::{
     prelude::*,
@@ -87,7 +87,7 @@ impl Region {
     /// A revocation waits for `access`.
     fn with_view(&self, access: impl FnOnce(&KernelView) -> Outcome) -> Result {
         let done = self
-            .anchor()
+            .cpu_access()
             .while_open(|| self.kernel_view().and_then(|view| access(&view)));
         Ok(done.ok_or(EKEYREVOKED)??)
     }

@@ -12,16 +12,16 @@ use crate::{
     range,
     refusal::{self, Outcome},
     sys::{
-        bus::BusAddresses,
-        cache::Cache,
-        cut::Cut,
-        dma::{self, DirectMapping},
-        frames::Frames,
-        iova::IovaMapping,
-        pages::ProcessPages,
-        sg::{Mapped, Piece},
+        dma::{
+            self,
+            bus::BusAddresses,
+            cut::Cut,
+            direct::DirectMapping,
+            iova::IovaMapping,
+            sg::{Mapped, Piece},
+        },
+        memory::{cache::Cache, frames::Frames, pages::ProcessPages, view::KernelView},
         task,
-        view::KernelView,
     },
 };
 use kernel::prelude::*;
@@ -72,8 +72,8 @@ impl Grant {
         let own = match (plan.stop, listener) {
             (Stop::Driver, _) if listener.stops_its_driver() => None,
             (Stop::Never, _) if listener.pins() => None,
-            (Stop::DriverLater, Listener::AdoptedDmaBuf(recall)) => {
-                Some(Listener::Lingering(recall.clone()))
+            (Stop::DriverLater, Listener::AdoptedDmaBuf(invalidator)) => {
+                Some(Listener::Lingering(invalidator.clone()))
             }
             (Stop::Iommu { .. }, _) => Some(Listener::Cut(Cut::new()?)),
             _ => return Err(EINVAL.into()),

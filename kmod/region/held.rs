@@ -2,7 +2,7 @@
 
 //! A hold on either kind of memory, for those who treat them alike.
 
-use super::{adopted::Adopted, core::Core, owned::Region};
+use super::{adopted::Adopted, owned::Region, revocable::RevocableMemory};
 use crate::refusal::{self, Outcome};
 use core::ops::Deref;
 use kernel::sync::Arc;
@@ -14,9 +14,9 @@ pub(crate) enum Held {
 }
 
 impl Deref for Held {
-    type Target = Core;
+    type Target = RevocableMemory;
 
-    fn deref(&self) -> &Core {
+    fn deref(&self) -> &RevocableMemory {
         match self {
             Self::Region(region) => region,
             Self::Adopted(adopted) => adopted,

@@ -3,12 +3,11 @@
 //! Those whom a revocation must stop, and the list of them.
 
 use crate::sys::{
-    anchor::Anchor,
-    cut::Cut,
-    dma::{DeviceName, NO_DEVICE_NAME},
-    fuse::Fuse,
+    dma::{cut::Cut, DeviceName, NO_DEVICE_NAME},
+    dmabuf::invalidator::DmaBufInvalidator,
+    mm::cpu_access::CpuAccess,
     pci::Address,
-    recall::Recall,
+    peer::invalidator::MrInvalidator,
     task::Process,
 };
 use kernel::{
@@ -20,19 +19,19 @@ use kernel::{
 /// was dropped, and from several regions at once.
 #[derive(Clone)]
 pub(crate) enum Listener {
-    Mr(Arc<Fuse>),
+    Mr(Arc<MrInvalidator>),
     /// The dma-buf of a region.
-    DmaBuf(Arc<Recall>),
+    DmaBuf(Arc<DmaBufInvalidator>),
     /// One that keeps a revocation from ending, until it is released.
-    PinnedDmaBuf(Arc<Recall>),
+    PinnedDmaBuf(Arc<DmaBufInvalidator>),
     /// That of an adopted range, whose revocation must not take the dma-buf's lock.
-    AdoptedDmaBuf(Arc<Recall>),
+    AdoptedDmaBuf(Arc<DmaBufInvalidator>),
     /// One mapping of such a dma-buf, which only its importer can end. A revocation ends when it has.
-    Lingering(Arc<Recall>),
+    Lingering(Arc<DmaBufInvalidator>),
     /// One mapping that the IOMMU can take back.
     Cut(Arc<Cut>),
     /// The module's own mappings and copies.
-    Cpu(Arc<Anchor>),
+    Cpu(Arc<CpuAccess>),
     /// This and the rest are only listed; one of the above stops their device, if anything can.
     Importer(DeviceName),
     Card {
@@ -73,19 +72,21 @@ impl Listener {
     /// Stops its device, or tells it to stop.
     pub(super) fn stop(&self) {
         match self {
-            Self::Mr(fuse) => fuse.blow(),
-            Self::DmaBuf(recall) | Self::PinnedDmaBuf(recall) => recall.invalidate(),
-            Self::AdoptedDmaBuf(recall) | Self::Lingering(recall) => recall.invalidate_later(),
+            Self::Mr(invalidator) => invalidator.invalidate(),
+            Self::DmaBuf(invalidator) | Self::PinnedDmaBuf(invalidator) => invalidator.invalidate(),
+            Self::AdoptedDmaBuf(invalidator) | Self::Lingering(invalidator) => {
+                invalidator.invalidate_later()
+            }
             Self::Cut(cut) => cut.cut(),
-            Self::Cpu(anchor) => anchor.close(),
+            Self::Cpu(cpu_access) => cpu_access.close(),
             Self::Importer(_) | Self::Card { .. } | Self::LostCard(_) => {}
         }
     }
 
     /// Waits for what [`Self::stop`] only began.
     pub(super) fn wait_until_stopped(&self) {
-        if let Self::DmaBuf(recall) | Self::PinnedDmaBuf(recall) = self {
-            recall.drain();
+        if let Self::DmaBuf(invalidator) | Self::PinnedDmaBuf(invalidator) = self {
+            invalidator.drain();
         }
     }
 
@@ -102,7 +103,7 @@ impl Listener {
     /// How many mappings its devices keep although they were told to stop.
     pub(super) fn pinning_mappings(&self) -> usize {
         match self {
-            Self::PinnedDmaBuf(recall) => recall.pinning_mappings(),
+            Self::PinnedDmaBuf(invalidator) => invalidator.pinning_mappings(),
             _ => self.pins().into(),
         }
     }

@@ -3,9 +3,9 @@
 //! Regions: memory that the module holds, and so can map into processes, export and publish.
 
 use super::{
-    core::{Core, Draft},
     holders::Listener,
     registry::{Listing, Registry},
+    revocable::{Draft, RevocableMemory},
     status::Name,
 };
 use crate::{
@@ -14,10 +14,13 @@ use crate::{
     extent::Extent,
     refusal::Outcome,
     sys::{
-        anchor::Anchor,
-        linear::LinearView,
-        mm::{self, Vma},
-        pager::{Fault, Inserted, Operations, Pager},
+        memory::linear::LinearView,
+        mm::{
+            self,
+            cpu_access::CpuAccess,
+            pager::{Fault, Inserted, Operations, Pager},
+            Vma,
+        },
     },
 };
 use core::ops::Deref;
@@ -27,14 +30,14 @@ use kernel::{mm::virt::VmaNew, prelude::*, static_lock_class, sync::Arc};
 /// memory goes back.
 pub(crate) struct Region {
     listing: Listing,
-    anchor: Arc<Anchor>,
+    cpu_access: Arc<CpuAccess>,
 }
 
 impl Deref for Region {
-    type Target = Core;
+    type Target = RevocableMemory;
 
-    fn deref(&self) -> &Core {
-        &self.listing.core
+    fn deref(&self) -> &RevocableMemory {
+        &self.listing.revocable
     }
 }
 
@@ -42,19 +45,30 @@ static OPERATIONS: Operations<Region> = Operations::new();
 
 impl Region {
     pub(crate) fn new(registry: &Arc<Registry>, draft: Draft) -> Outcome<Arc<Self>> {
-        let anchor = Anchor::new(&registry.commons.anchors, draft.frames.clone())?;
+        let cpu_access = CpuAccess::new(&registry.services.inodes, draft.frames.clone())?;
         let class = (c"peermem region", static_lock_class!());
-        let listing = Listing::new(registry, draft, class, Some(Listener::Cpu(anchor.clone())))?;
-        Ok(Arc::new(Self { listing, anchor }, charged())?)
+        let listing = Listing::new(
+            registry,
+            draft,
+            class,
+            Some(Listener::Cpu(cpu_access.clone())),
+        )?;
+        Ok(Arc::new(
+            Self {
+                listing,
+                cpu_access,
+            },
+            charged(),
+        )?)
     }
 
-    pub(crate) fn anchor(&self) -> &Anchor {
-        &self.anchor
+    pub(crate) fn cpu_access(&self) -> &CpuAccess {
+        &self.cpu_access
     }
 
     /// Its description, which does not hold it.
-    pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.listing.core
+    pub(crate) fn revocable(&self) -> &Arc<RevocableMemory> {
+        &self.listing.revocable
     }
 
     /// For a pinned export, which keeps the memory for as long as it has the view.
@@ -64,7 +78,7 @@ impl Region {
     }
 
     pub(crate) fn set_name(&self, name: Name) {
-        self.listing.core.set_name(name);
+        self.listing.revocable.set_name(name);
     }
 
     /// Sets up a user mapping.
@@ -77,7 +91,7 @@ impl Region {
         if !writable {
             vma.try_clear_maywrite().map_err(|_| EACCES)?;
         }
-        this.anchor.prepare(vma, this.memory.cache)?;
+        this.cpu_access.prepare(vma, this.memory.cache)?;
         OPERATIONS.install(vma, this.clone());
         Ok(())
     }
@@ -91,6 +105,6 @@ impl Region {
 impl Pager for Region {
     fn fault(&self, fault: Fault<'_>) -> Option<Inserted> {
         self.check_usable().ok()?;
-        self.anchor.fill(fault)
+        self.cpu_access.fill(fault)
     }
 }

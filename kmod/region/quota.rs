@@ -7,7 +7,7 @@ use crate::{
     allocation::charged,
     counters::{self, Counted},
     refusal::{self, Outcome, Refusal},
-    sys::{numa::Node, params, task::User},
+    sys::{memory::numa::NumaNode, params, task::User},
 };
 use kernel::{
     new_spinlock,
@@ -22,8 +22,8 @@ pub(crate) enum Resource {
     CmaBytes,
     HostBytes,
     /// What all users without `CAP_SYS_ADMIN` have between them, of one node or of the machine.
-    CmaShare(Option<Node>),
-    HostShare(Option<Node>),
+    CmaShare(Option<NumaNode>),
+    HostShare(Option<NumaNode>),
 }
 
 /// Those of one region.
@@ -32,8 +32,8 @@ pub(crate) type Charges = [Option<Charge>; 3];
 /// A user, or `None` for a share.
 type Account = (Option<User>, Resource);
 
-fn share(percent: u32, node: Option<Node>, size: fn(Node) -> u64) -> u64 {
-    let all = || Node::all().map(size).fold(0, u64::saturating_add);
+fn share(percent: u32, node: Option<NumaNode>, size: fn(NumaNode) -> u64) -> u64 {
+    let all = || NumaNode::all().map(size).fold(0, u64::saturating_add);
     node.map_or_else(all, size).saturating_mul(percent.into()) / 100
 }
 
@@ -43,11 +43,13 @@ impl Resource {
             Self::Regions => params::max_regions().into(),
             Self::CmaBytes => u64::from(params::cma_quota_mib()) << 20,
             Self::HostBytes => u64::from(params::host_quota_mib()) << 20,
-            Self::CmaShare(node) => {
-                share(params::cma_share_percent(), node, Node::common_cma_bytes)
-            }
+            Self::CmaShare(node) => share(
+                params::cma_share_percent(),
+                node,
+                NumaNode::common_cma_bytes,
+            ),
             Self::HostShare(node) => {
-                share(params::host_share_percent(), node, Node::ordinary_bytes)
+                share(params::host_share_percent(), node, NumaNode::ordinary_bytes)
             }
         }
     }

@@ -3,11 +3,11 @@
 //! Every region and adopted range that has a holder.
 
 use super::{
-    commons::Commons,
-    core::{Core, Draft, LockClass},
     holders::Listener,
     quota::{Charge, Resource},
+    revocable::{Draft, LockClass, RevocableMemory},
     revocation::Mode,
+    services::RegionServices,
     status::Reason,
 };
 use crate::{
@@ -25,42 +25,42 @@ use kernel::{
 
 #[pin_data]
 pub(crate) struct Registry {
-    /// A leaf lock, but for the spinlock of a core.
+    /// A leaf lock, but for the spinlock of an entry.
     #[pin]
-    cores: Mutex<RBTree<u64, Arc<Core>>>,
+    all: Mutex<RBTree<u64, Arc<RevocableMemory>>>,
     last_id: Counter,
-    pub(crate) commons: Arc<Commons>,
+    pub(crate) services: Arc<RegionServices>,
 }
 
 impl Registry {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let registry = try_pin_init!(Self {
-            cores <- new_mutex!(RBTree::new(), "peermem registry"),
+            all <- new_mutex!(RBTree::new(), "peermem registry"),
             last_id: Counter::new(),
-            commons: Commons::new()?,
+            services: RegionServices::new()?,
         });
         Arc::pin_init(registry, GFP_KERNEL)
     }
 
-    pub(crate) fn get(&self, id: u64) -> Option<Arc<Core>> {
-        self.cores.lock().get(&id).cloned()
+    pub(crate) fn get(&self, id: u64) -> Option<Arc<RevocableMemory>> {
+        self.all.lock().get(&id).cloned()
     }
 
     /// Those with a greater id, in order. No lock is held between the steps.
-    pub(crate) fn after(&self, id: u64) -> impl Iterator<Item = Arc<Core>> + '_ {
+    pub(crate) fn after(&self, id: u64) -> impl Iterator<Item = Arc<RevocableMemory>> + '_ {
         let next = |id: u64| {
             task::reschedule();
-            let cores = self.cores.lock();
-            let cursor = cores.cursor_lower_bound(&id.checked_add(1)?)?;
+            let all = self.all.lock();
+            let cursor = all.cursor_lower_bound(&id.checked_add(1)?)?;
             Some(cursor.current().1.clone())
         };
-        core::iter::successors(next(id), move |core| next(core.id))
+        core::iter::successors(next(id), move |revocable| next(revocable.id))
     }
 }
 
-/// Keeps a core live and in the registry. Dropping it gives the memory back, which can sleep.
+/// Keeps memory live and in the registry. Dropping it gives the memory back, which can sleep.
 pub(super) struct Listing {
-    pub(super) core: Arc<Core>,
+    pub(super) revocable: Arc<RevocableMemory>,
     registry: Arc<Registry>,
     _charge: Charge,
 }
@@ -73,16 +73,17 @@ impl Listing {
         class: LockClass,
         own_mappings: Option<Listener>,
     ) -> Outcome<Self> {
-        registry.commons.withheld.check(&draft.memory)?;
-        let charge = registry.commons.charge(Resource::Regions, 1)?;
-        let core = Core::new(&registry.commons, registry.last_id.bump(), draft, class)?;
+        registry.services.withheld.check(&draft.memory)?;
+        let charge = registry.services.charge(Resource::Regions, 1)?;
+        let revocable =
+            RevocableMemory::new(&registry.services, registry.last_id.bump(), draft, class)?;
         if let Some(listener) = own_mappings {
-            core.subscribe(listener)?;
+            revocable.subscribe(listener)?;
         }
-        let node = RBTreeNode::new(core.id, core.clone(), charged())?;
-        registry.cores.lock().insert(node);
+        let node = RBTreeNode::new(revocable.id, revocable.clone(), charged())?;
+        registry.all.lock().insert(node);
         Ok(Self {
-            core,
+            revocable,
             registry: registry.clone(),
             _charge: charge,
         })
@@ -91,9 +92,9 @@ impl Listing {
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        _ = self.core.revoke(Reason::Released, Mode::Force);
-        let node = self.registry.cores.lock().remove_node(&self.core.id);
+        _ = self.revocable.revoke(Reason::Released, Mode::Force);
+        let node = self.registry.all.lock().remove_node(&self.revocable.id);
         drop(node);
-        trace::release(self.core.id);
+        trace::release(self.revocable.id);
     }
 }

@@ -3,9 +3,9 @@
 //! Stopping all users of a region or an adopted range, and giving its memory back.
 
 use super::{
-    core::Core,
     holders::Listener,
     log::Event,
+    revocable::RevocableMemory,
     status::{Reason, State},
 };
 use crate::{
@@ -30,7 +30,7 @@ pub(crate) enum Revocation {
     Pinned { dmabufs: u32, mappings: u64 },
 }
 
-impl Core {
+impl RevocableMemory {
     /// Stops every user that can be stopped. Each caller returns only when that is done.
     pub(crate) fn revoke(&self, reason: Reason, mode: Mode) -> Outcome<Revocation> {
         let revoking = self.revoking.lock();
@@ -108,7 +108,7 @@ impl Core {
         if reason != Reason::Released {
             trace::revoke(self.id, reason as u32);
             let event = Event::revocation(reason, self.id, self.length, self.creator, name);
-            self.commons.revocations.push(event);
+            self.services.revocations.push(event);
         }
         self.inner.lock().set_state(State::Revoked(reason));
         self.revoked.notify_all();

@@ -3,7 +3,7 @@
 //! The words that describe a region. Their numbers are those of the header.
 
 use super::holders::Users;
-use crate::{sys::numa::Node, uapi};
+use crate::{sys::memory::numa::NumaNode, uapi};
 
 pub(crate) type Name = [u8; uapi::PEERMEM_NAME_SIZE as usize];
 pub(crate) const NO_NAME: Name = [0; size_of::<Name>()];
@@ -44,7 +44,7 @@ pub(crate) enum Reason {
 /// Where a region of RAM was to lie, and where it does.
 pub(crate) struct Place {
     pub(crate) asked: uapi::peermem_placement,
-    pub(crate) node: Option<Node>,
+    pub(crate) node: Option<NumaNode>,
 }
 
 /// It only ever moves down this list.

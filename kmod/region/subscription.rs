@@ -2,7 +2,7 @@
 
 //! The tie between a region and one MR, dma-buf or card.
 
-use super::{core::Core, held::Held, holders::Listener};
+use super::{held::Held, holders::Listener, revocable::RevocableMemory};
 use crate::refusal::{self, Outcome};
 use kernel::sync::Arc;
 
@@ -39,10 +39,10 @@ impl Subscription {
 
     /// Lets go of the region, for a listener whose device can no longer reach it.
     pub(crate) fn into_mention(mut self) -> Option<Mention> {
-        let core = self.held.region().ok()?.core().clone();
+        let revocable = self.held.region().ok()?.revocable().clone();
         // No listener has the key zero.
         let key = core::mem::take(&mut self.key);
-        Some(Mention { core, key })
+        Some(Mention { revocable, key })
     }
 }
 
@@ -54,12 +54,12 @@ impl Drop for Subscription {
 
 /// Keeps a listener in a region's list, and does not hold the region.
 pub(crate) struct Mention {
-    core: Arc<Core>,
+    revocable: Arc<RevocableMemory>,
     key: u64,
 }
 
 impl Drop for Mention {
     fn drop(&mut self) {
-        self.core.unsubscribe(self.key);
+        self.revocable.unsubscribe(self.key);
     }
 }

@@ -8,12 +8,11 @@ use crate::{
     memory::{Bar, Kind, Memory},
     range::{self, ExtentList, PAGE_SIZE},
     refusal::{self, Outcome},
-    region::{Charges, Core, Draft, Region, Registry, Source},
+    region::{Charges, Draft, Region, Registry, RevocableMemory, Source},
     sys::{
-        cache::Cache,
-        iomem, params, pci,
+        memory::{cache::Cache, iomem, view::KernelView},
+        params, pci,
         task::{self, Capability},
-        view::KernelView,
     },
 };
 use kernel::sync::Arc;
@@ -66,7 +65,7 @@ pub(crate) fn create(
     }
     let frames = awake.into_frames(index, extents)?;
     // Mapped now because that is what reserves the cache mode, and tells which one we got.
-    let view = KernelView::remap(&registry.commons.remappings, &frames, options.cache)?;
+    let view = KernelView::remap(&registry.services.remappings, &frames, options.cache)?;
     let draft = Draft {
         source: Source::Bar,
         start: ranges.first().map_or(0, |range| range.start()),
@@ -160,9 +159,9 @@ fn check_unclaimed(bar: &Bar, extent: Extent<PhysAddr>) -> Outcome {
 
 /// Neither removal, sleep nor withholding takes a lock that we hold. But if they have not happened when the
 /// region has entered the registry, their search of it is still to come.
-pub(super) fn check_not_overtaken(core: &Core) -> Outcome {
-    match core.memory.bar() {
+pub(super) fn check_not_overtaken(revocable: &RevocableMemory) -> Outcome {
+    match revocable.memory.bar() {
         Some(bar) if !bar.device.is_present() => Err(refusal::NO_DEVICE),
-        _ => core.commons.withheld.check(&core.memory),
+        _ => revocable.services.withheld.check(&revocable.memory),
     }
 }

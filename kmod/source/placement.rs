@@ -7,7 +7,7 @@ use crate::{
     extent::Position,
     refusal::{self, Outcome},
     sys::{
-        numa::Node,
+        memory::numa::NumaNode,
         task::{self, Capability},
     },
     uapi,
@@ -15,7 +15,7 @@ use crate::{
 use kernel::prelude::*;
 
 pub(crate) struct Placement<'a> {
-    pub(super) node: Option<Node>,
+    pub(super) node: Option<NumaNode>,
     pub(super) below: PhysAddr,
     /// Zero, or a power of two.
     pub(super) alignment: u64,
@@ -29,7 +29,7 @@ impl<'a> Placement<'a> {
             (0, 0) => None,
             (0, number) => return Err(refusal::UNKNOWN_VALUE.of(number)),
             (uapi::PEERMEM_PLACEMENT_ON_NODE, number) => {
-                Some(Node::new(number).ok_or(refusal::NO_NODE.of(number))?)
+                Some(NumaNode::new(number).ok_or(refusal::NO_NODE.of(number))?)
             }
             (flags, _) => {
                 let known = uapi::PEERMEM_PLACEMENT_ON_NODE;

@@ -10,8 +10,11 @@ use crate::{
     refusal::{self, Outcome, Refusal},
     region::{Charges, Draft, Place, Region, Registry, Resource, Source},
     sys::{
-        arch::HUGE_PAGE_ORDER, cache::Cache, cma::Area, compat, frames::Frames,
-        maintenance::Target, numa::Node, pages::HostPages, task,
+        arch::HUGE_PAGE_ORDER,
+        compat,
+        dma::cache_sync::Target,
+        memory::{cache::Cache, cma::CmaArea, frames::Frames, numa::NumaNode, pages::HostPages},
+        task,
     },
     uapi,
 };
@@ -33,9 +36,9 @@ impl Request<'_> {
     pub(crate) fn cma(&self, registry: &Arc<Registry>) -> Outcome<Arc<Region>> {
         let area = match (self.placement.area, self.placement.node) {
             _ if !compat::HAS_CMA => Err(refusal::NO_CMA.of(uapi::PEERMEM_LACKS_CMA)),
-            (Some(name), _) => Area::named(name).ok_or(refusal::NO_CMA_AREA),
-            (None, Some(node)) => Ok(Area::near(node)),
-            (None, None) => Area::by_default().ok_or(refusal::NO_CMA),
+            (Some(name), _) => CmaArea::named(name).ok_or(refusal::NO_CMA_AREA),
+            (None, Some(node)) => Ok(CmaArea::near(node)),
+            (None, None) => CmaArea::by_default().ok_or(refusal::NO_CMA),
         }?;
         match self.cma_from(registry, area, self.placement.node) {
             // The default area lies outside the caller's cpuset, but a node within it may have one.
@@ -43,8 +46,11 @@ impl Request<'_> {
                 if refusal.code == uapi::PEERMEM_REFUSAL_NODE_FORBIDDEN
                     && self.placement.area.is_none() =>
             {
-                let mut tries = Node::all().filter(|node| node.is_allowed());
-                let on_node = |node| self.cma_from(registry, Area::near(node), Some(node)).ok();
+                let mut tries = NumaNode::all().filter(|node| node.is_allowed());
+                let on_node = |node| {
+                    self.cma_from(registry, CmaArea::near(node), Some(node))
+                        .ok()
+                };
                 tries.find_map(on_node).ok_or(refusal)
             }
             outcome => outcome,
@@ -54,21 +60,21 @@ impl Request<'_> {
     fn cma_from(
         &self,
         registry: &Arc<Registry>,
-        area: Area,
-        node: Option<Node>,
+        area: CmaArea,
+        node: Option<NumaNode>,
     ) -> Outcome<Arc<Region>> {
-        let (commons, length, alignment) =
-            (&registry.commons, self.length, self.placement.alignment);
+        let (services, length, alignment) =
+            (&registry.services, self.length, self.placement.alignment);
         let place = self.place()?;
-        let own = commons.charge(Resource::CmaBytes, area.footprint(length, alignment))?;
+        let own = services.charge(Resource::CmaBytes, area.footprint(length, alignment))?;
         let share =
-            |node| commons.charge_share(Resource::CmaShare(node), area.spoils(length, alignment));
+            |node| services.charge_share(Resource::CmaShare(node), area.spoils(length, alignment));
         let of_machine = share(None)?;
         let exhausted = || match node {
             Some(node) => refusal::NOT_ON_NODE.of(length).against(node.number()),
             None => refusal::CMA_EXHAUSTED
                 .of(length)
-                .against(Area::free_bytes()),
+                .against(CmaArea::free_bytes()),
         };
         let frames = area
             .allocate(length, alignment)
@@ -76,7 +82,7 @@ impl Request<'_> {
                 ENOSPC => exhausted(),
                 _ => refusal,
             })?;
-        let obtained = Node::of(&frames);
+        let obtained = NumaNode::of(&frames);
         if node.is_some() && obtained != node {
             return Err(exhausted());
         }
@@ -107,11 +113,11 @@ impl Request<'_> {
         }
         let share = |node| {
             registry
-                .commons
+                .services
                 .charge_share(Resource::HostShare(node), length)
         };
         let charges = [
-            Some(registry.commons.charge(Resource::HostBytes, length)?),
+            Some(registry.services.charge(Resource::HostBytes, length)?),
             share(None)?,
             placement.node.map_or(Ok(None), |node| share(Some(node)))?,
         ];
@@ -160,12 +166,12 @@ impl Request<'_> {
         charges: Charges,
         mut place: KBox<Place>,
     ) -> Outcome<Arc<Region>> {
-        place.node = Node::of(&frames);
+        place.node = NumaNode::of(&frames);
         if self.cache != Cache::WriteBack {
             // The zeros are still in the caches, and such a view would show what was there before.
             let all = range::bytes(0, self.length)?;
             registry
-                .commons
+                .services
                 .caches
                 .hand_over(&frames, all, Target::Device)?;
         }

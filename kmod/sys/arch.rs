@@ -4,6 +4,7 @@
 //!
 //! Each architecture has a Rust file and a C file in `arch/`, and provides the names below.
 
+mod protection;
 #[cfg_attr(CONFIG_X86_64, path = "arch/x86.rs")]
 #[cfg_attr(CONFIG_ARM64, path = "arch/arm64.rs")]
 mod this;
@@ -11,6 +12,7 @@ mod this;
 use super::shim;
 use crate::range::{PAGE_SHIFT, PAGE_SIZE};
 
+pub(crate) use protection::Protection;
 pub(crate) use this::effective_bar_cache;
 pub(super) use this::is_still_encrypted;
 pub(super) use this::{remapped_cache, PageTableEntry};
@@ -20,21 +22,6 @@ pub(crate) const HUGE_PAGE_ORDER: u32 = PAGE_SHIFT - 3;
 
 /// What one page table of the lowest level maps.
 pub(crate) const HUGE_PAGE_SIZE: u64 = PAGE_SIZE << HUGE_PAGE_ORDER;
-
-/// The flags of a page table entry. Each architecture adds `cache`.
-#[derive(Clone, Copy)]
-pub(crate) struct Protection(pub(super) u64);
-
-impl Protection {
-    /// Whether the direct map would show the same bytes, on a machine that encrypts memory.
-    pub(crate) fn is_encrypted_like_ram(self) -> bool {
-        // SAFETY: This is arithmetic only.
-        let encryption_bits = |flags: u64| flags ^ unsafe { shim::shim_pgprot_decrypted(flags) };
-        // SAFETY: No requirements.
-        let direct_map = unsafe { shim::shim_direct_map_protection() };
-        encryption_bits(self.0) == encryption_bits(direct_map)
-    }
-}
 
 /// Sends the CPU's pending write-combined stores on their way.
 pub(crate) fn flush_writes() {

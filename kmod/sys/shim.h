@@ -7,7 +7,7 @@
 #ifndef PEERMEM_SHIM_H
 #define PEERMEM_SHIM_H
 
-#include "peer_abi.h"
+#include "peer/abi.h"
 
 struct class;
 struct cma;
@@ -37,7 +37,7 @@ struct vm_fault;
 struct wait_queue_head;
 struct work_struct;
 
-/* shim/module.c */
+/* module.c */
 bool shim_adopt_bars(void);
 bool shim_adopt_ram(void);
 bool shim_claimed_bars(void);
@@ -53,13 +53,13 @@ void shim_module_put(void);
 bool shim_trust_p2p(void);
 bool shim_trust_rereg(void);
 
-/* shim/peer.c */
+/* peer/peer.c */
 bool shim_peer_abi_present(void);
 void *shim_peer_register(const struct peer_memory_client *client,
 			 invalidate_peer_memory *invalidate);
 void shim_peer_unregister(void *handle);
 
-/* shim/task.c */
+/* task.c */
 void shim_cond_resched(void);
 bool shim_fatal_signal_pending(void);
 bool shim_signal_pending(void);
@@ -78,7 +78,7 @@ void shim_init_static_work(struct work_struct *work, void (*run)(struct work_str
 void shim_queue_long_work(struct work_struct *work);
 void shim_cancel_work(struct work_struct *work);
 
-/* shim/file.c */
+/* fs/file.c */
 void shim_init_waitqueue(struct wait_queue_head *queue);
 void shim_wake_up_all(struct wait_queue_head *queue);
 void shim_poll_wait(struct file *file, struct wait_queue_head *queue,
@@ -98,7 +98,7 @@ struct file *shim_anon_file(const struct file_operations *ops, void *data, int f
 bool shim_init_pseudo(struct fs_context *context, unsigned long magic);
 struct inode *shim_alloc_inode(struct vfsmount *mount);
 
-/* shim/pages.c */
+/* memory/pages.c */
 extern const u32 shim_gfp_noretry;
 extern const u32 shim_gfp_retry_mayfail;
 extern const u32 shim_gfp_hardwall;
@@ -121,7 +121,7 @@ bool shim_phys_has_page(u64 phys);
 struct page *shim_phys_to_page(u64 phys);
 void *shim_vmap(struct page **pages, u32 count, bool cached);
 
-/* shim/io.c */
+/* memory/io.c */
 void *shim_ioremap(u64 phys, u64 length);
 void *shim_ioremap_wc(u64 phys, u64 length);
 void *shim_ioremap_cache(u64 phys, u64 length);
@@ -130,7 +130,7 @@ void shim_iounmap(void *address);
 void shim_copy_from_io(void *to, const void *from, size_t length);
 void shim_copy_to_io(void *to, const void *from, size_t length);
 
-/* shim/mm.c */
+/* mm/mm.c */
 struct vm_area_struct *shim_find_vma(struct mm_struct *mm, u64 address);
 int shim_mmap_read_lock_killable(struct mm_struct *mm);
 void shim_mmap_read_unlock(struct mm_struct *mm);
@@ -152,7 +152,7 @@ bool shim_range_blockable(const struct mmu_notifier_range *range);
 void shim_interval_set_seq(struct mmu_interval_notifier *notifier, unsigned long seq);
 bool shim_interval_read_retry(struct mmu_interval_notifier *notifier, unsigned long seq);
 
-/* shim/pci.c */
+/* pci/pci.c */
 extern const unsigned long shim_notify_add;
 extern const unsigned long shim_notify_bind;
 extern const unsigned long shim_notify_bound;
@@ -172,7 +172,7 @@ u64 shim_pci_bus_address(struct pci_dev *dev, u32 index);
 int shim_p2p_distance(struct pci_dev *provider, struct pci_dev *client);
 struct pci_dev *shim_pci_upstream_bridge(struct pci_dev *dev);
 
-/* shim/device.c */
+/* dma/device.c */
 extern const unsigned long shim_pm_suspend_prepare;
 extern const unsigned long shim_pm_hibernation_prepare;
 extern const unsigned long shim_pm_restore_prepare;
@@ -183,7 +183,7 @@ struct device *shim_next_on_bus(void *bus, struct device *previous);
 int shim_pm_add_notifier(struct notifier_block *notifier);
 int shim_pm_remove_notifier(struct notifier_block *notifier);
 
-/* shim/dma.c */
+/* dma/dma.c */
 struct scatterlist *shim_sg_fill(struct scatterlist *entry, u64 address, u32 length);
 bool shim_behind_iommu(struct device *dev);
 bool shim_dma_mapping_error(struct device *dev, u64 address);
@@ -195,7 +195,7 @@ void shim_dma_sync_for_device(struct device *dev, u64 address, u64 length);
 const char *shim_dev_name(const struct device *dev);
 void shim_set_dev_node(struct device *dev, u32 node);
 
-/* shim/reserved.c */
+/* memory/reserved.c */
 struct device_node *shim_find_node(const char *path);
 struct device_node *shim_next_child(struct device_node *parent, struct device_node *previous);
 void shim_put_node(struct device_node *node);
@@ -203,7 +203,7 @@ bool shim_node_has(struct device_node *node, const char *property);
 bool shim_node_is_compatible(struct device_node *node, const char *with);
 struct reserved_mem *shim_reserved_mem_of(struct device_node *node);
 
-/* shim/dmabuf.c */
+/* dmabuf/dmabuf.c */
 struct dma_buf_attachment *shim_next_attachment(struct dma_buf *buffer,
 						struct dma_buf_attachment *previous);
 void shim_dmabuf_get(struct dma_buf *buffer);
@@ -274,7 +274,7 @@ struct page *shim_cma_alloc(struct cma *area, u64 pages, u32 order);
 void shim_cma_release(struct cma *area, struct page *first, u64 pages);
 struct cma *shim_cma_by_index(u32 index, const char **name);
 
-/* shim/trace.c */
+/* trace.c */
 void shim_trace_register(u64 id, bool dmabuf, u64 offset, u64 length);
 void shim_trace_revoke(u64 id, u32 reason);
 void shim_trace_release(u64 id);

@@ -11,13 +11,13 @@ use crate::{
     range::{self, PAGE_SIZE},
     refusal::{self, Outcome},
     region::{
-        Core, Ending, Grant, Held, Holder, Listener, Mention, Reason, Region, Subscription, Target,
+        Ending, Grant, Held, Holder, Listener, Mention, Reason, Region, RevocableMemory,
+        Subscription, Target,
     },
     sys::{
-        dma::{self, DeviceName},
+        dma::{self, sg::Mapped, DeviceName},
         module::ModuleRef,
         pci,
-        sg::Mapped,
         task::{self, Identity, Process},
     },
 };
@@ -39,7 +39,7 @@ pub(super) struct Attachment {
     /// Only a card that can reach the region holds it.
     subscription: Option<Subscription>,
     mention: Option<Mention>,
-    pub(super) region: Arc<Core>,
+    pub(super) region: Arc<RevocableMemory>,
     name: DeviceName,
     pub(super) pins: bool,
     pub(super) writable: bool,
@@ -48,7 +48,7 @@ pub(super) struct Attachment {
     _module: ModuleRef,
 }
 
-fn alignment_of(region: &Core) -> u64 {
+fn alignment_of(region: &RevocableMemory) -> u64 {
     let asked = region.place.as_ref().map(|place| place.asked.alignment);
     asked.unwrap_or(0).max(PAGE_SIZE)
 }
@@ -117,7 +117,7 @@ impl Attachment {
             ending,
             subscription: Some(subscription),
             mention: None,
-            region: region.core().clone(),
+            region: region.revocable().clone(),
             name,
             pins,
             writable,

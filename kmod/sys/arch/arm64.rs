@@ -5,8 +5,8 @@
 //! Nothing but the page table entry decides how an access is cached. Unlike x86, the kernel keeps
 //! no record of a range's mode, so each mapping gets the mode that it asks for.
 
-use super::Protection;
-use crate::sys::{cache::Cache, shim};
+use super::protection::Protection;
+use crate::sys::{memory::cache::Cache, shim};
 use kernel::prelude::*;
 
 impl Protection {

@@ -2,10 +2,10 @@
 
 //! x86-64: its page table bits, and its cache modes under Linux's layout of the PAT.
 
-use super::Protection;
+use super::protection::Protection;
 use crate::{
     range::PAGE_SIZE,
-    sys::{cache::Cache, shim},
+    sys::{memory::cache::Cache, shim},
 };
 use kernel::prelude::*;
 

@@ -3,7 +3,8 @@
 //! What the wrappers do differently on kernels that lack an interface. `probes` sets the `HAVE_`
 //! names, and `compat.c` has the differences that need no decision.
 
-use crate::{address::DmaAddr, sys::shim};
+use super::shim;
+use crate::address::DmaAddr;
 use kernel::bindings;
 
 pub(crate) const HAS_CMA: bool = cfg!(CONFIG_DMA_CMA);

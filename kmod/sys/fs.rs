@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Files and device nodes.
+
+pub(crate) mod file;
+pub(crate) mod node;
+pub(crate) mod numbers;
