@@ -50,7 +50,10 @@ pub(super) fn add_makers(
         None => false,
     };
     if let Some(module) = file.module().filter(|_| !has_parent) {
-        add_those(&|device| device.has_driver_from(module))?;
+        // A card's driver that has no card has freed its buffers.
+        if !add_those(&|device| device.has_driver_from(module))? && module.has_pci_driver() {
+            return Err(refusal::ORPHAN_MAPPING.of(address));
+        }
     }
     Ok(())
 }

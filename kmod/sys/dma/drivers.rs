@@ -11,6 +11,26 @@ use kernel::{bindings, prelude::*, str::CStrExt, sync::rcu};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ModuleId(pub(in crate::sys) usize);
 
+impl ModuleId {
+    pub(crate) fn has_pci_driver(mut self) -> bool {
+        /// # Safety
+        ///
+        /// `driver` is valid, and `wanted` points to a `ModuleId`.
+        unsafe extern "C" fn is_of(
+            driver: *mut bindings::device_driver,
+            wanted: *mut c_void,
+        ) -> c_int {
+            // SAFETY: By the caller's promise.
+            unsafe { (ModuleId((*driver).owner.addr()) == *wanted.cast()).into() }
+        }
+        let (bus, wanted) = (&raw const bindings::pci_bus_type, (&raw mut self).cast());
+        // SAFETY: The bus is static, and the walk holds each driver while it is visited.
+        unsafe {
+            bindings::bus_for_each_drv(bus.cast_mut(), ptr::null_mut(), wanted, Some(is_of)) != 0
+        }
+    }
+}
+
 /// The number of a character device.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct NodeNumber(pub(in crate::sys) u32);
