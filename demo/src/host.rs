@@ -2,8 +2,9 @@
 
 //! `make demo`: guest B reads and writes a BAR and RAM of guest A, until A revokes them.
 
+mod connectx;
 mod screen;
-mod unmodified;
+mod step;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -11,14 +12,14 @@ use nix::errno::Errno;
 use peermem::Bytes;
 use peermem_demo::{LENGTH, Memory, Order, RANGE_OFFSET, matching, pattern};
 use peermem_rig::{
-    Arch, Build, Guest, Image, Kernel, Machine, Means, NicKind, Process, Route, Series,
-    default_series, device,
+    Arch, Build, Guest, Image, Kernel, Machine, Means, Process, Series, default_series, device,
 };
 use serde::de::DeserializeOwned;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+use step::step;
 
 const PATIENCE: Duration = Duration::from_secs(180);
 const SIZE: Bytes = Bytes(LENGTH as u64);
@@ -51,14 +52,6 @@ impl Agent {
     fn answer<T: DeserializeOwned>(&self) -> Result<T> {
         Ok(serde_json::from_str(&self.0.read_line(PATIENCE)?)?)
     }
-}
-
-/// Prints what was measured, and ends the demo unless that is what should happen.
-macro_rules! step {
-    ($expected:expr, $($line:tt)*) => {
-        println!($($line)*);
-        ensure!($expected, "that should not have happened");
-    };
 }
 
 struct Demo {
@@ -207,7 +200,14 @@ fn main() -> Result<()> {
     show_pictures(series, &a, &b)?;
     a.shutdown()?;
     b.shutdown()?;
-    show_the_dmabuf_route(series, image)
+    if !series.has(Means::ConnectXModel) {
+        println!(
+            "The rig has no emulated ConnectX for {}, so that is not shown.",
+            Arch::current()
+        );
+        return Ok(());
+    }
+    connectx::show(series)
 }
 
 fn show_pictures(series: Series, a: &Guest, b: &Guest) -> Result<()> {
@@ -238,30 +238,5 @@ fn show_pictures(series: Series, a: &Guest, b: &Guest) -> Result<()> {
             verdict(is_equal)
         );
     }
-    Ok(())
-}
-
-fn show_the_dmabuf_route(series: Series, image: Image) -> Result<()> {
-    if !series.has(Means::DmabufRxe) {
-        println!(
-            "Linux {series} lacks {}, so that route is not shown.",
-            Means::DmabufRxe
-        );
-        return Ok(());
-    }
-    let outcome = unmodified::run(&image.with_nic(NicKind::Rxe, Route::DmaBuf)?)?;
-    let word = |works| if works { "works" } else { "fails" };
-    step!(
-        !outcome.by_itself,
-        "A third guest's NIC has only the dma-buf route, as a ConnectX without OFED has. There `{}` {}.",
-        unmodified::PROGRAM,
-        word(outcome.by_itself)
-    );
-    step!(
-        outcome.under_run && outcome.matching == LENGTH,
-        "Under `peermem run` it {}: the host finds {} of {LENGTH} bytes in the BAR as they were sent.",
-        word(outcome.under_run),
-        outcome.matching
-    );
     Ok(())
 }
