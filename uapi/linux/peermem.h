@@ -1083,12 +1083,11 @@ struct peermem_run {
  *
  * Maps a region for a card, with the rights of the handle. It needs
  * CAP_SYS_RAWIO, and a card that is bound to peermem or to a driver that uses the
- * DMA API. Attaching again gives the same runs, and makes the attachment the
- * caller's.
+ * DMA API. Attaching again gives the same runs.
  *
- * peermem turns Bus Master on for its own cards. It first resets one that has
- * not been bus master since it was taken, or that has only attachments which are
- * held back, if the card can be reset and no region in its BARs is live.
+ * peermem turns Bus Master on for its own cards. It first resets one that it has
+ * not reset since it was taken, or that has attachments which are held back, if
+ * the card has no others, can be reset, and has no live region in its BARs.
  *
  * Behind a translating IOMMU there is one run, and a revocation makes the IOMMU
  * block it. Otherwise, and with PEERMEM_LACKS_IOVA_RUN, the card pins the region
