@@ -2,6 +2,7 @@
 
 //! Serves the host's requests, and relays calls from programs in the guest.
 
+use crate::host::Host;
 use crate::process;
 use anyhow::{Result, bail};
 use peermem_harness::protocol::message::{CALL_SOCKET, Event, MARK, Request, Setup, receive, send};
@@ -13,20 +14,6 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
-
-/// The sending side of the port to the host.
-#[derive(Clone)]
-pub struct Host(Arc<Mutex<File>>);
-
-impl Host {
-    pub fn new(port: File) -> Self {
-        Self(Arc::new(Mutex::new(port)))
-    }
-
-    pub fn tell(&self, event: &Event) {
-        send(&*self.0.lock().unwrap(), event).expect("the host outlives its guest");
-    }
-}
 
 /// Opens the port to the host, which appears a moment after its controller.
 pub fn open_port() -> Result<File> {

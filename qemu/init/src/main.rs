@@ -3,6 +3,7 @@
 //! The guest's first process: assembles the root, brings up the NIC, and serves the host.
 
 mod agent;
+mod host;
 mod process;
 mod root;
 mod system;
@@ -20,7 +21,7 @@ fn main() -> Result<()> {
 
     let port = agent::open_port()?;
     let mut requests = BufReader::new(port.try_clone()?);
-    let host = agent::Host::new(port);
+    let host = host::Host::new(port);
     host.tell(&Event::Booted);
     let Request::Setup(setup) = receive(&mut requests)? else {
         bail!("the host sent no setup");

@@ -2,7 +2,7 @@
 
 //! Runs one of the host's commands, and clears up after it.
 
-use crate::agent::Host;
+use crate::host::Host;
 use nix::fcntl::{OFlag, open};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::stat::Mode;

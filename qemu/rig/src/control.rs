@@ -2,8 +2,8 @@
 
 //! Acts on a machine from outside, for the host's programs and for calls from the guest's.
 
+use crate::connection::Connection;
 use crate::device::{self, Device};
-use crate::guest::Connection;
 use crate::qemu;
 use anyhow::{Context, Result};
 use peermem_harness::protocol::message::{Call, SCREENDUMP};

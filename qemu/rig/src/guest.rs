@@ -3,79 +3,33 @@
 //! Boots a guest, talks to its init, and judges its kernel log.
 
 use crate::cache::{self, Key};
+use crate::connection::Connection;
 use crate::console::{Console, find_splat};
 use crate::device::Device;
 use crate::image::scratch_directory;
-use crate::process::{Process, Unread};
+use crate::process::Process;
 use crate::qemu::{self, Link};
 use crate::qmp::Qmp;
-use crate::watched::Watched;
 use crate::{Arch, Image, Machine, Output};
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use peermem_harness::protocol::message::{Event, Request, Setup, receive, send};
+use peermem_harness::protocol::message::{Event, Request, Setup, receive};
 use serde_json::{Value, json};
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Child;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
-use tempfile::TempDir;
 
 const BOOT_PATIENCE: Duration = Duration::from_secs(600);
 const KVM_TRIAL_PATIENCE: Duration = Duration::from_secs(20);
 const LOG_PATIENCE: Duration = Duration::from_secs(60);
 
-/// What init has sent.
-#[derive(Default)]
-pub(crate) struct Inbox {
-    ready: bool,
-    pub processes: HashMap<u64, Unread>,
-}
-
-/// The part of a guest that its processes and threads share.
-pub(crate) struct Connection {
-    pub qmp: Qmp,
-    pub inbox: Watched<Inbox>,
-    pub directory: TempDir,
-    pub peer: OnceLock<Weak<Connection>>,
-    agent: Mutex<UnixStream>,
-    numbers: AtomicU64,
-}
-
 impl Connection {
-    pub fn next_number(&self) -> u64 {
-        self.numbers.fetch_add(1, Ordering::Relaxed)
-    }
-
-    pub fn request(&self, request: &Request) -> Result<()> {
-        send(&*self.agent.lock().unwrap(), request).map_err(|_| anyhow!("the guest stopped"))
-    }
-
-    pub fn spawn(self: Arc<Self>, arguments: &[impl AsRef<str>]) -> Result<Process> {
-        let arguments: Vec<String> = arguments.iter().map(|word| word.as_ref().into()).collect();
-        let (id, name) = (self.next_number(), arguments.join(" "));
-        self.inbox
-            .with(|inbox| inbox.processes.insert(id, Unread::default()));
-        self.request(&Request::Spawn(id, arguments))?;
-        Ok(Process {
-            guest: self,
-            id,
-            name,
-        })
-    }
-
-    fn deliver(&self, id: u64, update: impl FnOnce(&mut Unread)) {
-        self.inbox
-            .with(|inbox| inbox.processes.get_mut(&id).map(update));
-    }
-
     /// Handles init's events until QEMU ends.
     fn listen(self: Arc<Self>, agent: UnixStream, setup: Setup) {
         let (mut events, setup) = (BufReader::new(agent), Request::Setup(setup));
@@ -153,14 +107,8 @@ impl Guest {
         let directory = scratch_directory()?;
         let qemu = qemu::start(image, machine, directory.path(), link, kvm)?;
         qemu.agent.set_write_timeout(Some(BOOT_PATIENCE))?;
-        let connection = Arc::new(Connection {
-            qmp: Qmp::connect(qemu.qmp)?,
-            inbox: Watched::default(),
-            directory,
-            peer: OnceLock::new(),
-            agent: Mutex::new(qemu.agent.try_clone()?),
-            numbers: AtomicU64::new(1),
-        });
+        let (qmp, agent) = (Qmp::connect(qemu.qmp)?, qemu.agent.try_clone()?);
+        let connection = Arc::new(Connection::new(qmp, agent, directory));
         let listener = connection.clone();
         thread::spawn(move || listener.listen(qemu.agent, setup));
         Ok(Self {

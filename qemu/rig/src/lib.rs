@@ -6,6 +6,7 @@
 
 mod cache;
 mod connectx;
+mod connection;
 mod console;
 mod control;
 mod device_tree;

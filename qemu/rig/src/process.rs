@@ -3,7 +3,7 @@
 //! The host's handle on a process in a guest.
 
 use crate::Output;
-use crate::guest::Connection;
+use crate::connection::{Connection, Unread};
 use anyhow::{Result, anyhow};
 use peermem_harness::protocol::message::Request;
 use std::io::{Read, Write};
@@ -12,19 +12,26 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// What has arrived from a process and has not been read yet.
-#[derive(Default)]
-pub(crate) struct Unread {
-    pub stdout: Vec<u8>,
-    pub stderr: Vec<u8>,
-    pub status: Option<i32>,
-}
-
 /// A process in a guest. When it ends, whatever it left in its process group is killed.
 pub struct Process {
     pub(crate) guest: Arc<Connection>,
     pub(crate) id: u64,
     pub(crate) name: String,
+}
+
+impl Connection {
+    pub fn spawn(self: Arc<Self>, arguments: &[impl AsRef<str>]) -> Result<Process> {
+        let arguments: Vec<String> = arguments.iter().map(|word| word.as_ref().into()).collect();
+        let (id, name) = (self.next_number(), arguments.join(" "));
+        self.inbox
+            .with(|inbox| inbox.processes.insert(id, Unread::default()));
+        self.request(&Request::Spawn(id, arguments))?;
+        Ok(Process {
+            guest: self,
+            id,
+            name,
+        })
+    }
 }
 
 fn text(bytes: &[u8]) -> String {

@@ -13,7 +13,7 @@ use crate::output::Format;
 use crate::publish::{Node, bar_range, describe, publish_all};
 use crate::spec::{Memory, Spec};
 use crate::values::{BarPart, NumaNode};
-use crate::{list, withdraw};
+use crate::{list, lookup};
 
 /// Live regions that exist as described are left alone, so a file can be applied again.
 pub fn apply(specs: &[Spec], replace: bool, format: Format) -> Result<()> {
@@ -77,7 +77,7 @@ pub fn apply(specs: &[Spec], replace: bool, format: Format) -> Result<()> {
 
 pub fn renew(name: &str, format: Format) -> Result<()> {
     let control = Control::open()?;
-    let old = withdraw::find(&control, name)?;
+    let old = lookup::find(&control, name)?;
     ensure!(
         old.state != State::Live,
         "{name:?} is live; run `peermem revoke {name}` first, which cuts off its users"

@@ -3,11 +3,11 @@
 //! `attach` and `detach`.
 
 use anyhow::Result;
-use peermem::{Bytes, Control, Hold, PciAddress, Region, TakenDevice};
+use peermem::{Bytes, Control, PciAddress, Region, TakenDevice};
 use serde_json::json;
 
 use crate::output::{Format, hex, table};
-use crate::{list, values, withdraw};
+use crate::{list, lookup, values};
 
 #[derive(clap::Args)]
 #[group(id = "attach")]
@@ -58,7 +58,7 @@ pub fn attach(options: &Attach, format: Format) -> Result<()> {
     }?;
     let mut taken = None;
     if options.take_device && card.driver().as_deref() != Some("peermem") {
-        withdraw::check_unused(&Control::open()?, *card, "take")?;
+        lookup::check_unused(&Control::open()?, *card, "take")?;
         taken = Some(TakenDevice::take(*card)?);
     }
     let attachment = region.attach(*card, options.address_bits)?;
@@ -100,7 +100,7 @@ pub fn detach(
     format: Format,
 ) -> Result<()> {
     let control = Control::open()?;
-    let find = || withdraw::find_either(&control, name.as_deref(), *id);
+    let find = || lookup::find_either(&control, name.as_deref(), *id);
     let info = (name.is_some() || id.is_some()).then(find).transpose()?;
     let id = info.as_ref().map(|info| info.id);
     match (id, stopped) {
@@ -132,17 +132,4 @@ pub fn describe_held_back(card: PciAddress, bytes: u64) -> [String; 2] {
         ),
         format!("when you have stopped the card, `peermem detach --stopped {card}` frees them"),
     ]
-}
-
-/// The labels of the regions that `card` is attached to.
-pub fn regions_of(control: &Control, card: PciAddress) -> Result<Vec<String>> {
-    let mut labels = Vec::new();
-    for info in control.regions()?.iter().filter(|info| info.cards > 0) {
-        let is_card =
-            |it: &peermem::Holder| it.hold == Hold::Card && it.device == Some(card.to_string());
-        if control.holders(info.id)?.iter().any(is_card) {
-            labels.push(list::label(info));
-        }
-    }
-    Ok(labels)
 }

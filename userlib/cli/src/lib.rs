@@ -13,6 +13,7 @@ mod config_space;
 mod devices;
 mod doctor;
 mod list;
+mod lookup;
 mod manual;
 mod output;
 mod pci_names;

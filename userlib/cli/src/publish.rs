@@ -13,7 +13,7 @@ use peermem::{
 
 use crate::output::{self, Format};
 use crate::spec::{Memory, Spec};
-use crate::{list, system, withdraw};
+use crate::{list, system, lookup};
 pub use transaction::Node;
 use transaction::Transaction;
 
@@ -125,7 +125,7 @@ fn device_to_take(control: &Control, spec: &Spec) -> Result<Option<peermem::PciA
     if bar.device.driver().as_deref() == Some("peermem") {
         return Ok(None);
     }
-    withdraw::check_unused(control, bar.device, "take")?;
+    lookup::check_unused(control, bar.device, "take")?;
     Ok(Some(bar.device))
 }
 

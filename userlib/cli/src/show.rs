@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::output::{self, Format, or_dash, table};
-use crate::{list, system, withdraw};
+use crate::{list, system, lookup};
 
 /// A process that has a handle of the region, or a mapping of its node.
 #[derive(Serialize)]
@@ -112,7 +112,7 @@ fn summary(info: &Info) -> String {
 
 pub fn run(name: Option<&str>, id: Option<u64>, format: Format) -> Result<()> {
     let control = Control::open()?;
-    let info = withdraw::find_either(&control, name, id)?;
+    let info = lookup::find_either(&control, name, id)?;
     let holders = control.holders(info.id)?;
     let path = info.name.as_deref().map(peermem::node_path).transpose()?;
     // A container may have the control device and not the node.

@@ -4,31 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
-use peermem::{Cause, Control, DeviceMode, Info, PciAddress, Refusal, Revocation, State};
+use anyhow::{Result, ensure};
+use peermem::{Control, DeviceMode, Info, PciAddress, Revocation, State};
 use serde_json::{Value, json};
 
 use crate::output::Format;
-use crate::{attach, list};
-
-pub fn find(control: &Control, name: &str) -> Result<Info> {
-    let missing = Refusal::new(Cause::NotFound, 0, 0);
-    list::named(&control.regions()?, name)
-        .cloned()
-        .with_context(|| format!("{name:?}: {missing}"))
-}
-
-/// A published region, or any other by its id.
-pub fn find_either(control: &Control, name: Option<&str>, id: Option<u64>) -> Result<Info> {
-    if let Some(name) = name {
-        return find(control, name);
-    }
-    let id = id.context("name a region")?;
-    let next = control.next_region(id.saturating_sub(1))?;
-    let missing = Refusal::new(Cause::NotFound, id, 0);
-    next.filter(|info| info.id == id)
-        .with_context(|| missing.to_string())
-}
+use crate::list;
+use crate::lookup::{check_unused, find, find_either};
 
 pub fn revoke(name: Option<&str>, id: Option<u64>, force: bool, format: Format) -> Result<()> {
     let control = Control::open()?;
@@ -165,29 +147,4 @@ pub fn give_back(device: PciAddress, format: Format) -> Result<()> {
             )]
         },
     )
-}
-
-/// Changing a device's driver revokes its regions and stops its DMA, which should never come as a side effect.
-pub fn check_unused(control: &Control, device: PciAddress, verb: &str) -> Result<()> {
-    let in_use = |info: &&Info| {
-        info.state == State::Live && info.bar.is_some_and(|bar| bar.device == device)
-    };
-    let holders: Vec<_> = control
-        .regions()?
-        .iter()
-        .filter(in_use)
-        .map(list::label)
-        .collect();
-    ensure!(
-        holders.is_empty(),
-        "cannot {verb} {device}: that would revoke {}; revoke or remove those first",
-        holders.join(", ")
-    );
-    let attached = attach::regions_of(control, device)?;
-    ensure!(
-        attached.is_empty(),
-        "cannot {verb} {device}: it is attached to {}; stop it and run `peermem detach` first",
-        attached.join(", ")
-    );
-    Ok(())
 }

@@ -9,7 +9,7 @@ use peermem::{Bytes, Control, Info, PciAddress, Reason, State};
 use serde_json::json;
 
 use crate::output::Format;
-use crate::{attach, list};
+use crate::{list, lookup};
 
 pub fn revoke(device: PciAddress, format: Format) -> Result<()> {
     let control = Control::open()?;
@@ -17,7 +17,7 @@ pub fn revoke(device: PciAddress, format: Format) -> Result<()> {
         let all = control.regions()?.into_iter();
         Ok(all.map(|info| (info.id, info)).collect())
     };
-    let (before, attached) = (by_id()?, attach::regions_of(&control, device)?);
+    let (before, attached) = (by_id()?, lookup::regions_of(&control, device)?);
     control.revoke_device(device)?;
     // A holder can make a range just before the call, or let go of one just after it.
     let mut ended = before.clone();

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Finding regions by name, by id and by device.
+
+use anyhow::{Context, Result, ensure};
+use peermem::{Cause, Control, Hold, Info, PciAddress, Refusal, State};
+
+use crate::list;
+
+pub fn find(control: &Control, name: &str) -> Result<Info> {
+    let missing = Refusal::new(Cause::NotFound, 0, 0);
+    list::named(&control.regions()?, name)
+        .cloned()
+        .with_context(|| format!("{name:?}: {missing}"))
+}
+
+/// A published region, or any other by its id.
+pub fn find_either(control: &Control, name: Option<&str>, id: Option<u64>) -> Result<Info> {
+    if let Some(name) = name {
+        return find(control, name);
+    }
+    let id = id.context("name a region")?;
+    let next = control.next_region(id.saturating_sub(1))?;
+    let missing = Refusal::new(Cause::NotFound, id, 0);
+    next.filter(|info| info.id == id)
+        .with_context(|| missing.to_string())
+}
+
+/// The labels of the regions that `card` is attached to.
+pub fn regions_of(control: &Control, card: PciAddress) -> Result<Vec<String>> {
+    let mut labels = Vec::new();
+    for info in control.regions()?.iter().filter(|info| info.cards > 0) {
+        let is_card =
+            |it: &peermem::Holder| it.hold == Hold::Card && it.device == Some(card.to_string());
+        if control.holders(info.id)?.iter().any(is_card) {
+            labels.push(list::label(info));
+        }
+    }
+    Ok(labels)
+}
+
+/// Changing a device's driver revokes its regions and stops its DMA, which should never come as a side effect.
+pub fn check_unused(control: &Control, device: PciAddress, verb: &str) -> Result<()> {
+    let in_use = |info: &&Info| {
+        info.state == State::Live && info.bar.is_some_and(|bar| bar.device == device)
+    };
+    let holders: Vec<_> = control
+        .regions()?
+        .iter()
+        .filter(in_use)
+        .map(list::label)
+        .collect();
+    ensure!(
+        holders.is_empty(),
+        "cannot {verb} {device}: that would revoke {}; revoke or remove those first",
+        holders.join(", ")
+    );
+    let attached = regions_of(control, device)?;
+    ensure!(
+        attached.is_empty(),
+        "cannot {verb} {device}: it is attached to {}; stop it and run `peermem detach` first",
+        attached.join(", ")
+    );
+    Ok(())
+}
