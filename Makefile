@@ -15,7 +15,7 @@ test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(NI
 	$(if $(REVOKES),--env=REVOKES=$(REVOKES) --seconds=$$((300 + 10 * $(REVOKES))))
 
 .PHONY: module programs install deb rpm dist demo test test-debug test-all stress bench test-install test-crate \
-	test-released test-rdma-core lint clean help
+	test-rdma-core test-release lint clean help
 
 module: ## Build build/module/peermem.ko for the kernel in KDIR (the default task)
 	+@packaging/build-module "$(KDIR)" build/module
@@ -66,9 +66,6 @@ test-install: ## Build the packages from a clone, install them in a clean tree a
 
 test-crate: ## Build a new Cargo project on the packaged crates, on a git URL and on a vendored copy, and run it
 	@tests/install/crate
-
-test-released: ## Run the first release's examples and C binaries on today's libraries
-	@tests/install/released
 
 test-rdma-core: ## Check that the kernel patches break none of rdma-core's own tests
 	@qemu/tool peermem-rdma-core

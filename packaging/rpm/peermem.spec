@@ -9,7 +9,7 @@ peermem lets an RDMA NIC read and write the memory of devices and drivers, and
 can take that access back at any moment.}
 
 Name:           peermem
-Version:        0.1.1
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        RDMA into PCIe BARs, CMA and driver memory, with revocation
 License:        MIT OR Apache-2.0
@@ -141,7 +141,7 @@ rm -rf %{_localstatedir}/cache/peermem
 [ "$1" -ne 0 ] || rm -rf %{_localstatedir}/lib/peermem-rdma
 
 %files
-%doc README.md docs userlib/cli/regions.toml
+%doc CHANGELOG.md README.md docs userlib/cli/regions.toml
 %{_bindir}/peermem
 %{_libdir}/libpeermem-preload.so
 %{system_dir}/peermem/
@@ -178,5 +178,8 @@ rm -rf %{_localstatedir}/cache/peermem
 %{_usrsrc}/peermem-rdma-%{version}/
 
 %changelog
+* Fri Jan 01 2027 The peermem project <peermem@example.org> - 0.2.0-1
+- Make the defaults safe; CHANGELOG.md has the upgrade steps.
+
 * Sat Dec 26 2026 The peermem project <peermem@example.org> - 0.1.1-1
 - Package peermem for RHEL and AlmaLinux.

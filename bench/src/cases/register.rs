@@ -32,8 +32,11 @@ pub fn by_library(bench: &Bench, size: usize, request: Request) -> Result<Figure
     let mr = mapping.register(&domain, request)?;
     let (address, key) = (mr.address(), mr.rkey());
     bench.check(Remote { address, key }, &Mmap::shared(&region, PAGE)?)?;
-    mr.deregister()?;
-    let pair = || Ok(mapping.register(&domain, request)?.deregister()?);
+    drop(mr);
+    let pair = || {
+        let mr = mapping.register(&domain, request)?;
+        Ok(mr.try_deregister().map_err(|(_, error)| error)?)
+    };
     bench.meter.repeat(1, pair)
 }
 

@@ -46,8 +46,8 @@ struct peermem_window_pool;
 
 /* The release of this header, as in `#if PEERMEM_VERSION >= PEERMEM_VERSION_OF(0, 1, 1)`. */
 #define PEERMEM_VERSION_MAJOR 0
-#define PEERMEM_VERSION_MINOR 1
-#define PEERMEM_VERSION_PATCH 1
+#define PEERMEM_VERSION_MINOR 2
+#define PEERMEM_VERSION_PATCH 0
 #define PEERMEM_VERSION_OF(major, minor, patch) ((major) << 16 | (minor) << 8 | (patch))
 #define PEERMEM_VERSION \
 	PEERMEM_VERSION_OF(PEERMEM_VERSION_MAJOR, PEERMEM_VERSION_MINOR, PEERMEM_VERSION_PATCH)

@@ -44,7 +44,7 @@ export! {
         pool: &mut WindowPool, wr_id: *const u64, next: *mut ibv_send_wr
     ) -> c_int {
         // SAFETY: The header asks for NULL or a valid id, and for NULL or a list to post.
-        unsafe { pool.post_ahead_of(wr_id.as_ref().copied(), next) }?;
+        unsafe { pool.post_send(wr_id.as_ref().copied(), next, &mut std::ptr::null_mut()) }?;
         Ok(0)
     }
 

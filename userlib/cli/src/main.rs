@@ -2,14 +2,9 @@
 
 //! The `peermem` command.
 
-mod allocator;
-
 use std::process::ExitCode;
 
 use nix::sys::signal::{SigHandler, Signal, signal};
-
-#[global_allocator]
-static ALLOCATOR: allocator::ExitOnFailure = allocator::ExitOnFailure;
 
 fn main() -> ExitCode {
     // SAFETY: The default action is not a handler. It ends `peermem watch | head` quietly.

@@ -231,7 +231,7 @@ fn revoke_pinned(region: &Region, mr: Mr) -> Result<String> {
         early == Some(Cause::Pinned),
         "a revoke did not wait for the pinned MR"
     );
-    mr.deregister()?;
+    mr.try_deregister().map_err(|(_, error)| error)?;
     region.revoke()?;
     Ok("it was refused until the MR had been deregistered".into())
 }

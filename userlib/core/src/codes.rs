@@ -192,6 +192,8 @@ bitflags::bitflags! {
         const WRITE = abi::PEERMEM_RIGHT_WRITE;
         /// Revoke, publish, and export as pinned.
         const REVOKE = abi::PEERMEM_RIGHT_REVOKE;
+        /// Export as pinned. `REVOKE` includes it, so a creator's handle does not list it.
+        const PIN = abi::PEERMEM_RIGHT_PIN;
     }
 
     /// What the loaded module can do on this kernel.
@@ -233,16 +235,9 @@ bitflags::bitflags! {
     }
 }
 
-impl Rights {
-    /// Export as pinned, without `REVOKE`. That includes this right, so [`Self::all`] leaves it out
-    /// and equals the rights of a creator's handle.
-    pub const PIN: Self = Self::from_bits_retain(abi::PEERMEM_RIGHT_PIN);
-}
-
 impl std::fmt::Display for Rights {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut names: Vec<_> = self.iter_names().map(|(name, _)| name).collect();
-        names.extend(self.contains(Self::PIN).then_some("PIN"));
+        let names: Vec<_> = self.iter_names().map(|(name, _)| name).collect();
         f.pad(&names.join("+").to_lowercase())
     }
 }

@@ -5,11 +5,12 @@
 mod clock;
 mod keys;
 
-use std::collections::{BTreeMap, HashMap};
-use std::hash::{BuildHasherDefault, Hasher};
+use std::collections::BTreeMap;
 use std::ops::{Deref, Range};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use rustc_hash::FxHashMap;
 
 use crate::error::{During, Failure};
 use crate::{Access, Bytes, Memory, Mr, Pd, Request, Result};
@@ -69,7 +70,8 @@ struct Table {
     /// By start address. They never overlap.
     memories: BTreeMap<u64, Memory>,
     /// Invariant: each is of the memory in `memories` that contains its key.
-    entries: HashMap<Key, CachedMr, BuildHasherDefault<KeyHasher>>,
+    /// The default hash would cost more than the rest of a hit, and the size is bounded whatever the keys.
+    entries: FxHashMap<Key, CachedMr>,
     /// The keys of `entries`, in the order that eviction visits them.
     clock: Clock<Key>,
     misses: u64,
@@ -337,33 +339,5 @@ impl Deref for CachedMr {
     #[inline]
     fn deref(&self) -> &Mr {
         &self.0.mr
-    }
-}
-
-/// A multiplicative hash. The default one would cost more than the rest of a hit, and the table's
-/// size is bounded whatever the keys.
-#[derive(Default)]
-struct KeyHasher(u64);
-
-impl Hasher for KeyHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
-    }
-
-    #[inline]
-    fn write_u32(&mut self, word: u32) {
-        self.write_u64(word.into());
-    }
-
-    #[inline]
-    fn write_u64(&mut self, word: u64) {
-        self.0 = (self.0 ^ word)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            .rotate_left(32);
-    }
-
-    #[inline]
-    fn finish(&self) -> u64 {
-        self.0
     }
 }

@@ -104,17 +104,6 @@ impl Control {
         .map(Region)
     }
 
-    /// [`Self::adopt_mapping`], whose conditions apply although this is not marked `unsafe`.
-    #[deprecated = "unsound, because a NIC can then write under a reference; use `adopt_mapping`"]
-    #[expect(
-        clippy::not_unsafe_ptr_arg_deref,
-        reason = "it was released as a safe function"
-    )]
-    pub fn adopt(&self, address: *const u8, length: usize, options: Options) -> Result<Adopted> {
-        // SAFETY: Nothing here can ensure the conditions, which is why this is deprecated.
-        unsafe { self.adopt_mapping(address, length, options) }
-    }
-
     /// Adopts whole pages of a shared mapping that a driver or sysfs made in this process.
     ///
     /// # Safety

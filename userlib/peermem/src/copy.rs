@@ -63,10 +63,6 @@ impl Region {
                 libc::EHOSTDOWN,
                 "the device is off or its BAR has moved; enable it, or make the region again",
             ),
-            Errno::EINVAL | Errno::ESPIPE => Failure::new(
-                libc::EOPNOTSUPP,
-                "the loaded module is too old to copy through a handle; update it",
-            ),
             _ => errno.into(),
         }
     }

@@ -227,12 +227,6 @@ impl Mr {
         &self.pd
     }
 
-    /// Deregisters, and reports what dropping would ignore. On failure the MR is leaked, still
-    /// registered and with its mapping; revoking its region still stops it.
-    pub fn deregister(self) -> Result<()> {
-        self.try_deregister().map_err(|(_mr, error)| error)
-    }
-
     /// Deregisters, or hands the MR back unchanged. A NIC refuses while a window is bound to it.
     pub fn try_deregister(self) -> Result<(), (Self, Error)> {
         // SAFETY: The MR is registered, and after a success `drop` does not run.

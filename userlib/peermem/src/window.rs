@@ -279,7 +279,7 @@ impl WindowPool {
     /// names it. The requests behind it stay queued.
     pub fn post(&mut self, signal: Option<u64>) -> Result<()> {
         // SAFETY: There is no request of the caller's.
-        unsafe { self.post_ahead_of(signal, ptr::null_mut()) }
+        unsafe { self.post_send(signal, ptr::null_mut(), &mut ptr::null_mut()) }
     }
 
     /// The key of the request that the latest post gave up, if it gave one up.
@@ -288,21 +288,6 @@ impl WindowPool {
     /// must not be sent to the peer. If it was an invalidation, the window is still bound.
     pub fn rejected(&self) -> Option<u32> {
         self.rejected
-    }
-
-    /// [`Self::post_send`] without `bad_wr`. Give it at most one request: after a failure it does
-    /// not say how much of a list was posted, so a retry could send a request twice.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::post_send`].
-    pub unsafe fn post_ahead_of(
-        &mut self,
-        signal: Option<u64>,
-        next: *mut ibv_send_wr,
-    ) -> Result<()> {
-        // SAFETY: The caller makes the same promise.
-        unsafe { self.post_send(signal, next, &mut ptr::null_mut()) }
     }
 
     /// Like [`Self::post`], but with the caller's own requests behind, on the same doorbell.

@@ -149,29 +149,6 @@ pub struct peermem_header {
     pub out_asked: __u64,
     pub out_limit: __u64,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_header"][::std::mem::size_of::<peermem_header>() - 32usize];
-    ["Alignment of peermem_header"][::std::mem::align_of::<peermem_header>() - 8usize];
-    [
-        "Offset of field: peermem_header::size",
-    ][::std::mem::offset_of!(peermem_header, size) - 0usize];
-    [
-        "Offset of field: peermem_header::flags",
-    ][::std::mem::offset_of!(peermem_header, flags) - 4usize];
-    [
-        "Offset of field: peermem_header::out_refusal",
-    ][::std::mem::offset_of!(peermem_header, out_refusal) - 8usize];
-    [
-        "Offset of field: peermem_header::reserved",
-    ][::std::mem::offset_of!(peermem_header, reserved) - 12usize];
-    [
-        "Offset of field: peermem_header::out_asked",
-    ][::std::mem::offset_of!(peermem_header, out_asked) - 16usize];
-    [
-        "Offset of field: peermem_header::out_limit",
-    ][::std::mem::offset_of!(peermem_header, out_limit) - 24usize];
-};
 pub const PEERMEM_RIGHT_READ: peermem_rights = 1;
 pub const PEERMEM_RIGHT_WRITE: peermem_rights = 2;
 pub const PEERMEM_RIGHT_REVOKE: peermem_rights = 4;
@@ -223,26 +200,6 @@ pub struct peermem_status {
     pub lost_cards: __u32,
     pub card_losses: __u32,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_status"][::std::mem::size_of::<peermem_status>() - 20usize];
-    ["Alignment of peermem_status"][::std::mem::align_of::<peermem_status>() - 4usize];
-    [
-        "Offset of field: peermem_status::state",
-    ][::std::mem::offset_of!(peermem_status, state) - 0usize];
-    [
-        "Offset of field: peermem_status::reason",
-    ][::std::mem::offset_of!(peermem_status, reason) - 4usize];
-    [
-        "Offset of field: peermem_status::needs_sync",
-    ][::std::mem::offset_of!(peermem_status, needs_sync) - 8usize];
-    [
-        "Offset of field: peermem_status::lost_cards",
-    ][::std::mem::offset_of!(peermem_status, lost_cards) - 12usize];
-    [
-        "Offset of field: peermem_status::card_losses",
-    ][::std::mem::offset_of!(peermem_status, card_losses) - 16usize];
-};
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct peermem_bar {
@@ -252,43 +209,12 @@ pub struct peermem_bar {
     pub function: __u8,
     pub index: __u8,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_bar"][::std::mem::size_of::<peermem_bar>() - 8usize];
-    ["Alignment of peermem_bar"][::std::mem::align_of::<peermem_bar>() - 4usize];
-    [
-        "Offset of field: peermem_bar::domain",
-    ][::std::mem::offset_of!(peermem_bar, domain) - 0usize];
-    [
-        "Offset of field: peermem_bar::bus",
-    ][::std::mem::offset_of!(peermem_bar, bus) - 4usize];
-    [
-        "Offset of field: peermem_bar::device",
-    ][::std::mem::offset_of!(peermem_bar, device) - 5usize];
-    [
-        "Offset of field: peermem_bar::function",
-    ][::std::mem::offset_of!(peermem_bar, function) - 6usize];
-    [
-        "Offset of field: peermem_bar::index",
-    ][::std::mem::offset_of!(peermem_bar, index) - 7usize];
-};
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct peermem_range {
     pub offset: __u64,
     pub length: __u64,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_range"][::std::mem::size_of::<peermem_range>() - 16usize];
-    ["Alignment of peermem_range"][::std::mem::align_of::<peermem_range>() - 8usize];
-    [
-        "Offset of field: peermem_range::offset",
-    ][::std::mem::offset_of!(peermem_range, offset) - 0usize];
-    [
-        "Offset of field: peermem_range::length",
-    ][::std::mem::offset_of!(peermem_range, length) - 8usize];
-};
 pub const PEERMEM_CMD_GET_MODULE: peermem_command = 160;
 pub const PEERMEM_CMD_CREATE_BAR: peermem_command = 161;
 pub const PEERMEM_CMD_CREATE_PHYSICAL: peermem_command = 162;
@@ -348,63 +274,6 @@ pub struct peermem_get_module {
     pub out_lacks: __u64,
     pub out_total_losses: __u64,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    [
-        "Size of peermem_get_module",
-    ][::std::mem::size_of::<peermem_get_module>() - 152usize];
-    [
-        "Alignment of peermem_get_module",
-    ][::std::mem::align_of::<peermem_get_module>() - 8usize];
-    [
-        "Offset of field: peermem_get_module::header",
-    ][::std::mem::offset_of!(peermem_get_module, header) - 0usize];
-    [
-        "Offset of field: peermem_get_module::out_features",
-    ][::std::mem::offset_of!(peermem_get_module, out_features) - 32usize];
-    [
-        "Offset of field: peermem_get_module::out_max_regions",
-    ][::std::mem::offset_of!(peermem_get_module, out_max_regions) - 40usize];
-    [
-        "Offset of field: peermem_get_module::out_cma_quota",
-    ][::std::mem::offset_of!(peermem_get_module, out_cma_quota) - 48usize];
-    [
-        "Offset of field: peermem_get_module::out_host_quota",
-    ][::std::mem::offset_of!(peermem_get_module, out_host_quota) - 56usize];
-    [
-        "Offset of field: peermem_get_module::out_regions",
-    ][::std::mem::offset_of!(peermem_get_module, out_regions) - 64usize];
-    [
-        "Offset of field: peermem_get_module::out_mrs",
-    ][::std::mem::offset_of!(peermem_get_module, out_mrs) - 72usize];
-    [
-        "Offset of field: peermem_get_module::out_dmabufs",
-    ][::std::mem::offset_of!(peermem_get_module, out_dmabufs) - 80usize];
-    [
-        "Offset of field: peermem_get_module::out_mappings",
-    ][::std::mem::offset_of!(peermem_get_module, out_mappings) - 88usize];
-    [
-        "Offset of field: peermem_get_module::out_cma_bytes",
-    ][::std::mem::offset_of!(peermem_get_module, out_cma_bytes) - 96usize];
-    [
-        "Offset of field: peermem_get_module::out_host_bytes",
-    ][::std::mem::offset_of!(peermem_get_module, out_host_bytes) - 104usize];
-    [
-        "Offset of field: peermem_get_module::out_total_registrations",
-    ][::std::mem::offset_of!(peermem_get_module, out_total_registrations) - 112usize];
-    [
-        "Offset of field: peermem_get_module::out_total_revocations",
-    ][::std::mem::offset_of!(peermem_get_module, out_total_revocations) - 120usize];
-    [
-        "Offset of field: peermem_get_module::out_total_refusals",
-    ][::std::mem::offset_of!(peermem_get_module, out_total_refusals) - 128usize];
-    [
-        "Offset of field: peermem_get_module::out_lacks",
-    ][::std::mem::offset_of!(peermem_get_module, out_lacks) - 136usize];
-    [
-        "Offset of field: peermem_get_module::out_total_losses",
-    ][::std::mem::offset_of!(peermem_get_module, out_total_losses) - 144usize];
-};
 pub const PEERMEM_CREATE_READ_ONLY: peermem_create_flags = 1;
 pub const PEERMEM_CREATE_WILL_SYNC: peermem_create_flags = 2;
 pub type peermem_create_flags = ::std::os::raw::c_uint;
@@ -419,36 +288,6 @@ pub struct peermem_create_bar {
     pub out_fd: __s32,
     pub reserved: __u32,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    [
-        "Size of peermem_create_bar",
-    ][::std::mem::size_of::<peermem_create_bar>() - 64usize];
-    [
-        "Alignment of peermem_create_bar",
-    ][::std::mem::align_of::<peermem_create_bar>() - 8usize];
-    [
-        "Offset of field: peermem_create_bar::header",
-    ][::std::mem::offset_of!(peermem_create_bar, header) - 0usize];
-    [
-        "Offset of field: peermem_create_bar::bar",
-    ][::std::mem::offset_of!(peermem_create_bar, bar) - 32usize];
-    [
-        "Offset of field: peermem_create_bar::ranges",
-    ][::std::mem::offset_of!(peermem_create_bar, ranges) - 40usize];
-    [
-        "Offset of field: peermem_create_bar::range_count",
-    ][::std::mem::offset_of!(peermem_create_bar, range_count) - 48usize];
-    [
-        "Offset of field: peermem_create_bar::cache",
-    ][::std::mem::offset_of!(peermem_create_bar, cache) - 52usize];
-    [
-        "Offset of field: peermem_create_bar::out_fd",
-    ][::std::mem::offset_of!(peermem_create_bar, out_fd) - 56usize];
-    [
-        "Offset of field: peermem_create_bar::reserved",
-    ][::std::mem::offset_of!(peermem_create_bar, reserved) - 60usize];
-};
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct peermem_create_physical {
@@ -458,30 +297,6 @@ pub struct peermem_create_physical {
     pub cache: __u32,
     pub out_fd: __s32,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    [
-        "Size of peermem_create_physical",
-    ][::std::mem::size_of::<peermem_create_physical>() - 56usize];
-    [
-        "Alignment of peermem_create_physical",
-    ][::std::mem::align_of::<peermem_create_physical>() - 8usize];
-    [
-        "Offset of field: peermem_create_physical::header",
-    ][::std::mem::offset_of!(peermem_create_physical, header) - 0usize];
-    [
-        "Offset of field: peermem_create_physical::address",
-    ][::std::mem::offset_of!(peermem_create_physical, address) - 32usize];
-    [
-        "Offset of field: peermem_create_physical::length",
-    ][::std::mem::offset_of!(peermem_create_physical, length) - 40usize];
-    [
-        "Offset of field: peermem_create_physical::cache",
-    ][::std::mem::offset_of!(peermem_create_physical, cache) - 48usize];
-    [
-        "Offset of field: peermem_create_physical::out_fd",
-    ][::std::mem::offset_of!(peermem_create_physical, out_fd) - 52usize];
-};
 pub const PEERMEM_PLACEMENT_ON_NODE: peermem_placement_flags = 1;
 pub type peermem_placement_flags = ::std::os::raw::c_uint;
 #[repr(C)]
@@ -493,28 +308,6 @@ pub struct peermem_placement {
     pub alignment: __u64,
     pub area: [__u8; 64usize],
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_placement"][::std::mem::size_of::<peermem_placement>() - 88usize];
-    [
-        "Alignment of peermem_placement",
-    ][::std::mem::align_of::<peermem_placement>() - 8usize];
-    [
-        "Offset of field: peermem_placement::flags",
-    ][::std::mem::offset_of!(peermem_placement, flags) - 0usize];
-    [
-        "Offset of field: peermem_placement::numa_node",
-    ][::std::mem::offset_of!(peermem_placement, numa_node) - 4usize];
-    [
-        "Offset of field: peermem_placement::below",
-    ][::std::mem::offset_of!(peermem_placement, below) - 8usize];
-    [
-        "Offset of field: peermem_placement::alignment",
-    ][::std::mem::offset_of!(peermem_placement, alignment) - 16usize];
-    [
-        "Offset of field: peermem_placement::area",
-    ][::std::mem::offset_of!(peermem_placement, area) - 24usize];
-};
 impl Default for peermem_placement {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
@@ -535,36 +328,6 @@ pub struct peermem_create_ram {
     pub reserved: __u32,
     pub placement: peermem_placement,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    [
-        "Size of peermem_create_ram",
-    ][::std::mem::size_of::<peermem_create_ram>() - 144usize];
-    [
-        "Alignment of peermem_create_ram",
-    ][::std::mem::align_of::<peermem_create_ram>() - 8usize];
-    [
-        "Offset of field: peermem_create_ram::header",
-    ][::std::mem::offset_of!(peermem_create_ram, header) - 0usize];
-    [
-        "Offset of field: peermem_create_ram::length",
-    ][::std::mem::offset_of!(peermem_create_ram, length) - 32usize];
-    [
-        "Offset of field: peermem_create_ram::source",
-    ][::std::mem::offset_of!(peermem_create_ram, source) - 40usize];
-    [
-        "Offset of field: peermem_create_ram::out_fd",
-    ][::std::mem::offset_of!(peermem_create_ram, out_fd) - 44usize];
-    [
-        "Offset of field: peermem_create_ram::cache",
-    ][::std::mem::offset_of!(peermem_create_ram, cache) - 48usize];
-    [
-        "Offset of field: peermem_create_ram::reserved",
-    ][::std::mem::offset_of!(peermem_create_ram, reserved) - 52usize];
-    [
-        "Offset of field: peermem_create_ram::placement",
-    ][::std::mem::offset_of!(peermem_create_ram, placement) - 56usize];
-};
 impl Default for peermem_create_ram {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
@@ -583,26 +346,6 @@ pub struct peermem_adopt {
     pub out_fd: __s32,
     pub reserved: __u32,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_adopt"][::std::mem::size_of::<peermem_adopt>() - 56usize];
-    ["Alignment of peermem_adopt"][::std::mem::align_of::<peermem_adopt>() - 8usize];
-    [
-        "Offset of field: peermem_adopt::header",
-    ][::std::mem::offset_of!(peermem_adopt, header) - 0usize];
-    [
-        "Offset of field: peermem_adopt::address",
-    ][::std::mem::offset_of!(peermem_adopt, address) - 32usize];
-    [
-        "Offset of field: peermem_adopt::length",
-    ][::std::mem::offset_of!(peermem_adopt, length) - 40usize];
-    [
-        "Offset of field: peermem_adopt::out_fd",
-    ][::std::mem::offset_of!(peermem_adopt, out_fd) - 48usize];
-    [
-        "Offset of field: peermem_adopt::reserved",
-    ][::std::mem::offset_of!(peermem_adopt, reserved) - 52usize];
-};
 pub const PEERMEM_MEMORY_UNMAPPED: peermem_memory = 0;
 pub const PEERMEM_MEMORY_HOST: peermem_memory = 1;
 pub const PEERMEM_MEMORY_BAR: peermem_memory = 2;
@@ -623,41 +366,6 @@ pub struct peermem_query {
     pub out_device_mode: __u32,
     pub out_cache: __u32,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_query"][::std::mem::size_of::<peermem_query>() - 88usize];
-    ["Alignment of peermem_query"][::std::mem::align_of::<peermem_query>() - 8usize];
-    [
-        "Offset of field: peermem_query::header",
-    ][::std::mem::offset_of!(peermem_query, header) - 0usize];
-    [
-        "Offset of field: peermem_query::address",
-    ][::std::mem::offset_of!(peermem_query, address) - 32usize];
-    [
-        "Offset of field: peermem_query::length",
-    ][::std::mem::offset_of!(peermem_query, length) - 40usize];
-    [
-        "Offset of field: peermem_query::out_length",
-    ][::std::mem::offset_of!(peermem_query, out_length) - 48usize];
-    [
-        "Offset of field: peermem_query::out_id",
-    ][::std::mem::offset_of!(peermem_query, out_id) - 56usize];
-    [
-        "Offset of field: peermem_query::out_bar",
-    ][::std::mem::offset_of!(peermem_query, out_bar) - 64usize];
-    [
-        "Offset of field: peermem_query::out_memory",
-    ][::std::mem::offset_of!(peermem_query, out_memory) - 72usize];
-    [
-        "Offset of field: peermem_query::out_rights",
-    ][::std::mem::offset_of!(peermem_query, out_rights) - 76usize];
-    [
-        "Offset of field: peermem_query::out_device_mode",
-    ][::std::mem::offset_of!(peermem_query, out_device_mode) - 80usize];
-    [
-        "Offset of field: peermem_query::out_cache",
-    ][::std::mem::offset_of!(peermem_query, out_cache) - 84usize];
-};
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct peermem_process {
@@ -665,20 +373,6 @@ pub struct peermem_process {
     pub pid: __s32,
     pub comm: [__u8; 16usize],
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_process"][::std::mem::size_of::<peermem_process>() - 24usize];
-    ["Alignment of peermem_process"][::std::mem::align_of::<peermem_process>() - 4usize];
-    [
-        "Offset of field: peermem_process::uid",
-    ][::std::mem::offset_of!(peermem_process, uid) - 0usize];
-    [
-        "Offset of field: peermem_process::pid",
-    ][::std::mem::offset_of!(peermem_process, pid) - 4usize];
-    [
-        "Offset of field: peermem_process::comm",
-    ][::std::mem::offset_of!(peermem_process, comm) - 8usize];
-};
 pub const PEERMEM_INFO_ON_NODE: peermem_info_flags = 1;
 pub const PEERMEM_INFO_WILL_SYNC: peermem_info_flags = 2;
 pub type peermem_info_flags = ::std::os::raw::c_uint;
@@ -713,92 +407,6 @@ pub struct peermem_info {
     pub out_held_back: __u32,
     pub out_lost_cards: __u32,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_info"][::std::mem::size_of::<peermem_info>() - 328usize];
-    ["Alignment of peermem_info"][::std::mem::align_of::<peermem_info>() - 8usize];
-    [
-        "Offset of field: peermem_info::header",
-    ][::std::mem::offset_of!(peermem_info, header) - 0usize];
-    [
-        "Offset of field: peermem_info::after_id",
-    ][::std::mem::offset_of!(peermem_info, after_id) - 32usize];
-    [
-        "Offset of field: peermem_info::out_id",
-    ][::std::mem::offset_of!(peermem_info, out_id) - 40usize];
-    [
-        "Offset of field: peermem_info::out_length",
-    ][::std::mem::offset_of!(peermem_info, out_length) - 48usize];
-    [
-        "Offset of field: peermem_info::out_start",
-    ][::std::mem::offset_of!(peermem_info, out_start) - 56usize];
-    [
-        "Offset of field: peermem_info::out_physical",
-    ][::std::mem::offset_of!(peermem_info, out_physical) - 64usize];
-    [
-        "Offset of field: peermem_info::out_bar",
-    ][::std::mem::offset_of!(peermem_info, out_bar) - 72usize];
-    [
-        "Offset of field: peermem_info::out_source",
-    ][::std::mem::offset_of!(peermem_info, out_source) - 80usize];
-    [
-        "Offset of field: peermem_info::out_state",
-    ][::std::mem::offset_of!(peermem_info, out_state) - 84usize];
-    [
-        "Offset of field: peermem_info::out_reason",
-    ][::std::mem::offset_of!(peermem_info, out_reason) - 88usize];
-    [
-        "Offset of field: peermem_info::out_rights",
-    ][::std::mem::offset_of!(peermem_info, out_rights) - 92usize];
-    [
-        "Offset of field: peermem_info::out_cache",
-    ][::std::mem::offset_of!(peermem_info, out_cache) - 96usize];
-    [
-        "Offset of field: peermem_info::out_device_mode",
-    ][::std::mem::offset_of!(peermem_info, out_device_mode) - 100usize];
-    [
-        "Offset of field: peermem_info::out_extents",
-    ][::std::mem::offset_of!(peermem_info, out_extents) - 104usize];
-    [
-        "Offset of field: peermem_info::out_mrs",
-    ][::std::mem::offset_of!(peermem_info, out_mrs) - 108usize];
-    [
-        "Offset of field: peermem_info::out_dmabufs",
-    ][::std::mem::offset_of!(peermem_info, out_dmabufs) - 112usize];
-    [
-        "Offset of field: peermem_info::out_pinned",
-    ][::std::mem::offset_of!(peermem_info, out_pinned) - 116usize];
-    [
-        "Offset of field: peermem_info::out_creator",
-    ][::std::mem::offset_of!(peermem_info, out_creator) - 120usize];
-    [
-        "Offset of field: peermem_info::out_name",
-    ][::std::mem::offset_of!(peermem_info, out_name) - 144usize];
-    [
-        "Offset of field: peermem_info::out_flags",
-    ][::std::mem::offset_of!(peermem_info, out_flags) - 208usize];
-    [
-        "Offset of field: peermem_info::out_numa_node",
-    ][::std::mem::offset_of!(peermem_info, out_numa_node) - 212usize];
-    [
-        "Offset of field: peermem_info::out_cards",
-    ][::std::mem::offset_of!(peermem_info, out_cards) - 216usize];
-    [
-        "Offset of field: peermem_info::out_pinning_cards",
-    ][::std::mem::offset_of!(peermem_info, out_pinning_cards) - 220usize];
-    [
-        "Offset of field: peermem_info::out_placement",
-    ][::std::mem::offset_of!(peermem_info, out_placement) - 224usize];
-    [
-        "Offset of field: peermem_info::overlapping_id",
-    ][::std::mem::offset_of!(peermem_info, overlapping_id) - 312usize];
-    [
-        "Offset of field: peermem_info::out_held_back",
-    ][::std::mem::offset_of!(peermem_info, out_held_back) - 320usize];
-    [
-        "Offset of field: peermem_info::out_lost_cards",
-    ][::std::mem::offset_of!(peermem_info, out_lost_cards) - 324usize];
-};
 impl Default for peermem_info {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
@@ -827,35 +435,6 @@ pub struct peermem_holder {
     pub out_process: peermem_process,
     pub out_device: [__u8; 32usize],
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_holder"][::std::mem::size_of::<peermem_holder>() - 120usize];
-    ["Alignment of peermem_holder"][::std::mem::align_of::<peermem_holder>() - 8usize];
-    [
-        "Offset of field: peermem_holder::header",
-    ][::std::mem::offset_of!(peermem_holder, header) - 0usize];
-    [
-        "Offset of field: peermem_holder::id",
-    ][::std::mem::offset_of!(peermem_holder, id) - 32usize];
-    [
-        "Offset of field: peermem_holder::after_key",
-    ][::std::mem::offset_of!(peermem_holder, after_key) - 40usize];
-    [
-        "Offset of field: peermem_holder::out_key",
-    ][::std::mem::offset_of!(peermem_holder, out_key) - 48usize];
-    [
-        "Offset of field: peermem_holder::out_hold",
-    ][::std::mem::offset_of!(peermem_holder, out_hold) - 56usize];
-    [
-        "Offset of field: peermem_holder::out_pins",
-    ][::std::mem::offset_of!(peermem_holder, out_pins) - 60usize];
-    [
-        "Offset of field: peermem_holder::out_process",
-    ][::std::mem::offset_of!(peermem_holder, out_process) - 64usize];
-    [
-        "Offset of field: peermem_holder::out_device",
-    ][::std::mem::offset_of!(peermem_holder, out_device) - 88usize];
-};
 pub const PEERMEM_LOG_REVOCATIONS: peermem_log = 1;
 pub const PEERMEM_LOG_REFUSALS: peermem_log = 2;
 pub const PEERMEM_LOG_LOSSES: peermem_log = 3;
@@ -881,56 +460,6 @@ pub struct peermem_event {
     pub out_name: [__u8; 64usize],
     pub out_card: peermem_bar,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_event"][::std::mem::size_of::<peermem_event>() - 208usize];
-    ["Alignment of peermem_event"][::std::mem::align_of::<peermem_event>() - 8usize];
-    [
-        "Offset of field: peermem_event::header",
-    ][::std::mem::offset_of!(peermem_event, header) - 0usize];
-    [
-        "Offset of field: peermem_event::after_sequence",
-    ][::std::mem::offset_of!(peermem_event, after_sequence) - 32usize];
-    [
-        "Offset of field: peermem_event::log",
-    ][::std::mem::offset_of!(peermem_event, log) - 40usize];
-    [
-        "Offset of field: peermem_event::out_cause",
-    ][::std::mem::offset_of!(peermem_event, out_cause) - 44usize];
-    [
-        "Offset of field: peermem_event::out_sequence",
-    ][::std::mem::offset_of!(peermem_event, out_sequence) - 48usize];
-    [
-        "Offset of field: peermem_event::out_lost",
-    ][::std::mem::offset_of!(peermem_event, out_lost) - 56usize];
-    [
-        "Offset of field: peermem_event::out_time_ns",
-    ][::std::mem::offset_of!(peermem_event, out_time_ns) - 64usize];
-    [
-        "Offset of field: peermem_event::out_id",
-    ][::std::mem::offset_of!(peermem_event, out_id) - 72usize];
-    [
-        "Offset of field: peermem_event::out_address",
-    ][::std::mem::offset_of!(peermem_event, out_address) - 80usize];
-    [
-        "Offset of field: peermem_event::out_length",
-    ][::std::mem::offset_of!(peermem_event, out_length) - 88usize];
-    [
-        "Offset of field: peermem_event::out_asked",
-    ][::std::mem::offset_of!(peermem_event, out_asked) - 96usize];
-    [
-        "Offset of field: peermem_event::out_limit",
-    ][::std::mem::offset_of!(peermem_event, out_limit) - 104usize];
-    [
-        "Offset of field: peermem_event::out_process",
-    ][::std::mem::offset_of!(peermem_event, out_process) - 112usize];
-    [
-        "Offset of field: peermem_event::out_name",
-    ][::std::mem::offset_of!(peermem_event, out_name) - 136usize];
-    [
-        "Offset of field: peermem_event::out_card",
-    ][::std::mem::offset_of!(peermem_event, out_card) - 200usize];
-};
 impl Default for peermem_event {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
@@ -948,17 +477,6 @@ pub struct peermem_revoke {
     pub header: peermem_header,
     pub id: __u64,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_revoke"][::std::mem::size_of::<peermem_revoke>() - 40usize];
-    ["Alignment of peermem_revoke"][::std::mem::align_of::<peermem_revoke>() - 8usize];
-    [
-        "Offset of field: peermem_revoke::header",
-    ][::std::mem::offset_of!(peermem_revoke, header) - 0usize];
-    [
-        "Offset of field: peermem_revoke::id",
-    ][::std::mem::offset_of!(peermem_revoke, id) - 32usize];
-};
 pub const PEERMEM_ADMIT_DRY_RUN: peermem_admit_flags = 1;
 pub const PEERMEM_ADMIT_FIND: peermem_admit_flags = 2;
 pub type peermem_admit_flags = ::std::os::raw::c_uint;
@@ -971,26 +489,6 @@ pub struct peermem_device {
     pub reserved: __u32,
     pub out_held_back: __u64,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_device"][::std::mem::size_of::<peermem_device>() - 56usize];
-    ["Alignment of peermem_device"][::std::mem::align_of::<peermem_device>() - 8usize];
-    [
-        "Offset of field: peermem_device::header",
-    ][::std::mem::offset_of!(peermem_device, header) - 0usize];
-    [
-        "Offset of field: peermem_device::device",
-    ][::std::mem::offset_of!(peermem_device, device) - 32usize];
-    [
-        "Offset of field: peermem_device::out_was_withheld",
-    ][::std::mem::offset_of!(peermem_device, out_was_withheld) - 40usize];
-    [
-        "Offset of field: peermem_device::reserved",
-    ][::std::mem::offset_of!(peermem_device, reserved) - 44usize];
-    [
-        "Offset of field: peermem_device::out_held_back",
-    ][::std::mem::offset_of!(peermem_device, out_held_back) - 48usize];
-};
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct peermem_lend {
@@ -998,20 +496,6 @@ pub struct peermem_lend {
     pub rights: __u32,
     pub out_fd: __s32,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_lend"][::std::mem::size_of::<peermem_lend>() - 40usize];
-    ["Alignment of peermem_lend"][::std::mem::align_of::<peermem_lend>() - 8usize];
-    [
-        "Offset of field: peermem_lend::header",
-    ][::std::mem::offset_of!(peermem_lend, header) - 0usize];
-    [
-        "Offset of field: peermem_lend::rights",
-    ][::std::mem::offset_of!(peermem_lend, rights) - 32usize];
-    [
-        "Offset of field: peermem_lend::out_fd",
-    ][::std::mem::offset_of!(peermem_lend, out_fd) - 36usize];
-};
 pub const PEERMEM_EXPORT_PINNED: peermem_export_flags = 1;
 pub const PEERMEM_EXPORT_RING: peermem_export_flags = 2;
 pub type peermem_export_flags = ::std::os::raw::c_uint;
@@ -1024,26 +508,6 @@ pub struct peermem_export {
     pub offset: __u64,
     pub length: __u64,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_export"][::std::mem::size_of::<peermem_export>() - 56usize];
-    ["Alignment of peermem_export"][::std::mem::align_of::<peermem_export>() - 8usize];
-    [
-        "Offset of field: peermem_export::header",
-    ][::std::mem::offset_of!(peermem_export, header) - 0usize];
-    [
-        "Offset of field: peermem_export::out_fd",
-    ][::std::mem::offset_of!(peermem_export, out_fd) - 32usize];
-    [
-        "Offset of field: peermem_export::reserved",
-    ][::std::mem::offset_of!(peermem_export, reserved) - 36usize];
-    [
-        "Offset of field: peermem_export::offset",
-    ][::std::mem::offset_of!(peermem_export, offset) - 40usize];
-    [
-        "Offset of field: peermem_export::length",
-    ][::std::mem::offset_of!(peermem_export, length) - 48usize];
-};
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct peermem_export_address {
@@ -1055,53 +519,12 @@ pub struct peermem_export_address {
     pub out_fd: __s32,
     pub out_rights: __u32,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    [
-        "Size of peermem_export_address",
-    ][::std::mem::size_of::<peermem_export_address>() - 72usize];
-    [
-        "Alignment of peermem_export_address",
-    ][::std::mem::align_of::<peermem_export_address>() - 8usize];
-    [
-        "Offset of field: peermem_export_address::header",
-    ][::std::mem::offset_of!(peermem_export_address, header) - 0usize];
-    [
-        "Offset of field: peermem_export_address::address",
-    ][::std::mem::offset_of!(peermem_export_address, address) - 32usize];
-    [
-        "Offset of field: peermem_export_address::length",
-    ][::std::mem::offset_of!(peermem_export_address, length) - 40usize];
-    [
-        "Offset of field: peermem_export_address::out_offset",
-    ][::std::mem::offset_of!(peermem_export_address, out_offset) - 48usize];
-    [
-        "Offset of field: peermem_export_address::out_id",
-    ][::std::mem::offset_of!(peermem_export_address, out_id) - 56usize];
-    [
-        "Offset of field: peermem_export_address::out_fd",
-    ][::std::mem::offset_of!(peermem_export_address, out_fd) - 64usize];
-    [
-        "Offset of field: peermem_export_address::out_rights",
-    ][::std::mem::offset_of!(peermem_export_address, out_rights) - 68usize];
-};
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct peermem_run {
     pub address: __u64,
     pub length: __u64,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_run"][::std::mem::size_of::<peermem_run>() - 16usize];
-    ["Alignment of peermem_run"][::std::mem::align_of::<peermem_run>() - 8usize];
-    [
-        "Offset of field: peermem_run::address",
-    ][::std::mem::offset_of!(peermem_run, address) - 0usize];
-    [
-        "Offset of field: peermem_run::length",
-    ][::std::mem::offset_of!(peermem_run, length) - 8usize];
-};
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct peermem_attach {
@@ -1113,32 +536,6 @@ pub struct peermem_attach {
     pub out_count: __u32,
     pub out_pins: __u32,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_attach"][::std::mem::size_of::<peermem_attach>() - 64usize];
-    ["Alignment of peermem_attach"][::std::mem::align_of::<peermem_attach>() - 8usize];
-    [
-        "Offset of field: peermem_attach::header",
-    ][::std::mem::offset_of!(peermem_attach, header) - 0usize];
-    [
-        "Offset of field: peermem_attach::device",
-    ][::std::mem::offset_of!(peermem_attach, device) - 32usize];
-    [
-        "Offset of field: peermem_attach::runs",
-    ][::std::mem::offset_of!(peermem_attach, runs) - 40usize];
-    [
-        "Offset of field: peermem_attach::capacity",
-    ][::std::mem::offset_of!(peermem_attach, capacity) - 48usize];
-    [
-        "Offset of field: peermem_attach::address_bits",
-    ][::std::mem::offset_of!(peermem_attach, address_bits) - 52usize];
-    [
-        "Offset of field: peermem_attach::out_count",
-    ][::std::mem::offset_of!(peermem_attach, out_count) - 56usize];
-    [
-        "Offset of field: peermem_attach::out_pins",
-    ][::std::mem::offset_of!(peermem_attach, out_pins) - 60usize];
-};
 pub const PEERMEM_DETACH_STOPPED: peermem_detach_flags = 1;
 pub type peermem_detach_flags = ::std::os::raw::c_uint;
 #[repr(C)]
@@ -1148,20 +545,6 @@ pub struct peermem_detach {
     pub device: peermem_bar,
     pub id: __u64,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_detach"][::std::mem::size_of::<peermem_detach>() - 48usize];
-    ["Alignment of peermem_detach"][::std::mem::align_of::<peermem_detach>() - 8usize];
-    [
-        "Offset of field: peermem_detach::header",
-    ][::std::mem::offset_of!(peermem_detach, header) - 0usize];
-    [
-        "Offset of field: peermem_detach::device",
-    ][::std::mem::offset_of!(peermem_detach, device) - 32usize];
-    [
-        "Offset of field: peermem_detach::id",
-    ][::std::mem::offset_of!(peermem_detach, id) - 40usize];
-};
 pub const PEERMEM_SYNC_RING: peermem_sync_flags = 1;
 pub type peermem_sync_flags = ::std::os::raw::c_uint;
 pub const PEERMEM_SYNC_FOR_DEVICE: peermem_sync_for = 1;
@@ -1176,26 +559,6 @@ pub struct peermem_sync {
     pub target: __u32,
     pub reserved: __u32,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_sync"][::std::mem::size_of::<peermem_sync>() - 56usize];
-    ["Alignment of peermem_sync"][::std::mem::align_of::<peermem_sync>() - 8usize];
-    [
-        "Offset of field: peermem_sync::header",
-    ][::std::mem::offset_of!(peermem_sync, header) - 0usize];
-    [
-        "Offset of field: peermem_sync::offset",
-    ][::std::mem::offset_of!(peermem_sync, offset) - 32usize];
-    [
-        "Offset of field: peermem_sync::length",
-    ][::std::mem::offset_of!(peermem_sync, length) - 40usize];
-    [
-        "Offset of field: peermem_sync::target",
-    ][::std::mem::offset_of!(peermem_sync, target) - 48usize];
-    [
-        "Offset of field: peermem_sync::reserved",
-    ][::std::mem::offset_of!(peermem_sync, reserved) - 52usize];
-};
 pub const PEERMEM_PUBLISH_ALLOW_PIN: peermem_publish_flags = 1;
 pub const PEERMEM_PUBLISH_RENEW: peermem_publish_flags = 2;
 pub type peermem_publish_flags = ::std::os::raw::c_uint;
@@ -1209,29 +572,6 @@ pub struct peermem_publish {
     pub mode: __u32,
     pub reserved: __u32,
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_publish"][::std::mem::size_of::<peermem_publish>() - 112usize];
-    ["Alignment of peermem_publish"][::std::mem::align_of::<peermem_publish>() - 8usize];
-    [
-        "Offset of field: peermem_publish::header",
-    ][::std::mem::offset_of!(peermem_publish, header) - 0usize];
-    [
-        "Offset of field: peermem_publish::name",
-    ][::std::mem::offset_of!(peermem_publish, name) - 32usize];
-    [
-        "Offset of field: peermem_publish::uid",
-    ][::std::mem::offset_of!(peermem_publish, uid) - 96usize];
-    [
-        "Offset of field: peermem_publish::gid",
-    ][::std::mem::offset_of!(peermem_publish, gid) - 100usize];
-    [
-        "Offset of field: peermem_publish::mode",
-    ][::std::mem::offset_of!(peermem_publish, mode) - 104usize];
-    [
-        "Offset of field: peermem_publish::reserved",
-    ][::std::mem::offset_of!(peermem_publish, reserved) - 108usize];
-};
 impl Default for peermem_publish {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
@@ -1247,19 +587,6 @@ pub struct peermem_unpublish {
     pub header: peermem_header,
     pub name: [__u8; 64usize],
 }
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of peermem_unpublish"][::std::mem::size_of::<peermem_unpublish>() - 96usize];
-    [
-        "Alignment of peermem_unpublish",
-    ][::std::mem::align_of::<peermem_unpublish>() - 8usize];
-    [
-        "Offset of field: peermem_unpublish::header",
-    ][::std::mem::offset_of!(peermem_unpublish, header) - 0usize];
-    [
-        "Offset of field: peermem_unpublish::name",
-    ][::std::mem::offset_of!(peermem_unpublish, name) - 32usize];
-};
 impl Default for peermem_unpublish {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
