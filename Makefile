@@ -12,9 +12,14 @@ CARGO_TARGET_DIR ?= build/native
 programs := $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET:%=%/)release
 series_option = $(SERIES:%=--series=%)
 test_options = $(if $(ALL),--all) $(if $(V),--verbose) $(if $(LIST),--list) $(NIC:%=--nic=%) $(ROUTE:%=--route=%) $(T) \
+	$(CANNOT_RUN:%=--cannot-run=%) \
 	$(if $(REVOKES),--env=REVOKES=$(REVOKES) --seconds=$$((300 + 10 * $(REVOKES))))
+# For arm64 they are the libraries' unit tests, under emulation. Cargo builds a macro's for the host.
+cargo_tests = $(if $(filter arm64 aarch64,$(PEERMEM_ARCH)), \
+	--lib --target aarch64-unknown-linux-gnu --workspace --exclude=peermem-harness-macros)
+is_whole = $(if $(T)$(K)$(NIC)$(ROUTE)$(LIST)$(SERIES),,yes)
 
-.PHONY: module programs install deb rpm dist demo test test-debug test-all stress bench test-install test-crate \
+.PHONY: module programs install deb rpm dist demo test test-host test-debug test-all stress bench test-install test-crate \
 	test-rdma-core test-release lint clean help
 
 module: ## Build build/module/peermem.ko for the kernel in KDIR (the default task)
@@ -42,14 +47,17 @@ dist: ## Make a source archive in build/dist whose module builds without a netwo
 demo: ## Show RDMA between two guests, into a BAR and RAM, and its revocation; takes SERIES, ARCH
 	@qemu/tool peermem-demo $(series_option)
 
-test: ## Run the tests on the host and on the distro and stock kernels; T='a b' picks by name, SERIES=6.12 a Linux, ARCH=arm64
-	@qemu/tool peermem-test --host $(addprefix --kernel=,$(or $(K),distro stock)) $(series_option) $(test_options)
+test-host: ## Run Cargo's tests; takes ARCH
+	@qemu/enter cargo test --quiet $(cargo_tests)
+
+test: $(if $(is_whole),test-host) ## Run those, and the guest tests on the distro and stock kernels; T='a b' picks by name, SERIES=6.12 a Linux, ARCH=arm64
+	@qemu/tool peermem-test $(addprefix --kernel=,$(or $(K),distro stock)) $(series_option) $(test_options)
 
 test-debug: ## Run the lifetime tests on the debug kernel; ALL=1 adds the others
 	@qemu/tool peermem-test --kernel=debug $(test_options)
 
-test-all: ## Run the tests on the host and on every kernel: 7.3, its debug build, 6.12 and 6.1; takes ARCH
-	@qemu/tool peermem-test --host --every-kernel $(test_options)
+test-all: $(if $(is_whole),test-host) ## Run the tests on the host and on every kernel: 7.3, its debug build, 6.12 and 6.1; takes ARCH
+	@qemu/tool peermem-test --every-kernel $(test_options)
 
 SEED ?= $(shell date +%s)
 OPERATIONS ?= 100000
@@ -69,6 +77,14 @@ test-crate: ## Build a new Cargo project on the packaged crates, on a git URL an
 
 test-rdma-core: ## Check that the kernel patches break none of rdma-core's own tests
 	@qemu/tool peermem-rdma-core
+
+test-release: ## Run all that CI leaves out, for some hours; each line is a step that also runs alone
+	$(MAKE) test-all
+	$(MAKE) test-all ARCH=arm64
+	$(MAKE) lint ARCH=arm64
+	$(MAKE) test-install
+	$(MAKE) test-crate
+	$(MAKE) test-rdma-core
 
 bench: ## Count instructions in QEMU, beside the baselines; T='a b' picks rows, PROFILE=1 profiles
 	@bench/run $(series_option) $(if $(PROFILE),--profile) $(T)

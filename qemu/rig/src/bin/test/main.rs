@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The program behind `make test`, `make test-debug` and `make test-all`.
+//! Runs the guest tests, for `make test`, `make test-debug` and `make test-all`.
 
 mod guest;
-mod host;
 mod report;
 
 use anyhow::{Context, Result, bail};
@@ -13,7 +12,7 @@ use peermem_rig::{Arch, Kernel, NicKind, Route, Series, default_series};
 use report::Report;
 use std::process::ExitCode;
 
-/// Runs tests on the host and in guests.
+/// Runs tests in guests.
 #[derive(Parser)]
 struct Options {
     /// Run the guest tests of this kernel
@@ -31,9 +30,9 @@ struct Options {
     /// Run the guest tests of every kernel of every series
     #[arg(long, conflicts_with_all = ["kernels", "series"])]
     every_kernel: bool,
-    /// Run the host's tests too
-    #[arg(long)]
-    host: bool,
+    /// Fail unless exactly this many tests cannot run on their series
+    #[arg(long, value_name = "N")]
+    cannot_run: Option<usize>,
     /// Include the tests that the debug kernel runs only on demand
     #[arg(long)]
     all: bool,
@@ -115,19 +114,8 @@ fn run(options: &Options) -> Result<bool> {
                 .iter()
                 .any(|target| test.is_for(target.kernel, target.nic, target.route))
     });
-    let mut picked: Vec<&str> = guest_tests.iter().map(|test| test.name.as_str()).collect();
+    let picked: Vec<&str> = guest_tests.iter().map(|test| test.name.as_str()).collect();
 
-    // Even to list the host's tests is to build them, which a run of a few guest tests is spared.
-    let may_name_host_tests = options.names.is_empty()
-        || options.unmatched(&picked).is_some()
-        || options.names.iter().any(|name| name.starts_with("host:"));
-    let mut host_tests = if options.host && may_name_host_tests {
-        host::list()?
-    } else {
-        Vec::new()
-    };
-    host_tests.retain(|test| options.picks(&test.name));
-    picked.extend(host_tests.iter().map(|test| test.name.as_str()));
     if let Some(name) = options.unmatched(&picked) {
         bail!("no test of this run has `{name}` in its name");
     }
@@ -137,13 +125,10 @@ fn run(options: &Options) -> Result<bool> {
     }
 
     let mut report = Report::new(options.verbose);
-    for test in &mut host_tests {
-        test.run(&mut report);
-    }
     for target in targets {
         guest::run(target, &guest_tests, options, &mut report)?;
     }
-    Ok(report.conclude())
+    Ok(report.conclude(options.cannot_run))
 }
 
 fn main() -> Result<ExitCode> {

@@ -72,7 +72,7 @@ impl Report {
     }
 
     /// Prints the summary, and returns whether all is well.
-    pub fn conclude(self) -> bool {
+    pub fn conclude(self, cannot_run: Option<usize>) -> bool {
         println!();
         for failure in &self.failed {
             println!("FAILED {failure}");
@@ -86,7 +86,15 @@ impl Report {
                 self.on_demand
             );
         }
+        let lacking: usize = self.lacking.values().sum();
+        let miscounted = cannot_run.filter(|&expected| expected != lacking);
+        if let Some(expected) = miscounted {
+            println!("FAILED: {lacking} tests cannot run, and CANNOT_RUN says {expected}");
+        }
+        if self.passed == 0 {
+            println!("FAILED: no test has passed");
+        }
         println!("{} passed, {} failed", self.passed, self.failed.len());
-        self.failed.is_empty()
+        self.failed.is_empty() && miscounted.is_none() && self.passed > 0
     }
 }
