@@ -40,6 +40,8 @@ pub enum Means {
     ConnectXModel,
     /// That, and mlx5 with our patches.
     PeerMlx5,
+    /// An mlx5 that can be told to unmap a dma-buf at any moment.
+    RevocableMlx5,
     /// A peer-memory core that keeps a rereg from adding write access.
     ReregGuard,
     /// Pinning that never takes the pages which a driver inserts with `VM_IO`.
@@ -105,7 +107,7 @@ impl Series {
             | Odp | RxeDisassociate => is_newest,
             // The rig builds the provider only for x86, and Linux trusts no host bridge of arm64.
             DmabufRxe | P2pCheck => is_newest && is_x86,
-            PeerMlx5 => is_x86 && self >= Self::Linux6_12,
+            PeerMlx5 | RevocableMlx5 => is_x86 && self >= Self::Linux6_12,
             ConnectXModel | IoPorts | LowRam | MemoryMap | NoBusErrors | SharedCacheMode => is_x86,
             SmallPages => self != Self::Linux6_12Pages16k,
             DeviceTree => !is_x86,
@@ -130,6 +132,7 @@ impl fmt::Display for Means {
             Self::DmabufRxe => "soft-RoCE that imports dma-bufs",
             Self::ConnectXModel => "the emulated ConnectX",
             Self::PeerMlx5 => "a ConnectX under mlx5 with peer memory",
+            Self::RevocableMlx5 => "an mlx5 that can give a dma-buf back",
             Self::ReregGuard => "a peer-memory core that guards reregs",
             Self::NoIoPins => "pinning that heeds VM_IO",
             Self::NoWritableIoPins => "pinning for writing that heeds VM_IO",

@@ -88,10 +88,13 @@ impl Description {
             means == Means::PeerRxe && (kernel == Kernel::Stock || self.without_peer_rxe)
         };
         let implied = Some(nic.needs(route)).filter(|means| !is_spared(means));
+        let takes_dmabufs = self.dmabuf_route || self.both_routes;
+        let is_revoked = takes_dmabufs && (nic, route) == (NicKind::ConnectX, Route::DmaBuf);
         let mut needs = machine
             .needs()
             .into_iter()
             .chain(implied)
+            .chain(is_revoked.then_some(Means::RevocableMlx5))
             .chain(self.needs.iter().copied());
         needs.find(|&means| !series.has(means))
     }
