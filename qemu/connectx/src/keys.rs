@@ -6,5 +6,5 @@ mod change;
 mod key;
 mod translate;
 
-pub use key::{Key, Keys, LOG_MOST_KEYS, NULL_KEY, Right, User};
+pub use key::{Key, Keys, LOG_MOST_KEYS, LOG_MOST_RANGES, NULL_KEY, Right, User};
 pub use translate::{MOST_INDIRECTIONS, Miss};

@@ -71,7 +71,10 @@ const LIMITS: &[(Field, u32)] = &[
     (field!(cmd_hca_cap.log_max_pd), LOG_MOST_DOMAINS),
     (field!(cmd_hca_cap.log_max_mkey), keys::LOG_MOST_KEYS),
     (field!(cmd_hca_cap.log_max_mrw_sz), 64),
-    (field!(cmd_hca_cap.log_max_klm_list_size), 16),
+    (
+        field!(cmd_hca_cap.log_max_klm_list_size),
+        keys::LOG_MOST_RANGES,
+    ),
     (field!(cmd_hca_cap.max_indirection), keys::MOST_INDIRECTIONS),
     (field!(cmd_hca_cap.log_pg_sz), 12),
     // The BAR has 2^5 MiB.

@@ -9,6 +9,8 @@ use crate::refusal::{Refusal, Result, Status, require};
 use crate::table::Table;
 
 pub const LOG_MOST_KEYS: u32 = 20;
+/// An indirect key lists no more ranges than this allows.
+pub const LOG_MOST_RANGES: u32 = 16;
 /// It reads as zeros, and drops what is written.
 pub const NULL_KEY: u32 = 0x200;
 /// The bits of a page's entry.
@@ -63,18 +65,18 @@ impl Key {
     /// Without `has_paging` the driver does not mark the entries as valid.
     pub fn new(context: &[u8], entries: &[u8], has_paging: bool) -> Result<Self> {
         let high = context.word(field!(mkc.access_mode_4_2));
-        let mode = match high << 2 | context.word(field!(mkc.access_mode_1_0)) {
+        let mode = match (high << 2) | context.word(field!(mkc.access_mode_1_0)) {
             ifc::MLX5_MKC_ACCESS_MODE_PA => Mode::Physical,
             ifc::MLX5_MKC_ACCESS_MODE_MTT => Mode::Pages,
             ifc::MLX5_MKC_ACCESS_MODE_KLMS => Mode::Indirect,
             _ => return Err(Refusal(Status::BadParameter, "the key's mode")),
         };
+        let most = match mode {
+            Mode::Indirect => 16 << LOG_MOST_RANGES,
+            _ => MOST_TABLE_BYTES,
+        };
         let size = 16 * context.long(field!(mkc.translations_octword_size)) as usize;
-        require(
-            size <= MOST_TABLE_BYTES,
-            Status::LimitExceeded,
-            "the table's size",
-        )?;
+        require(size <= most, Status::LimitExceeded, "the table's size")?;
         require(
             entries.len() <= size,
             Status::BadParameter,
