@@ -4,8 +4,16 @@
 
 use std::{env, error::Error, fs, path::Path, process::Command};
 
+/// The little that the header needs of the kernel's others.
+const DEFINITIONS: [&str; 4] = [
+    "-Du8=unsigned char",
+    "-DBIT(n)=(1UL << (n))",
+    "-DBIT_ULL(n)=(1ULL << (n))",
+    "-DDECLARE_FLEX_ARRAY(type, name)=type name[0]",
+];
+
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=ifc.h");
+    println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=LINUX_SOURCE");
     let linux = env::var("LINUX_SOURCE")
         .map_err(|_| "set LINUX_SOURCE to what `qemu/tool peermem-kernel source` prints")?;
@@ -15,8 +23,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             "--no-doc-comments",
             "--no-derive-debug",
         ])
-        .args(["--no-prepend-enum-name", "--formatter=none", "ifc.h", "--"])
-        .arg(format!("-I{linux}/include/linux/mlx5"))
+        .args(["--no-prepend-enum-name", "--formatter=none"])
+        .arg(format!("{linux}/include/linux/mlx5/mlx5_ifc.h"))
+        .arg("--")
+        .args(DEFINITIONS)
         .output()?;
     if !bindgen.status.success() {
         return Err(String::from_utf8_lossy(&bindgen.stderr).into());

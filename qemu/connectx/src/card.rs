@@ -93,14 +93,14 @@ impl Card {
         match offset {
             _ if self.condition == Condition::Dead => u32::MAX,
             // Version 20 is a ConnectX-6's, and no release of it has the minor number 99.
-            VERSION => 99 << 16 | 20,
+            VERSION => (99 << 16) | 20,
             INTERFACE_VERSION => 5 << 16,
             COMMAND_QUEUE_HIGH => self.command_queue_high,
             COMMAND_QUEUE_LOW => {
                 let address = self
                     .command_queue
                     .map_or(AWAITS_DRIVER, |address| address as u32);
-                address | LOG_SLOTS << 4 | LOG_SLOT_SIZE
+                address | (LOG_SLOTS << 4) | LOG_SLOT_SIZE
             }
             CLOCK_HIGH => (bus::now() >> 32) as u32,
             CLOCK_LOW => bus::now() as u32,
@@ -121,7 +121,7 @@ impl Card {
         match offset {
             COMMAND_QUEUE_HIGH => self.command_queue_high = value,
             COMMAND_QUEUE_LOW => {
-                let address = u64::from(self.command_queue_high) << 32 | u64::from(value);
+                let address = (u64::from(self.command_queue_high) << 32) | u64::from(value);
                 self.command_queue = Some(address / PAGE * PAGE);
             }
             COMMAND_DOORBELL if self.command_queue.is_some() => {
@@ -146,7 +146,7 @@ impl Card {
                 }
             }
             (ARM_COMPLETION_QUEUE, 8) => {
-                let only_urgent = value >> 24 & 1 != 0;
+                let only_urgent = (value >> 24) & 1 != 0;
                 if let Ok(queue) = resources
                     .completions
                     .get_mut(bytes.word(Field::bytes(5, 3)))
@@ -170,7 +170,7 @@ impl Card {
 
     fn run_commands(&mut self, base: u64) {
         let rung = std::mem::take(&mut self.commands);
-        for slot in (0..1 << LOG_SLOTS).filter(|slot| rung >> slot & 1 != 0) {
+        for slot in (0..1 << LOG_SLOTS).filter(|slot| (rung >> slot) & 1 != 0) {
             // The command that makes the queue for these events is itself polled for.
             let events = &self.firmware.objects.engine.resources.events;
             let is_awaited = events.iter().any(|queue| queue.takes(Kind::Command));

@@ -169,7 +169,7 @@ impl CompletionQueue {
         if self.is_full() {
             return self.report_overrun(events);
         }
-        let completion = completion.with(OWNER, self.produced >> self.log_size & 1);
+        let completion = completion.with(OWNER, (self.produced >> self.log_size) & 1);
         let slot = u64::from(self.produced % (1 << self.log_size));
         self.ring
             .publish((slot + 1) * self.stride - 64, &completion.0);

@@ -47,7 +47,7 @@ extern "C" fn model_read(offset: u64, length: u32) -> u64 {
         let mut register = |offset| u64::from(card.read(offset).swap_bytes());
         let first = register(offset & !3) >> (offset % 4 * 8);
         if length == 8 {
-            first | register((offset & !3) + 4) << 32
+            first | (register((offset & !3) + 4) << 32)
         } else {
             first
         }

@@ -85,11 +85,11 @@ impl EventQueue {
     }
 
     pub fn takes(&self, kind: Kind) -> bool {
-        self.subscriptions >> kind as u8 & 1 != 0
+        (self.subscriptions >> kind as u8) & 1 != 0
     }
 
     pub fn post(&mut self, Event { mut entry, .. }: Event) {
-        entry[63] = (self.produced >> self.log_size & 1) as u8;
+        entry[63] = ((self.produced >> self.log_size) & 1) as u8;
         let slot = self.produced % (1 << self.log_size);
         self.ring.publish(64 * u64::from(slot), &entry);
         self.produced = self.produced.wrapping_add(1);

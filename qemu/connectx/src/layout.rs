@@ -91,7 +91,7 @@ pub trait Fields {
 fn number(bytes: &[u8]) -> u128 {
     bytes
         .iter()
-        .fold(0, |sum, &byte| sum << 8 | u128::from(byte))
+        .fold(0, |sum, &byte| (sum << 8) | u128::from(byte))
 }
 
 impl Fields for [u8] {
@@ -101,7 +101,7 @@ impl Fields for [u8] {
 
     fn put(&mut self, field: Field, value: impl Into<u64>) {
         let bytes = &mut self[field.span()];
-        let value = u128::from(value.into()) << field.shift() & field.mask();
+        let value = (u128::from(value.into()) << field.shift()) & field.mask();
         let merged = (number(bytes) & !field.mask() | value).to_be_bytes();
         bytes.copy_from_slice(&merged[merged.len() - bytes.len()..]);
     }

@@ -33,7 +33,7 @@ impl Port {
     }
 
     pub fn guid(&self) -> u64 {
-        0x0002_c903_0000_0000 | u64::from(self.lid) << 8
+        0x0002_c903_0000_0000 | (u64::from(self.lid) << 8)
     }
 
     pub fn gid(&self, index: u32) -> Option<u128> {

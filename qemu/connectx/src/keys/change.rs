@@ -44,7 +44,7 @@ const MASKED: &[(u32, Field)] = &[
 
 /// The part of the table that the request writes.
 fn table_range(request: &[u8]) -> Range<usize> {
-    let offset = request.long(OFFSET_HIGH) << 16 | request.long(OFFSET_LOW);
+    let offset = (request.long(OFFSET_HIGH) << 16) | request.long(OFFSET_LOW);
     let start = if request.flag(HAS_OFFSET) {
         16 * offset as usize
     } else {
@@ -135,7 +135,7 @@ impl Keys {
         let key = self.get_mut(number).map_err(missing)?;
         key.table[range][..entries.len()].copy_from_slice(&entries);
         for &(bit, field) in MASKED {
-            if request.long(MASK) >> bit & 1 != 0 {
+            if (request.long(MASK) >> bit) & 1 != 0 {
                 key.context.copy_fields(context, &[field]);
             }
         }

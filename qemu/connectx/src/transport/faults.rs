@@ -48,7 +48,7 @@ impl Fault {
                 .with(Field::bytes(44, 4), token),
             Self::Remote { at, length, writes } => Event::about(Kind::PageFault, token)
                 .with(IS_REMOTE, true)
-                .with(KIND, 4 | u8::from(writes) << 1)
+                .with(KIND, 4 | (u8::from(writes) << 1))
                 .with(Field::bytes(36, 4), at.key)
                 .with(Field::bytes(42, 2), length.min(MTU as u32))
                 .with(Field::bytes(44, 4), length)

@@ -67,7 +67,7 @@ impl QueuePair {
         };
         self.state = state;
         self.context.copy_fields(context, fields);
-        for &(_, field) in OPTIONAL.iter().filter(|(bit, _)| mask >> bit & 1 != 0) {
+        for &(_, field) in OPTIONAL.iter().filter(|(bit, _)| (mask >> bit) & 1 != 0) {
             self.context.copy_fields(context, &[field]);
         }
         Ok(())
