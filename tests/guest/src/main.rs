@@ -27,6 +27,7 @@ mod library;
 mod limits;
 mod mapping_changes;
 mod mixed;
+mod mlx5;
 mod observability;
 mod older_kernels;
 mod placement;
