@@ -7,14 +7,14 @@ use anyhow::Result;
 use std::process::Command;
 use tempfile::{TempDir, tempdir};
 
-/// Builds a made-up series, which changes one line of the core and one of mlx5, for a kernel whose
+/// Builds a made-up series, which changes a header, the core and mlx5, for a kernel whose
 /// build does nothing.
 fn build(root: &TempDir, options: &[&str]) -> Result<Command> {
     for (name, file) in [
-        ("0001-RDMA-core-Change", "core/Makefile"),
-        ("0002-RDMA-mlx5-Change", "hw/mlx5/mr.c"),
+        ("0001-RDMA-core-Declare", "include/rdma/ib_umem.h"),
+        ("0002-RDMA-core-Change", "drivers/infiniband/core/Makefile"),
+        ("0003-RDMA-mlx5-Change", "drivers/infiniband/hw/mlx5/mr.c"),
     ] {
-        let file = format!("drivers/infiniband/{file}");
         write(root, &format!("source/{file}"), "old\n")?;
         let patch = format!("--- a/{file}\n+++ b/{file}\n@@ -1 +1 @@\n-old\n+new\n");
         write(root, &format!("patches/{name}.patch"), patch)?;
@@ -52,7 +52,7 @@ fn option_is_refused_where_there_is_nothing_to_replace() -> Result<()> {
     let mut build = build(&root, &["--mlx5"])?;
     write(&root, "kdir/.config", "CONFIG_MLX5_INFINIBAND=y\n")?;
     assert!(complaint(&mut build)?.contains("has no module mlx5_ib"));
-    std::fs::remove_file(root.path().join("patches/0002-RDMA-mlx5-Change.patch"))?;
+    std::fs::remove_file(root.path().join("patches/0003-RDMA-mlx5-Change.patch"))?;
     assert!(complaint(&mut build)?.contains("has no patches for mlx5"));
     Ok(())
 }
