@@ -174,7 +174,7 @@ rm -rf %{_localstatedir}/cache/peermem
 %{_libdir}/pkgconfig/peermem.pc
 
 %files rdma
-%doc docs/patches.md
+%doc docs/architecture.md
 %{_usrsrc}/peermem-rdma-%{version}/
 
 %changelog
