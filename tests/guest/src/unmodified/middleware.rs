@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The recipes and the traps of `docs/middleware.md`.
+//! The recipes and the traps of `docs/guide.md`.
 
 use super::{plain, registrations, resource_file, wrapper};
 use crate::support::cli::{self, Names, assert_says};
@@ -29,7 +29,7 @@ const MPI_OVER_UCX: &str = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_de
 /// Keeps the page and these tests from drifting apart.
 #[track_caller]
 fn from_the_page(words: &str) -> &str {
-    let page = read_text("/src/docs/middleware.md").expect("the page");
+    let page = read_text("/src/docs/guide.md").expect("the page");
     assert!(page.contains(words), "the page does not say {words:?}");
     words
 }
