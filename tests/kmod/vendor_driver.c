@@ -6,6 +6,9 @@
  * Each TiB of /dev/vendor's offsets maps memory in one of the ways of enum way.
  * Any write to it zaps all mappings, as a driver does before a reset; so does
  * unbinding. The BAR then faults back in, and the buffers raise SIGBUS.
+ *
+ * /dev/vendor-card and /dev/vendor-child are the same, but exist only while the
+ * device is bound. The device is the parent of the second alone.
  */
 
 #include <linux/dma-mapping.h>
@@ -35,6 +38,10 @@ enum way {
 static bool one_page;
 module_param(one_page, bool, 0644);
 MODULE_PARM_DESC(one_page, "Each fault on the BAR evicts all other pages");
+
+static bool careless;
+module_param(careless, bool, 0644);
+MODULE_PARM_DESC(careless, "Unbinding frees the buffers and leaves them mapped");
 
 /* Guards the variables below, and orders faults against zaps. */
 static DEFINE_MUTEX(lock);
@@ -161,7 +168,29 @@ static struct miscdevice vendor_misc = {
 	.mode = 0666,
 };
 
-static int vendor_probe(struct pci_dev *pdev, const struct pci_device_id *id)
+static struct miscdevice card_misc = {
+	.name = "vendor-card",
+	.fops = &vendor_fops,
+};
+
+static struct miscdevice child_misc = {
+	.name = "vendor-child",
+	.fops = &vendor_fops,
+};
+
+static void remove_node(void *misc)
+{
+	misc_deregister(misc);
+}
+
+static int add_node(struct pci_dev *pdev, struct miscdevice *misc, struct device *parent)
+{
+	misc->minor = MISC_DYNAMIC_MINOR;
+	misc->parent = parent;
+	return misc_register(misc) ?: devm_add_action_or_reset(&pdev->dev, remove_node, misc);
+}
+
+static int take_card(struct pci_dev *pdev)
 {
 	int ret;
 
@@ -193,7 +222,21 @@ static void vendor_remove(struct pci_dev *pdev)
 {
 	guard(mutex)(&lock);
 	card = NULL;
-	zap();
+	if (!READ_ONCE(careless))
+		zap();
+}
+
+static int vendor_probe(struct pci_dev *pdev, const struct pci_device_id *id)
+{
+	int ret;
+
+	ret = take_card(pdev);
+	if (ret)
+		return ret;
+	ret = add_node(pdev, &card_misc, NULL) ?: add_node(pdev, &child_misc, &pdev->dev);
+	if (ret)
+		vendor_remove(pdev);
+	return ret;
 }
 
 /* With no id table, only driver_override matches. */

@@ -4,6 +4,7 @@
 
 pub mod dmabuf;
 pub mod edu;
+pub mod unruly_core;
 pub mod vfio;
 
 use anyhow::{Context, Result};

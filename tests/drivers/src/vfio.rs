@@ -15,12 +15,18 @@ const SET_IOMMU: Ioctl = 0x3b66;
 const GROUP_SET_CONTAINER: Ioctl = 0x3b68;
 const GROUP_GET_DEVICE_FD: Ioctl = 0x3b6a;
 const DEVICE_RESET: Ioctl = 0x3b6f;
+const IOMMU_MAP_DMA: Ioctl = 0x3b71;
 const DEVICE_FEATURE: Ioctl = 0x3b75;
 const TYPE1V2_IOMMU: usize = 3;
 const GET_DMA_BUF: u32 = (1 << 16) | 11;
 
 /// Opens the device in a container of its own, which the file keeps alive.
 pub fn open_device(bdf: &str) -> Result<File> {
+    open_with_container(bdf).map(|(device, _)| device)
+}
+
+/// As [`open_device`], and returns that container second.
+pub fn open_with_container(bdf: &str) -> Result<(File, File)> {
     let group = fs::read_link(format!("/sys/bus/pci/devices/{bdf}/iommu_group"))?;
     let group = open(Path::new("/dev/vfio").join(group.file_name().context("no group")?))?;
     let (container, name) = (open("/dev/vfio/vfio")?, CString::new(bdf)?);
@@ -29,8 +35,19 @@ pub fn open_device(bdf: &str) -> Result<File> {
     unsafe {
         call(&group, GROUP_SET_CONTAINER, &container.as_raw_fd())?;
         call(&container, SET_IOMMU, iommu)?;
-        Ok(call_for_fd(&group, GROUP_GET_DEVICE_FD, name.as_ptr())?.into())
+        let device = call_for_fd(&group, GROUP_GET_DEVICE_FD, name.as_ptr())?;
+        Ok((device.into(), container))
     }
+}
+
+/// Has the type 1 driver map memory of this process at `iova`, for reading and writing.
+pub fn map_dma(container: &File, address: u64, length: usize, iova: u64) -> Result<()> {
+    /// The size and the flags; the address, the I/O address and the length.
+    #[repr(C)]
+    struct Map([u32; 2], [u64; 3]);
+    let map = Map([size_of::<Map>() as u32, 3], [address, iova, length as u64]);
+    // SAFETY: The argument is what the command takes.
+    unsafe { call(container, IOMMU_MAP_DMA, &map) }.map(drop)
 }
 
 /// Where the device's file maps a BAR.

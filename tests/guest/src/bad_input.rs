@@ -5,7 +5,7 @@
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno::{self, *};
-use peermem::{Bar, BarRange, Bytes, CacheMode, Cause, Control, Features, Options, Region};
+use peermem::{Bar, BarRange, Bytes, CacheMode, Cause, Control, Features, Options, Region, sys};
 use peermem_harness::device::{BAR, E1000E, NVME, SPARE};
 use peermem_harness::{Means, guest_test, has};
 use peermem_verbs::Access;
@@ -276,6 +276,8 @@ fn exclusive_bar_is_refused_even_with_the_parameter() -> Result<()> {
 #[guest_test]
 fn device_that_does_not_decode() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::on(Kind::Bar, SPARE, 0, PAGE)?);
+    // Or a page fault may be the first to notice.
+    memory.map.read(0, 1);
     let _off = pci::DecodingOff::new(SPARE)?;
     assert_eq!(
         nic.refusal(&memory.map, Access::READ_WRITE)?.cause,
@@ -292,6 +294,8 @@ fn device_that_does_not_decode() -> Result<()> {
 #[guest_test]
 fn bar_that_has_moved() -> Result<()> {
     let (nic, old) = (Nic::open()?, Memory::on(Kind::Bar, SPARE, 0, PAGE)?);
+    // Or a page fault may be the first to notice.
+    old.map.read(0, 1);
     let before = pci::resource(SPARE, pci::MEMORY_BAR)?;
     let device = format!("device={}", SPARE.bdf);
     drop(KernelModule::load("move_bar", &[&device])?);
@@ -302,8 +306,8 @@ fn bar_that_has_moved() -> Result<()> {
         (refusal.cause, refusal.asked),
         (Cause::BarMoved, pci::MEMORY_BAR.into())
     );
-    assert_eq!(Mmap::shared(&old.file, 0, PAGE).err(), Some(EHOSTDOWN));
-    assert_errno(old.file.write_at(b"no", 0), EHOSTDOWN);
+    assert_eq!(Mmap::shared(&old.file, 0, PAGE).err(), Some(EKEYREVOKED));
+    assert_errno(old.file.write_at(b"no", 0), EKEYREVOKED);
 
     let new = Memory::on(Kind::Bar, SPARE, 0, PAGE)?;
     let mr = nic.register(&new.map, Access::READ_WRITE)?;
@@ -458,3 +462,59 @@ fn quotas_are_for_each_user(kind: Kind) -> Result<()> {
     wait_until("the quota is given back", || Ok(create(2 * MIB).is_ok()))
 }
 for_kinds!(quotas_are_for_each_user: Cma, Host; without_peer_rxe);
+
+#[guest_test(without_peer_rxe)]
+fn search_for_restricted_devices() -> Result<()> {
+    let control = Control::open()?;
+    let admit = |flags| {
+        let call = sys::peermem_device {
+            header: sys::peermem_header {
+                flags,
+                ..Default::default()
+            },
+            device: pci::bar_at(BAR, 0).to_raw(),
+            ..Default::default()
+        };
+        sys::call(&control, sys::PEERMEM_ADMIT_DEVICE, call, "admit")
+    };
+    let find = sys::PEERMEM_ADMIT_DRY_RUN | sys::PEERMEM_ADMIT_FIND;
+    refused(admit(find), ENOENT, Cause::NotFound);
+
+    let _withheld = [pci::Withheld::new(NVME)?, pci::Withheld::new(BAR)?];
+    refused(
+        admit(sys::PEERMEM_ADMIT_FIND),
+        EOPNOTSUPP,
+        Cause::UnknownFlags,
+    );
+    as_user(MEMBER, || {
+        let found = control
+            .restricted()?
+            .into_iter()
+            .map(|it| (it.device, it.is_withheld));
+        assert!(found.eq([BAR, NVME].map(|it| (pci::bar(it).device, true))));
+        Ok(())
+    })
+}
+
+#[guest_test(without_peer_rxe)]
+fn search_for_overlaps() -> Result<()> {
+    let control = Control::open()?;
+    let region = first_page(pci::bar(BAR))(&control)?;
+    let _twin = first_page(pci::bar(BAR))(&control)?;
+    assert_eq!(control.overlapping(region.id())?.len(), 1);
+    assert_eq!(control.overlapping(u64::MAX)?.len(), 0);
+    without_capability(CAP_SYS_ADMIN, || {
+        refused(control.overlapping(region.id()), EPERM, Cause::NoCapability);
+        Ok(())
+    })?;
+    let call = sys::peermem_info {
+        overlapping_id: region.id(),
+        ..Default::default()
+    };
+    refused(
+        sys::call(&region, sys::PEERMEM_GET_INFO, call, "ask"),
+        EOPNOTSUPP,
+        Cause::UnknownValue,
+    );
+    Ok(())
+}

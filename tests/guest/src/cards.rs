@@ -2,10 +2,14 @@
 
 //! Regions that are attached to a card, which then does real DMA to them.
 
+mod addresses;
 mod endings;
 #[path = "../../../userlib/examples/edu.rs"]
-mod engine;
+pub mod engine;
+mod held_back;
+mod losses;
 mod refusals;
+mod resets;
 
 use crate::edu::Driver;
 use crate::support::cli::{self, Names, assert_says};
@@ -103,6 +107,18 @@ fn is_bus_master(device: Device) -> Result<bool> {
 
 fn can_cut() -> bool {
     has(Means::IovaRun) && matches!(profile(), Profile::Standard | Profile::IommuLazy)
+}
+
+/// The bytes of addresses that are held back for a card.
+fn held_back(device: Device) -> Result<usize> {
+    let all = Control::open()?.restricted()?;
+    let found = all.iter().find(|it| it.device == address(device));
+    Ok(found.map_or(0, |it| it.held_back as usize))
+}
+
+/// As a process that did not attach the card, and so cannot have stopped it.
+fn detach_as_another(region: &Region, device: Device) -> Result<()> {
+    in_child(|| Ok(region.detach(address(device))?))
 }
 
 fn host_region(length: usize) -> Result<Region> {
@@ -322,12 +338,16 @@ fn command_attaches_and_detaches() -> Result<()> {
     cli::fails(&format!("detach ring {bdf}"), &["no such region"])?;
     assert_says(
         cli::text(&format!("detach --id {} {bdf}", region.id()))?,
-        &["detached"],
+        &["detached", "held back", "peermem detach --stopped"],
     );
     cli::fails(
         &format!("detach --id {} {bdf}", region.id()),
         &["not attached"],
     )?;
+    if !can_cut() {
+        assert_revoking(&region, Reason::Unpublished)?;
+    }
+    assert_says(cli::text(&format!("detach --stopped {bdf}"))?, &["freed"]);
     assert_revoked(&region, Reason::Unpublished)?;
     cli::text(&format!("give-back {bdf}")).map(drop)
 }

@@ -3,6 +3,9 @@
 //! BAR memory follows its device. Each event comes under traffic.
 
 mod adopting;
+mod buffers;
+mod sleep;
+mod strays;
 
 use crate::support::pci::{Binding, Removal};
 use crate::support::*;

@@ -228,12 +228,13 @@ fn are_refused_for_an_adopted_range() -> Result<()> {
 }
 
 #[guest_test(without_peer_rxe)]
-fn fail_while_the_device_is_off() -> Result<()> {
+fn fail_once_the_device_was_off() -> Result<()> {
     let memory = Memory::on(Kind::Bar, SPARE, 0, PAGE)?;
     let (bytes, off) = (memory.fill(0)?, pci::DecodingOff::new(SPARE)?);
-    assert_both_fail(&memory.file, Errno::EHOSTDOWN);
+    assert_errno(memory.file.write_at(b"no", 0), Errno::EHOSTDOWN);
     drop(off);
-    assert_bytes(&read_at(&memory.file, 0, PAGE)?, &bytes);
+    assert_both_fail(&memory.file, Errno::EKEYREVOKED);
+    assert_bytes(&memory.contents()?, &bytes);
     Ok(())
 }
 

@@ -52,6 +52,7 @@ pub use privilege::{
 };
 pub use probe::{load_signal, store_signal};
 pub use rxe::{RxeAs, on_dmabuf_route, rxe_pins};
+pub use system::sleep_and_wake;
 pub use system::{KernelModule, Parameter, read_text, run, wait_until, write_text};
 pub use trace::{Trace, system_calls};
 pub use traffic::Traffic;

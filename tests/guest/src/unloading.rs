@@ -75,6 +75,7 @@ fn refused_while_in_use_and_clean_afterwards() -> Result<()> {
     assert_in_use("an MR", holder)?;
     assert_in_use("an adopted range", bar.adopt()?)?;
     assert_in_use("an MR on an adopted range", register(&bar.map)?)?;
+    assert_in_use("a withheld device", pci::Withheld::new(device::SPARE)?)?;
     let holder = register(&bar.map)?;
     drop(bar);
     assert_in_use("a revoked MR", holder)?;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use nix::errno::Errno;
 use nix::kmod::{DeleteModuleFlags, delete_module};
 use peermem::{Cause, Control, Reason, Revocation};
-use peermem_harness::device::{EDU, HOTPLUG};
+use peermem_harness::device::{EDU, HOTPLUG, NVME};
 use peermem_harness::{guest_test, host};
 
 #[guest_test(machines = [Standard, IommuOff], without_peer_rxe)]
@@ -30,6 +30,9 @@ fn attachment_outlives_its_process() -> Result<()> {
     assert_eq!(unloading, Err(Errno::EWOULDBLOCK));
     Control::open()?.detach(info.id, address(EDU))?;
     assert!(!is_bus_master(EDU)?);
+    let unloading = delete_module(c"peermem", DeleteModuleFlags::O_NONBLOCK);
+    assert_eq!(unloading, Err(Errno::EWOULDBLOCK));
+    Control::open()?.detach_stopped(None, address(EDU))?;
     wait_until_idle()
 }
 
@@ -85,6 +88,8 @@ fn removal_ends_attachments_and_completes_a_forced_revoke() -> Result<()> {
     assert_revoked(&forced, Reason::Requested)?;
     assert_live(&live)?;
     assert_eq!((live.info()?.cards, forced.info()?.cards), (0, 0));
+    // The first call takes note of the loss.
+    live.detach(card.address)?;
     refused(live.detach(card.address), Errno::ENODEV, Cause::NoDevice);
     drop(removal);
     pci::write(EDU, "enable", "1")
@@ -138,4 +143,30 @@ fn attach_races_an_unbind() -> Result<()> {
         assert!(region.info()?.cards == 0 && !is_bus_master(EDU)?);
         Ok(!is_attached)
     })
+}
+
+/// nvme deletes its queues by commands, which the card fetches by DMA.
+#[guest_test(kernels = [Distro], without_peer_rxe, seconds = 300)]
+fn driver_shuts_its_card_down_before_it_loses_dma() -> Result<()> {
+    let (binding, region) = (Binding::new(NVME, "nvme")?, host_region(PAGE)?);
+    wait_until("the controller is up", || {
+        let nodes = std::fs::read_dir(NVME.sysfs().join("nvme"));
+        let mut nodes = nodes.into_iter().flatten().flatten();
+        Ok(nodes.any(|it| read_text(it.path().join("state")).is_ok_and(|it| it == "live")))
+    })?;
+    region.attach(address(NVME), None)?;
+    let (log, commands) = (KernelLog::follow()?, Trace::start("nvme:nvme_complete_rq")?);
+    drop(binding);
+    let completed = commands.events()?;
+    drop(commands);
+    assert!(!is_bus_master(NVME)? && region.info()?.cards == 0);
+
+    assert!(!completed.is_empty(), "the driver sent no command");
+    for line in completed {
+        assert!(line.ends_with("status=0x0"), "{line}");
+    }
+    for line in log.lines()? {
+        assert!(!line.contains("timeout"), "{line}");
+    }
+    Ok(())
 }

@@ -3,14 +3,14 @@
 //! What cannot be attached, and who cannot attach.
 
 use super::{Card, address, host_region, is_bus_master};
-use crate::edu::Driver;
+
 use crate::support::cli::assert_says;
 use crate::support::pci::Binding;
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno::*;
 use peermem::{Cause, Control, Options, Rights, TakenDevice, sys};
-use peermem_harness::device::{EDU, EDU_NARROW};
+use peermem_harness::device::EDU;
 use peermem_harness::{Means, Profile, guest_test, has, profile};
 
 #[guest_test(without_peer_rxe)]
@@ -106,19 +106,5 @@ fn bad_arguments_attach_nothing() -> Result<()> {
     assert!(raw(&region, 0)?.out_count > 0);
     refused(raw(&region, 1), EFAULT, Cause::BadPointer);
     assert_eq!(region.info()?.cards, 1);
-    Ok(())
-}
-
-#[guest_test(machines = [Standard, IommuOff], without_peer_rxe)]
-fn addresses_never_exceed_the_cards_bits() -> Result<()> {
-    let (_driver, region) = (Driver::load()?, host_region(PAGE)?);
-    // Another driver's mask is not ours to narrow.
-    let refusal = refused(
-        region.attach(address(EDU_NARROW), Some(20)),
-        EHOSTUNREACH,
-        Cause::DmaMask,
-    );
-    assert!(refusal.asked > 20 && refusal.limit == 20, "{refusal}");
-    assert_eq!(region.info()?.cards, 0);
     Ok(())
 }

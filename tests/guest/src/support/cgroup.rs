@@ -26,6 +26,12 @@ impl Cgroup {
         write_text(self.0.join("memory.max"), &bytes.to_string())
     }
 
+    /// Lets its processes have the memory of one NUMA node alone.
+    pub fn confine_to_node(&self, node: u32) -> Result<()> {
+        write_text("/sys/fs/cgroup/cgroup.subtree_control", "+cpuset")?;
+        write_text(self.0.join("cpuset.mems"), &node.to_string())
+    }
+
     pub fn charged(&self) -> Result<usize> {
         Ok(read_text(self.0.join("memory.current"))?.parse()?)
     }

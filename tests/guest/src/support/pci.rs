@@ -4,7 +4,7 @@
 
 use super::{read_text, run, write_text};
 use anyhow::{Context, Result, ensure};
-use peermem::Bar;
+use peermem::{Bar, Control};
 use peermem_harness::device::Device;
 use peermem_harness::{Means, has};
 use std::fs::{self, File};
@@ -133,5 +133,23 @@ impl Drop for Removal {
     fn drop(&mut self) {
         // The check after each test reports a failure.
         let _ = write_text("/sys/bus/pci/rescan", "1");
+    }
+}
+
+/// A device that an administrator has revoked, until drop.
+#[must_use]
+pub struct Withheld(Device);
+
+impl Withheld {
+    pub fn new(device: Device) -> Result<Self> {
+        Control::open()?.revoke_device(bar(device).device)?;
+        Ok(Self(device))
+    }
+}
+
+impl Drop for Withheld {
+    fn drop(&mut self) {
+        // The check after each test reports a failure.
+        let _ = Control::open().and_then(|control| control.admit_device(bar(self.0).device));
     }
 }

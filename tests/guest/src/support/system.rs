@@ -4,7 +4,8 @@
 
 use super::PATIENCE;
 use anyhow::{Context, Result, ensure};
-use nix::kmod::{DeleteModuleFlags, delete_module};
+use itertools::Itertools;
+use nix::kmod::{DeleteModuleFlags, delete_module, init_module};
 use std::ffi::CString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -84,6 +85,28 @@ impl KernelModule {
     pub fn load(name: &'static str, parameters: &[&str]) -> Result<Self> {
         run(&[&["modprobe", name], parameters].concat()).map(|_| Self(name))
     }
+
+    /// Loads the module `file` with other words for some of its own, after which it is called `name`.
+    /// That is for names which would mislead `depmod`.
+    pub fn load_reworded(
+        name: &'static str,
+        file: &str,
+        words: &[(&str, &str)],
+        parameters: &str,
+    ) -> Result<Self> {
+        let mut image = fs::read(run(&["modinfo", "--filename", file])?.trim_end())?;
+        for (old, new) in words {
+            let new = format!("{new:\0<0$}", old.len());
+            let places = image
+                .windows(old.len())
+                .positions(|it| it == old.as_bytes());
+            for at in places.collect_vec() {
+                image[at..][..old.len()].copy_from_slice(new.as_bytes());
+            }
+        }
+        init_module(&image, &CString::new(parameters)?)?;
+        Ok(Self(name))
+    }
 }
 
 impl Drop for KernelModule {
@@ -92,4 +115,12 @@ impl Drop for KernelModule {
         let name = CString::new(self.0).expect("a module's name");
         let _ = delete_module(&name, DeleteModuleFlags::O_NONBLOCK);
     }
+}
+
+/// Goes to sleep as far as freezing every process, and wakes. The guest's root would not survive more.
+pub fn sleep_and_wake() -> Result<()> {
+    let _at_once = Parameter::of_module("suspend", "pm_test_delay", "0")?;
+    write_text("/sys/power/pm_test", "freezer")?;
+    let slept = write_text("/sys/power/state", "freeze");
+    write_text("/sys/power/pm_test", "none").and(slept)
 }
