@@ -3,8 +3,10 @@
 //! Taking on other drivers' mappings: when it happens, and what is refused.
 
 mod drm;
+mod gpus;
 mod p2pmem;
 mod remedies;
+mod signals;
 
 use crate::support::*;
 use anyhow::Result;

@@ -6,7 +6,7 @@ use crate::support::*;
 use anyhow::Result;
 use nix::sys::mman::ProtFlags;
 use peermem::{Handle, Reason};
-use peermem_harness::{Means, guest_test, has};
+use peermem_harness::{Means, Series, guest_test, has, series};
 use peermem_verbs::{Access, Remote};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -162,27 +162,62 @@ fn neighbouring_pages_of_the_same_mapping_are_not_watched() -> Result<()> {
     Ok(())
 }
 
+/// Linux announces that it clears the huge page around a cut.
+fn split(map: &Mmap, way: usize) -> nix::Result<()> {
+    let at = HUGE_PAGE / 2;
+    match way {
+        0 => map.advise(at, PAGE, libc::MADV_DONTFORK),
+        1 => map.protect(at, PAGE, ProtFlags::PROT_READ),
+        2 => map.unmap(at, PAGE),
+        _ => map.overlay_anonymous(at, PAGE),
+    }
+}
+
 #[guest_test]
-fn split_nearby_revokes_unless_all_was_marked_first() -> Result<()> {
+fn split_nearby_keeps_the_mr() -> Result<()> {
     let nic = Nic::open()?;
+    for way in 0..4 {
+        let memory = Memory::new(Kind::Sysfs, 2 * HUGE_PAGE)?;
+        let mr = nic.register_range(&memory.map, 0, PAGE, Access::READ_WRITE)?;
+        split(&memory.map, way)?;
+        let bytes = pattern(fastrand::u64(..), PAGE);
+        nic.write(mr.remote(0), &bytes)?;
+        assert_bytes(&memory.read(0, PAGE)?, &bytes);
+    }
+    Ok(())
+}
+
+#[guest_test(without_peer_rxe)]
+fn split_nearby_revokes_only_where_it_looks_like_a_zap() -> Result<()> {
     for marked_first in [false, true] {
         let memory = Memory::new(Kind::Sysfs, 2 * HUGE_PAGE)?;
-        let (map, bytes) = (&memory.map, pattern(0, PAGE));
-        let block = map.as_ptr().align_offset(HUGE_PAGE);
         if marked_first {
-            map.advise(0, 2 * HUGE_PAGE, libc::MADV_DONTFORK)?;
+            memory.map.advise(0, 2 * HUGE_PAGE, libc::MADV_DONTFORK)?;
         }
-        let adopted = map.adopt(block, PAGE)?;
-        map.advise(block + HUGE_PAGE / 2, PAGE, libc::MADV_DONTFORK)?;
-        if marked_first {
-            assert_live(&adopted)?;
-        } else {
-            assert_revoked(&adopted, Reason::Zapped)?;
+        let adopted = memory.map.adopt(0, PAGE)?;
+        split(&memory.map, 0)?;
+        match series() == Series::Linux6_1 && !marked_first {
+            true => assert_revoked(&adopted, Reason::Zapped)?,
+            false => assert_live(&adopted)?,
         }
-        drop(adopted);
-        let mr = nic.register_range(map, block, PAGE, Access::READ_WRITE)?;
-        nic.write(mr.remote(0), &bytes)?;
-        assert_bytes(&memory.read(block, PAGE)?, &bytes);
+    }
+    Ok(())
+}
+
+/// Its announcement has the very range of a split's.
+#[guest_test(needs = [SmallPages], without_peer_rxe)]
+fn zap_of_one_huge_page_revokes() -> Result<()> {
+    let zaps: [&dyn Fn(&Mmap) -> Result<()>; 2] = [&|_| write_text("/dev/vendor", "zap"), &|map| {
+        Ok(map.advise(0, HUGE_PAGE, libc::MADV_DONTNEED)?)
+    }];
+    for (zap, is_split) in itertools::iproduct!(zaps, [false, true]) {
+        let memory = Memory::new(Kind::VendorMixedBar, HUGE_PAGE)?;
+        if is_split {
+            split(&memory.map, 0)?;
+        }
+        let adopted = memory.map.adopt(0, PAGE)?;
+        zap(&memory.map)?;
+        assert_revoked(&adopted, Reason::Zapped)?;
     }
     Ok(())
 }
