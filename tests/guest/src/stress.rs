@@ -79,6 +79,9 @@ fn disrupt(event: Event, crew: &mut Crew, slot: &mut Slot) -> Result<()> {
         Event::Reset => slot.reset(),
         Event::Removal => slot.remove(),
         Event::Replug => slot.replug(),
+        Event::Withhold => slot.withhold(),
+        Event::DecodingOff => slot.turn_off(),
+        Event::Sleep => crew.sleep(),
         _ => bail!("it is no disruption"),
     }
     .with_context(|| format!("during {event:?}"))?;

@@ -6,15 +6,17 @@ use super::scoreboard::{Event, Scoreboard};
 use fastrand::Rng;
 use std::iter::repeat_n;
 
-const EACH_ROUND: [(Event, usize); 5] = [
+const EACH_ROUND: [(Event, usize); 7] = [
     (Event::Sigkill, 5),
     (Event::Rebind, 5),
     (Event::Reset, 5),
     (Event::Removal, 5),
+    (Event::Withhold, 2),
+    (Event::DecodingOff, 2),
     (Event::Reload, 1),
 ];
 /// These take seconds each, so they come only in the first of every few rounds.
-const SLOW: [Event; 2] = [Event::Replug, Event::DeleteLink];
+const SLOW: [Event; 3] = [Event::Replug, Event::DeleteLink, Event::Sleep];
 const ROUNDS_PER_SLOW: u64 = 5;
 /// The racer supplies these at its own pace.
 const OVERLAPS_EACH_ROUND: [(Event, usize); 2] = [

@@ -171,6 +171,20 @@ impl<'a> Crew<'a> {
         self.fill_up()
     }
 
+    /// Sleep ends what lies in any BAR, so new workers take over here too.
+    pub fn sleep(&mut self) -> Result<()> {
+        let board = Scoreboard::get();
+        self.racer.take().map(kill_group).transpose()?;
+        let witness = Memory::new(Kind::Bar, PAGE)?;
+        board.sleep_is_coming.store(true, SeqCst);
+        sleep_and_wake()?;
+        assert_revoked(witness.region(), peermem::Reason::Sleep)?;
+        self.check()?;
+        self.kill_all()?;
+        board.sleep_is_coming.store(false, SeqCst);
+        self.fill_up()
+    }
+
     pub fn reload(&mut self) -> Result<()> {
         let unload = || delete_module(c"peermem", DeleteModuleFlags::O_NONBLOCK);
         assert_eq!(unload(), Err(Errno::EWOULDBLOCK));
@@ -210,6 +224,9 @@ fn detach_orphans() -> Result<()> {
         for card in cards.filter_map(|it| it.device) {
             control.detach(info.id, card.parse()?)?;
         }
+    }
+    for card in control.restricted()? {
+        control.detach_stopped(None, card.device)?;
     }
     Ok(())
 }

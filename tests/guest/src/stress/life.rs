@@ -50,7 +50,9 @@ impl Fate {
 
 /// Runs `attempt`, and fails if its result does not fit `life`. A fitting failure gives `None`.
 pub fn judge<T>(life: impl Fn() -> Life, attempt: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-    let (before, result, after) = (life(), attempt(), life());
+    let decoding = || Scoreboard::get().decoding_changes.load(SeqCst);
+    let (first, before, result) = (decoding(), life(), attempt());
+    let (was_off, after) = (first % 2 == 1 || first != decoding(), life());
     if before != Life::Ended && after != Life::Live {
         Scoreboard::get().count(Event::UseThatRacedAnEnd);
     }
@@ -61,6 +63,8 @@ pub fn judge<T>(life: impl Fn() -> Life, attempt: impl FnOnce() -> Result<T>) ->
             Scoreboard::get().count(Event::UseRefusedAfterAnEnd);
             Ok(None)
         }
+        // Until somebody notices, a device that is off drops writes and reads as anything.
+        Ok(_) if was_off && after != Life::Live => Ok(None),
         result => Ok(result.ok()),
     }
 }

@@ -284,6 +284,9 @@ impl Drop for Part {
                 | Reason::DriverUnbound
                 | Reason::DeviceReset
                 | Reason::DeviceRemoved
+                | Reason::DeviceWithheld
+                | Reason::DeviceOff
+                | Reason::Sleep
                     if self.device_life() != Life::Live =>
                 {
                     Scoreboard::get().count(Event::RegionEndedByItsDevice);

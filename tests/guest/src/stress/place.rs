@@ -58,7 +58,8 @@ impl Place {
     }
 
     pub fn life(&self) -> Life {
-        self.epoch.map_or(Life::Live, Epoch::life)
+        let own = self.epoch.map_or(Life::Live, Epoch::life);
+        own.max(Scoreboard::get().wakefulness())
     }
 
     pub fn open(&self) -> Result<File> {

@@ -43,6 +43,7 @@ events! {
     Dma,
     Attach,
     Ring,
+    Split,
     RevokeOfBlocks,
     Sigkill,
     Bind,
@@ -50,6 +51,9 @@ events! {
     Reset,
     Removal,
     Replug,
+    Withhold,
+    DecodingOff,
+    Sleep,
     DeleteLink,
     Reload,
     // The rest are not operations. They show that the run is a test of something.
@@ -60,6 +64,7 @@ events! {
     MrOnAnAdoptedRange,
     WriteAfterACut,
     CardWriteAfterARevoke,
+    DetachByAnother,
     UseThatRacedAnEnd,
     UseRefusedAfterAnEnd,
     CanaryInRevokedBar,
@@ -91,7 +96,10 @@ pub struct Scoreboard {
     pub device_recoveries: AtomicU64,
     /// It changes only between two epochs.
     pub device_is_owned: AtomicBool,
+    /// Odd while the device in the hotplug slot does not decode.
+    pub decoding_changes: AtomicU64,
     pub link_is_going: AtomicBool,
+    pub sleep_is_coming: AtomicBool,
     pub finished: AtomicBool,
 }
 
@@ -144,6 +152,14 @@ impl Scoreboard {
     /// The epoch that began last. It may be over already.
     pub fn epoch(&self) -> Epoch {
         Epoch(self.device_recoveries.load(SeqCst))
+    }
+
+    /// Once sleep is coming, any use of a BAR or a card may fail.
+    pub fn wakefulness(&self) -> Life {
+        match self.sleep_is_coming.load(SeqCst) {
+            true => Life::Ending,
+            false => Life::Live,
+        }
     }
 
     /// Once the link is going, any verb may fail.

@@ -7,11 +7,11 @@ use super::crew::AREAS;
 use super::place::{AREA, half_for};
 use super::scoreboard::Scoreboard;
 use crate::races::holders::{Action, BLOCK, race};
-use crate::support::pci::{Binding, Removal};
+use crate::support::pci::{Binding, DecodingOff, Removal, Withheld};
 use crate::support::*;
 use anyhow::Result;
 use fastrand::Rng;
-use peermem::Reason;
+use peermem::{Control, Info, Reason, State};
 use peermem_harness::device::HOTPLUG;
 use peermem_harness::host;
 use std::sync::atomic::Ordering::SeqCst;
@@ -91,6 +91,31 @@ impl Slot {
     /// The device must be owned, since only its driver hears of a reset.
     pub fn reset(&mut self) -> Result<()> {
         self.end_epoch(Reason::DeviceReset, || pci::write(HOTPLUG, "reset", "1"))?;
+        self.begin_epoch()
+    }
+
+    /// `revoke --device`, and then `admit`.
+    pub fn withhold(&mut self) -> Result<()> {
+        drop(self.end_epoch(Reason::DeviceWithheld, || Withheld::new(HOTPLUG))?);
+        self.begin_epoch()
+    }
+
+    /// Turns decoding off until that has been noticed, by a read if by nothing else.
+    pub fn turn_off(&mut self) -> Result<()> {
+        let (board, control) = (Scoreboard::get(), Control::open()?);
+        let witness = Memory::on(Kind::Bar, HOTPLUG, 0, PAGE)?.region().clone();
+        let is_left = |it: &Info| it.bar == Some(pci::bar(HOTPLUG)) && it.state != State::Revoked;
+        let off = self.end_epoch(Reason::DeviceOff, || {
+            board.decoding_changes.fetch_add(1, SeqCst);
+            let off = DecodingOff::new(HOTPLUG)?;
+            assert!(witness.read_at(0, &mut [0]).is_err());
+            wait_until("all in the BAR is revoked", || {
+                Ok(!control.regions()?.iter().any(is_left))
+            })?;
+            Ok(off)
+        })?;
+        drop(off);
+        board.decoding_changes.fetch_add(1, SeqCst);
         self.begin_epoch()
     }
 

@@ -28,6 +28,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use fastrand::Rng;
 use nix::sys::signal::Signal;
 use peermem::Control;
+use peermem_harness::device::BAR;
 use peermem_verbs::{Access, Status};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
@@ -39,7 +40,7 @@ const THREADS: usize = 3;
 type Operation = fn(&mut Thread) -> Result<Option<()>>;
 
 /// With their weights. A transfer of the edu device takes a quarter of a second.
-const OPERATIONS: [(Event, usize, Operation); 22] = [
+const OPERATIONS: [(Event, usize, Operation); 23] = [
     (Event::Create, 24, Thread::create),
     (Event::Mmap, 28, Thread::mmap),
     (Event::Register, 36, Thread::register),
@@ -62,6 +63,7 @@ const OPERATIONS: [(Event, usize, Operation); 22] = [
     (Event::Dma, 3, Thread::dma),
     (Event::Attach, 6, Thread::attach),
     (Event::Ring, 6, Thread::ring),
+    (Event::Split, 3, Thread::split),
 ];
 
 /// The two ends of a socket that all workers share.
@@ -340,6 +342,22 @@ impl Thread {
             let _alone = worker.probing.lock();
             load(&moved, 0, || piece.part.life())?;
         }
+        Ok(Some(()))
+    }
+
+    /// Cuts a mapping up near an adopted page, which only a real unmapping may revoke.
+    fn split(&mut self) -> Result<Option<()>> {
+        let life = || Scoreboard::get().wakefulness();
+        let memory = Memory::on(Kind::Sysfs, BAR, BAR.size() / 2, HUGE_PAGE)?;
+        let adopted = or_nothing!(judge(life, || Ok(memory.map.adopt(0, PAGE)?))?);
+        let at = self.random.usize(1..HUGE_PAGE / PAGE) * PAGE;
+        match self.random.bool() {
+            true => memory.map.advise(at, PAGE, libc::MADV_RANDOM)?,
+            false => memory.map.unmap(at, PAGE)?,
+        }
+        ensure!(adopted.is_live() || life() != Life::Live, "a split revoked");
+        memory.map.unmap(0, PAGE)?;
+        ensure!(!adopted.is_live(), "munmap did not revoke");
         Ok(Some(()))
     }
 

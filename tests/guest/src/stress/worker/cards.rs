@@ -24,7 +24,14 @@ impl Thread {
                 .attach(card, Some(64))
                 .and_then(|_| region.detach(card))
             {
-                let is_gone = [Cause::CardUnbound, Cause::NoDevice, Cause::NotAttached].map(Some);
+                let is_gone = [
+                    Cause::CardUnbound,
+                    Cause::NoDevice,
+                    Cause::NotAttached,
+                    Cause::DeviceWithheld,
+                    Cause::Asleep,
+                ]
+                .map(Some);
                 ensure!(
                     is_gone.contains(&error.cause()) || part.life() != Life::Live,
                     error
@@ -34,7 +41,8 @@ impl Thread {
         }
 
         let card = pci::bar(EDU).device;
-        let attachment = or_nothing!(judge(|| part.life(), || Ok(region.attach(card, None)?))?);
+        let life = || part.life().max(Scoreboard::get().wakefulness());
+        let attachment = or_nothing!(judge(life, || Ok(region.attach(card, None)?))?);
         ensure!(
             worker
                 .control
@@ -51,7 +59,15 @@ impl Thread {
             Scoreboard::get().count(Event::CardWriteAfterARevoke);
         }
         worker.guard(&part);
-        Ok(Some(region.detach(card)?))
+        if self.random.u8(..4) != 0 {
+            return Ok(Some(region.detach(card)?));
+        }
+        in_child(|| Ok(region.detach(card)?))?;
+        ensure!(region.info()?.held_back == 1);
+        worker.edu.poke(attachment.runs[0].address)?;
+        worker.control.detach_stopped(Some(region.id()), card)?;
+        Scoreboard::get().count(Event::DetachByAnother);
+        Ok(Some(()))
     }
 
     pub(super) fn ring(&mut self) -> Result<Option<()>> {

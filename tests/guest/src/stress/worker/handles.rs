@@ -13,6 +13,7 @@ use nix::errno::Errno;
 use peermem::{Region, Rights};
 use peermem_harness::device::HOTPLUG;
 use peermem_verbs::Remote;
+use std::sync::atomic::Ordering::SeqCst;
 
 /// Tells an empty or full socket from a failure.
 fn unless_it_would_block<T>(result: Result<T>) -> Result<Option<T>> {
@@ -22,10 +23,12 @@ fn unless_it_would_block<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// A copy may fail for one reason only, since a device's event revokes before it takes effect.
+/// A device's event revokes before it takes effect. Only decoding goes off unannounced.
 fn unless_revoked(result: peermem::Result<()>) -> Result<()> {
     if let Err(error) = &result {
-        assert_eq!(error.errno(), libc::EKEYREVOKED, "{error}");
+        let board = Scoreboard::get();
+        let is_off = error.errno() == libc::EHOSTDOWN && board.decoding_changes.load(SeqCst) > 0;
+        assert!(error.errno() == libc::EKEYREVOKED || is_off, "{error}");
     }
     Ok(result?)
 }
