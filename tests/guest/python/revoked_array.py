@@ -19,7 +19,10 @@ def main(name: str) -> None:
 
     def report_copy() -> None:
         try:
-            copy = numpy.frombuffer(os.pread(node, array.nbytes, 0), dtype=array.dtype)
+            data = os.pread(node, array.nbytes, 0)
+            if len(data) != array.nbytes:
+                raise OSError(errno.EKEYREVOKED, "the copy was cut short")
+            copy = numpy.frombuffer(data, dtype=array.dtype)
             print("copy", copy.sum(), flush=True)
         except OSError as error:
             print("copy", errno.errorcode[error.errno or 0], flush=True)

@@ -24,7 +24,7 @@ layouts! {
         size: 0, flags: 4, out_refusal: 8, reserved: 12, out_asked: 16, out_limit: 24
     }
     peermem_status = 20 {
-        state: 0, reason: 4, needs_sync: 8
+        state: 0, reason: 4, needs_sync: 8, lost_cards: 12, card_losses: 16
     }
     peermem_bar = 8 {
         domain: 0, bus: 4, device: 5, function: 6, index: 7
@@ -36,7 +36,7 @@ layouts! {
         header: 0, out_features: 32, out_max_regions: 40, out_cma_quota: 48, out_host_quota: 56,
         out_regions: 64, out_mrs: 72, out_dmabufs: 80, out_mappings: 88, out_cma_bytes: 96,
         out_host_bytes: 104, out_total_registrations: 112, out_total_revocations: 120,
-        out_total_refusals: 128, out_lacks: 136
+        out_total_refusals: 128, out_lacks: 136, out_total_losses: 144
     }
     peermem_create_bar = 64 {
         header: 0, bar: 32, ranges: 40, range_count: 48, cache: 52, out_fd: 56, reserved: 60
@@ -65,14 +65,15 @@ layouts! {
         out_bar: 72, out_source: 80, out_state: 84, out_reason: 88, out_rights: 92, out_cache: 96,
         out_device_mode: 100, out_extents: 104, out_mrs: 108, out_dmabufs: 112, out_pinned: 116,
         out_creator: 120, out_name: 144, out_flags: 208, out_numa_node: 212, out_cards: 216,
-        out_pinning_cards: 220, out_placement: 224
+        out_pinning_cards: 220, out_placement: 224, overlapping_id: 312, out_held_back: 320,
+        out_lost_cards: 324
     }
     peermem_holder = 120 {
         header: 0, id: 32, after_key: 40, out_key: 48, out_hold: 56, out_pins: 60, out_process: 64,
         out_device: 88
     }
     peermem_device = 56 {
-        header: 0, device: 32, out_was_withheld: 40, reserved: 44
+        header: 0, device: 32, out_was_withheld: 40, reserved: 44, out_held_back: 48
     }
     peermem_run = 16 {
         address: 0, length: 8
@@ -89,7 +90,7 @@ layouts! {
     peermem_event = 208 {
         header: 0, after_sequence: 32, log: 40, out_cause: 44, out_sequence: 48, out_lost: 56,
         out_time_ns: 64, out_id: 72, out_address: 80, out_length: 88, out_asked: 96, out_limit: 104,
-        out_process: 112, out_name: 136
+        out_process: 112, out_name: 136, out_card: 200
     }
     peermem_revoke = 40 {
         header: 0, id: 32
@@ -130,13 +131,16 @@ numbers! {
         DEVICE_WITHHELD: 69, BAD_ALIGNMENT: 70, NO_NODE: 71, NO_CMA_AREA: 72, NOT_ON_NODE: 73,
         NOT_BELOW: 74, NO_UNCACHED_RAM: 75, NOT_COHERENT: 76, UNCACHED_VIEW: 77, CARD_UNBOUND: 78,
         CARD_UNDER_VFIO: 79, CARD_NOT_CONFINED: 80, ALREADY_ATTACHED: 81, NOT_ATTACHED: 82,
-        CARD_ATTACHED: 83, OPAQUE_MAPPING: 84, UNRESERVED_MEMORY: 85, PINNABLE_PAGES: 86
+        CARD_ATTACHED: 83, OPAQUE_MAPPING: 84, UNRESERVED_MEMORY: 85, PINNABLE_PAGES: 86,
+        ASLEEP: 87, GPU_MAPPING: 88, NIC_DOES_NOT_STOP: 89, BUS_ALIGNMENT: 90, NODE_FORBIDDEN: 91,
+        CMA_SHARE: 92, HOST_SHARE: 93, RUN_TOO_LONG: 94
     }
     UNMAPPABLE { BOUNCED: 1, OFF_BUS: 2 }
     PLACEMENT { ON_NODE: 1 }
     INFO { ON_NODE: 1, WILL_SYNC: 2 }
-    HOLD { MR: 1, DMABUF: 2, IMPORTER: 3, CARD: 4 }
-    ADMIT { DRY_RUN: 1 }
+    HOLD { MR: 1, DMABUF: 2, IMPORTER: 3, CARD: 4, HELD_BACK: 5, LOST_CARD: 6 }
+    ADMIT { DRY_RUN: 1, FIND: 2 }
+    DETACH { STOPPED: 1 }
     SYNC {
         RING: 1, FOR_DEVICE: 1, FOR_CPU: 2
     }
@@ -161,7 +165,8 @@ numbers! {
     REASON {
         NONE: 0, REQUESTED: 1, UNPUBLISHED: 2, DRIVER_BOUND: 3, DRIVER_UNBOUND: 4,
         DEVICE_REMOVED: 5, DEVICE_RESET: 6, DEVICE_ERROR: 7, UNMAPPED: 8, PROTECTION_CHANGED: 9,
-        ZAPPED: 10, PROCESS_EXITED: 11
+        ZAPPED: 10, PROCESS_EXITED: 11, DEVICE_WITHHELD: 12, BAR_MOVED: 13, DEVICE_OFF: 14,
+        SLEEP: 15
     }
     CMD {
         GET_MODULE: 0xA0, CREATE_BAR: 0xA1, CREATE_PHYSICAL: 0xA2, CREATE_RAM: 0xA3, ADOPT: 0xA4,
@@ -184,7 +189,7 @@ numbers! {
         UNMAPPED: 0, HOST: 1, BAR: 2, REGION: 3, DRIVER: 4
     }
     LOG {
-        REVOCATIONS: 1, REFUSALS: 2
+        REVOCATIONS: 1, REFUSALS: 2, LOSSES: 3
     }
     EVENT {
         WAIT: 1

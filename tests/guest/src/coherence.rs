@@ -95,7 +95,7 @@ impl Buffer {
 }
 
 #[guest_test(machines = [NonCoherent], kernels = [Distro])]
-fn mapping_and_unmapping_hand_the_range_over() -> Result<()> {
+fn mapping_hands_the_range_over_and_unmapping_discards_nothing() -> Result<()> {
     let (driver, buffer) = (Driver::load()?, Buffer::new(LENGTH)?);
     let (edu, part) = (driver.edu(), PAGE..3 * PAGE);
     let map = Mmap::shared(&buffer.region, PAGE as u64, 2 * PAGE)?;
@@ -104,14 +104,14 @@ fn mapping_and_unmapping_hand_the_range_over() -> Result<()> {
     let routes: [&dyn Fn() -> Result<EduMr>; 2] = [&|| peer(true), &|| {
         edu.import(Importer::Dynamic, &dmabuf, 0, 2 * PAGE)
     }];
-    let both = to_cpu([part]);
+    let cleaned = [ForDevice(part)];
     for (seed, register) in (0..).zip(routes) {
-        let mr = buffer.expect(&both[..1], register)?;
+        let mr = buffer.expect(&cleaned, register)?;
         mr.write(8, &pattern(seed, 100))?;
-        buffer.expect(&both, || drop(mr));
+        buffer.expect(&[], || drop(mr));
         assert_bytes(&map.read(8, 100), &pattern(seed, 100));
     }
-    let reader = buffer.expect(&both[..1], || peer(false))?;
+    let reader = buffer.expect(&cleaned, || peer(false))?;
     buffer.expect(&[], || drop(reader));
     Ok(())
 }
@@ -120,11 +120,33 @@ fn mapping_and_unmapping_hand_the_range_over() -> Result<()> {
 fn card_gets_the_whole_region_in_steps() -> Result<()> {
     let (card, buffer) = (Card::take(EDU)?, Buffer::new(3 * MIB)?);
     let steps = [0..2 * MIB, 2 * MIB..3 * MIB];
-    let cleaned = steps.clone().map(ForDevice);
+    let cleaned = steps.map(ForDevice);
     let attachment = buffer.expect(&cleaned, || card.attach(&buffer.region))?;
     card.assert_reaches(&buffer.region, &attachment)?;
     let detach = || buffer.region.detach(card.address);
-    Ok(buffer.expect(&to_cpu(steps), detach)?)
+    Ok(buffer.expect(&[], detach)?)
+}
+
+#[guest_test(machines = [NonCoherent], kernels = [Distro])]
+fn read_and_write_sync_by_themselves() -> Result<()> {
+    let (driver, buffer) = (Driver::load()?, Buffer::new(LENGTH)?);
+    let (region, part, mut found) = (&buffer.region, 70..170, [0; 100]);
+    buffer.expect(&[], || region.write_at(70, &pattern(0, 100)))?;
+    buffer.expect(&[], || region.read_at(70, &mut found))?;
+
+    let mr = buffer.import(&driver)?;
+    mr.write(70, &pattern(1, 100))?;
+    // The caches can be stale even after the device has gone.
+    drop(mr);
+    // A reader discards nothing. It reads past the caches.
+    let cleaned = [ForDevice(part.clone())];
+    buffer.expect(&cleaned, || region.read_at(70, &mut found))?;
+    assert_bytes(&found, &pattern(1, 100));
+
+    let both_ways = [to_cpu([part]), cleaned.into()].concat();
+    buffer.expect(&both_ways, || region.write_at(70, &pattern(2, 100)))?;
+    assert_bytes(&buffer.import(&driver)?.read(70, 100)?, &pattern(2, 100));
+    Ok(())
 }
 
 #[guest_test(machines = [NonCoherent], kernels = [Distro])]
@@ -228,7 +250,7 @@ fn sync_is_free_while_all_devices_are_coherent() -> Result<()> {
     let is_coherent = peermem_harness::profile() == peermem_harness::Profile::Standard;
     assert_eq!(calls()?, if is_coherent { 0 } else { 2 });
     drop(mr);
-    assert_eq!(calls()?, 0);
+    assert_eq!(calls()?, if is_coherent { 0 } else { 2 });
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 //! The `peermem` command, apart from its diagnoses.
 
+mod bars;
 mod force;
 mod hardship;
 mod recovery;

@@ -157,7 +157,7 @@ fn warns_where_a_nested_guest_can_keep_a_page() -> Result<()> {
     // Each step adds to the saved sysfs.
     for (module, parameter, value, warns) in [
         ("kvm_intel", "nested", "N", false),
-        ("kvm_amd", "nested", "1", true),
+        ("kvm_amd", "nested", "1", false),
         ("kvm", "allow_unsafe_mappings", "N", false),
         ("kvm", "allow_unsafe_mappings", "Y", true),
     ] {
@@ -168,6 +168,24 @@ fn warns_where_a_nested_guest_can_keep_a_page() -> Result<()> {
         assert_eq!(found.contains("kvm_amd with nested=0"), warns, "{found}");
         assert_eq!(found.is_empty(), !warns, "{found}");
     }
+    Ok(())
+}
+
+/// The kernel says this of a module that was built before OFED was installed.
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn says_what_to_rebuild_for_a_peer_core_that_came_later() -> Result<()> {
+    const SYMBOL: &str = "ib_unregister_peer_memory_client";
+    write_text(
+        "/dev/kmsg",
+        &format!("peermem: no symbol version for {SYMBOL}\n"),
+    )?;
+    run(&["rmmod", "peermem"])?;
+    let report = cli::json("doctor");
+    run(&peermem_harness::LOAD_MODULE)?;
+    assert_says(
+        findings(&report?, "module"),
+        &["another peer-memory core", SYMBOL, "peermem-prepare-kernel"],
+    );
     Ok(())
 }
 

@@ -191,6 +191,25 @@ fn bad_pointers() -> Result<()> {
 }
 
 #[guest_test(without_peer_rxe)]
+fn call_with_a_read_only_tail_has_no_effect() -> Result<()> {
+    let control = peermem::Control::open()?;
+    let state = || anyhow::Ok(format!("{:?}", (control.regions()?, control.restricted()?)));
+    for_each_call(|call| {
+        let before = state()?;
+        for writable in [HEADER, call.bytes.len() - 4] {
+            let (pages, start) = (Mmap::anonymous(2 * PAGE)?, PAGE - writable);
+            pages.write(start, &call.bytes);
+            pages.protect(PAGE, PAGE, ProtFlags::PROT_READ)?;
+            // SAFETY: the pages are ours.
+            let result = unsafe { call.run_at(pages.as_ptr().wrapping_add(start)) };
+            assert_eq!(result, Err(EFAULT));
+            assert_eq!(state()?, before);
+        }
+        Ok(())
+    })
+}
+
+#[guest_test(without_peer_rxe)]
 fn unknown_command_or_the_wrong_file() -> Result<()> {
     let stage = Stage::new()?;
     for mut call in stage.calls() {

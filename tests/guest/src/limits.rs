@@ -5,6 +5,7 @@
 mod growth;
 mod kernel_log;
 mod killing;
+mod shares;
 
 use crate::support::*;
 use anyhow::Result;

@@ -2,13 +2,13 @@
 
 //! Regions that the kernel's own capture and display drivers import.
 
-use super::vivid::{self, CONTIGUOUS, Camera, VMALLOC};
+use super::vivid::{self, CONTIGUOUS, Camera, SLOTS, VMALLOC};
 use crate::support::cli::{self, Names, assert_says};
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno;
 use peermem::{Access, Cause, Options, Permissions, Reason, Region, Revocation, Rights};
-use peermem_harness::{guest_test, host};
+use peermem_harness::{Means, guest_test, has, host};
 
 const LENGTH: usize = 2 * MIB;
 
@@ -27,7 +27,7 @@ fn capture(source: &str, length: usize, node: &str) -> Result<()> {
             .register(&nic.domain, Access::READ_WRITE)?;
         let camera = Camera::start(node, region.export_pinned()?)?;
         region.write_at(0, &vec![0; LENGTH])?;
-        let frame = nic.read(remote(&mr), camera.capture()?)?;
+        let frame = nic.read(remote(&mr), camera.capture(0)?)?;
         let mut seen = vec![0; frame.len()];
         region.read_at(0, &mut seen)?;
         assert_bytes(&frame, &seen);
@@ -38,7 +38,7 @@ fn capture(source: &str, length: usize, node: &str) -> Result<()> {
         root.notify()?;
         root.wait()?;
         nic.assert_dead(remote(&mr));
-        assert_eq!(camera.capture()?, frame.len());
+        assert_eq!(camera.capture(0)?, frame.len());
         root.notify()?;
         root.wait()
     })?;
@@ -62,6 +62,64 @@ fn camera_fills_cma_with_either_allocator() -> Result<()> {
 #[guest_test(kernels = [Distro])]
 fn camera_fills_scattered_pages() -> Result<()> {
     capture("host", LENGTH + 3 * PAGE, VMALLOC)
+}
+
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn frames_in_their_own_slots_do_not_overwrite_each_other() -> Result<()> {
+    const SLOT: usize = MIB;
+    let _vivid = vivid::load()?;
+    let region = Memory::create(Kind::Host, SLOTS * SLOT, Options::default().will_sync())?;
+    let export = |slot| Ok(region.export_range_pinned((slot * SLOT) as u64, SLOT)?);
+    for node in [VMALLOC, CONTIGUOUS] {
+        let camera = Camera::with_slots(node, export)?.stream()?;
+        let (mut expected, mut found) = (vec![0; SLOTS * SLOT], vec![0; SLOTS * SLOT]);
+        region.write_at(0, &expected)?;
+        for slot in 0..SLOTS {
+            let frame = slot * SLOT..slot * SLOT + camera.capture(slot)?;
+            region.read_at(0, &mut found)?;
+            for part in found[frame.clone()].chunks(PAGE) {
+                assert!(part.iter().any(|&byte| byte != 0), "a page was not written");
+            }
+            expected[frame.clone()].copy_from_slice(&found[frame]);
+            assert_bytes(&found, &expected);
+        }
+    }
+    Ok(())
+}
+
+/// The page tables of a kernel mapping are charged to nobody, and x86 never frees them.
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn pinned_exports_share_one_kernel_mapping() -> Result<()> {
+    let (_vivid, length) = (vivid::load()?, 16 * LENGTH + 3 * PAGE);
+    let mapped = || {
+        let table = read_text("/proc/vmallocinfo")?;
+        let sizes = table.lines().filter(|line| line.contains(" vmap"));
+        let sizes = sizes.filter_map(|line| line.split_whitespace().nth(1)?.parse().ok());
+        anyhow::Ok(sizes.filter(|size: &usize| *size >= length / 2).count())
+    };
+    let region = Memory::create(Kind::Host, length, Options::default().will_sync())?;
+    let before = mapped()?;
+    let export = |slot| Ok(region.export_range_pinned((slot * PAGE) as u64, length - slot * PAGE)?);
+    for _ in 0..4 {
+        let _camera = Camera::with_slots(VMALLOC, export)?.stream()?;
+        assert_eq!(mapped()?, before + 1);
+    }
+    wait_until("the exports are closed", || Ok(region.revoke().is_ok()))?;
+    wait_until("the mapping is gone", || Ok(mapped()? == before))
+}
+
+/// videobuf2 never lets go of a dma-buf that it could not attach to.
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn buffer_that_is_queued_after_a_forced_revoke_is_given_back() -> Result<()> {
+    let _vivid = vivid::load()?;
+    let region = Memory::create(Kind::Host, LENGTH, Options::default().will_sync())?;
+    let dmabuf = region.export_pinned()?;
+    assert!(matches!(region.force_revoke()?, Revocation::Pinned { .. }));
+    let camera = Camera::with_slots(CONTIGUOUS, |_| Ok(dmabuf.try_clone()?));
+    assert_eq!(camera.is_err(), has(Means::LateMapping));
+    assert_revoking(&region, Reason::Requested)?;
+    drop((camera, dmabuf));
+    assert_revoked_soon(&region, Reason::Requested)
 }
 
 fn assert_camera_refuses(node: &str) -> Result<()> {

@@ -41,35 +41,48 @@ pub fn load() -> Result<KernelModule> {
     Ok(module)
 }
 
-/// Every one of its buffers is the same dma-buf.
+pub const SLOTS: usize = 4;
+
 pub struct Camera {
     file: File,
-    dmabuf: OwnedFd,
+    slots: Vec<OwnedFd>,
 }
 
 impl Camera {
+    /// Every one of its buffers is the same dma-buf.
     pub fn start(node: &str, dmabuf: OwnedFd) -> Result<Self> {
+        Self::with_slots(node, |_| Ok(dmabuf.try_clone()?))?.stream()
+    }
+
+    /// Queues the dma-buf that `export` gives for each slot.
+    pub fn with_slots(node: &str, export: impl Fn(usize) -> Result<OwnedFd>) -> Result<Self> {
         let file = File::options().read(true).write(true).open(node)?;
-        let camera = Self { file, dmabuf };
-        let count = camera.call(REQBUFS, &[4, TYPE_VIDEO_CAPTURE, MEMORY_DMABUF])?[0];
-        (0..count).try_for_each(|index| camera.buffer(QBUF, index).map(drop))?;
-        camera.call(STREAMON, &[TYPE_VIDEO_CAPTURE])?;
-        (0..count).try_for_each(|_| camera.buffer(DQBUF, 0).map(drop))?;
+        let slots = (0..SLOTS).map(export).collect::<Result<_>>()?;
+        let camera = Self { file, slots };
+        camera.call(REQBUFS, &[SLOTS as u32, TYPE_VIDEO_CAPTURE, MEMORY_DMABUF])?;
+        (0..SLOTS).try_for_each(|slot| camera.buffer(QBUF, slot).map(drop))?;
         Ok(camera)
     }
 
+    /// Captures a frame into each slot.
+    pub fn stream(self) -> Result<Self> {
+        self.call(STREAMON, &[TYPE_VIDEO_CAPTURE])?;
+        (0..SLOTS).try_for_each(|_| self.buffer(DQBUF, 0).map(drop))?;
+        Ok(self)
+    }
+
     /// Captures one frame, and returns its length. The camera writes nothing between two calls.
-    pub fn capture(&self) -> Result<usize> {
-        self.buffer(QBUF, 0)?;
+    pub fn capture(&self, slot: usize) -> Result<usize> {
+        self.buffer(QBUF, slot)?;
         let done = self.buffer(DQBUF, 0)?;
         assert_eq!(done[FLAGS] & FLAG_ERROR, 0);
         Ok(done[BYTES_USED] as usize)
     }
 
-    fn buffer(&self, command: Ioctl, index: u32) -> nix::Result<Vec<u32>> {
+    fn buffer(&self, command: Ioctl, slot: usize) -> nix::Result<Vec<u32>> {
         let mut words = [0; FD + 1];
-        words[..2].copy_from_slice(&[index, TYPE_VIDEO_CAPTURE]);
-        (words[MEMORY], words[FD]) = (MEMORY_DMABUF, self.dmabuf.as_raw_fd() as u32);
+        words[..2].copy_from_slice(&[slot as u32, TYPE_VIDEO_CAPTURE]);
+        (words[MEMORY], words[FD]) = (MEMORY_DMABUF, self.slots[slot].as_raw_fd() as u32);
         self.call(command, &words)
     }
 

@@ -28,9 +28,18 @@ const SIZES: [(u32, usize); 15] = [
     (0xb9c4, 112), // PUBLISH
 ];
 
+/// The first sizes of later structs that have grown since.
+const LATER_SIZES: [(u32, usize); 2] = [
+    (0xb9aa, 48), // REVOKE_DEVICE
+    (0xb9ab, 48), // ADMIT_DEVICE
+];
+
 /// The least size that the module must accept.
 pub(super) fn oldest_size(call: &Call) -> usize {
-    let released = SIZES.iter().find(|row| row.0 == call.request);
+    let released = SIZES
+        .iter()
+        .chain(&LATER_SIZES)
+        .find(|row| row.0 == call.request);
     released.map_or(call.bytes.len(), |row| row.1)
 }
 
