@@ -155,16 +155,19 @@ fn driver_shuts_its_card_down_before_it_loses_dma() -> Result<()> {
         Ok(nodes.any(|it| read_text(it.path().join("state")).is_ok_and(|it| it == "live")))
     })?;
     region.attach(address(NVME), None)?;
-    let (log, commands) = (KernelLog::follow()?, Trace::start("nvme:nvme_complete_rq")?);
+    let (log, commands) = (KernelLog::follow()?, Trace::start("nvme:nvme_setup_cmd")?);
     drop(binding);
-    let completed = commands.events()?;
+    let sent = commands.events()?;
     drop(commands);
-    assert!(!is_bus_master(NVME)? && region.info()?.cards == 0);
+    // Or it would take the card at the next rescan.
+    run(&["rmmod", "nvme"])?;
 
-    assert!(!completed.is_empty(), "the driver sent no command");
-    for line in completed {
-        assert!(line.ends_with("status=0x0"), "{line}");
-    }
+    assert!(!is_bus_master(NVME)? && region.info()?.cards == 0);
+    // The driver sends this only when the card has answered the command before it.
+    let goes_on = sent
+        .iter()
+        .any(|line| line.contains("nvme_admin_delete_cq"));
+    assert!(goes_on, "{sent:?}");
     for line in log.lines()? {
         assert!(!line.contains("timeout"), "{line}");
     }

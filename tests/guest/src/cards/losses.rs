@@ -25,20 +25,25 @@ fn counts(region: &Region) -> (u32, u32) {
 
 #[guest_test(without_peer_rxe)]
 fn each_loss_shows_in_the_status_page_poll_and_the_log() -> Result<()> {
-    let (control, card) = (Control::open()?, address(NVME));
-    let events: [(_, &dyn Fn() -> Result<()>); 5] = [
-        (Reason::DriverUnbound, &|| pci::unbind(NVME)),
-        (Reason::DriverUnbound, &|| {
-            drop(Removal::new(NVME)?);
-            pci::write(NVME, "enable", "1")
+    let control = Control::open()?;
+    let events: [(_, _, &dyn Fn() -> Result<()>); 5] = [
+        (EDU, Reason::DriverUnbound, &|| pci::unbind(EDU)),
+        (EDU, Reason::DriverUnbound, &|| {
+            drop(Removal::new(EDU)?);
+            pci::write(EDU, "enable", "1")
         }),
-        (Reason::DeviceReset, &|| pci::write(NVME, "reset", "1")),
-        (Reason::DeviceWithheld, &|| Withheld::new(NVME).map(drop)),
-        (Reason::Sleep, &sleep_and_wake),
+        (NVME, Reason::DeviceReset, &|| {
+            pci::write(NVME, "reset", "1")
+        }),
+        (EDU, Reason::DeviceWithheld, &|| {
+            Withheld::new(EDU).map(drop)
+        }),
+        (EDU, Reason::Sleep, &sleep_and_wake),
     ];
-    for (reason, event) in events {
+    for (device, reason, event) in events {
         println!("{reason:?}");
-        let (mut binding, region) = (Binding::new(NVME, "peermem")?, host_region(PAGE)?);
+        let (mut binding, card) = (Binding::new(device, "peermem")?, address(device));
+        let region = host_region(PAGE)?;
         region.attach(card, Some(64))?;
         let (before, other_file) = (
             control.module()?.total_losses,
@@ -61,9 +66,9 @@ fn each_loss_shows_in_the_status_page_poll_and_the_log() -> Result<()> {
             (What::Lost(card, reason), Some(region.id()))
         );
 
-        if pci::driver(NVME).is_none() {
+        if pci::driver(device).is_none() {
             drop(binding);
-            binding = Binding::new(NVME, "peermem")?;
+            binding = Binding::new(device, "peermem")?;
         }
         region.attach(card, Some(64))?;
         assert_eq!(counts(&region), (0, 1));

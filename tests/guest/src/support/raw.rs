@@ -290,8 +290,8 @@ impl Drop for Stage {
         for region in self.control.regions().unwrap_or_default() {
             let _ = region.name.map(|name| self.control.unpublish(&name));
         }
-        for &device in device::ALL {
-            let _ = self.control.admit_device(pci::bar(device).device);
+        for restricted in self.control.restricted().unwrap_or_default() {
+            let _ = self.control.admit_device(restricted.device);
         }
     }
 }
