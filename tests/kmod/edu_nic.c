@@ -30,7 +30,7 @@ enum edu_importer {
 	EDU_DMABUF_REVOCABLE,
 	/* As efa and bnxt_re: it never lets go. */
 	EDU_DMABUF_PINNED,
-	/* As mlx5: not pinned. */
+	/* Not pinned: the only revocable kind that older kernels have. */
 	EDU_DMABUF_DYNAMIC,
 	EDU_DMABUF_DYNAMIC_NO_P2P,
 };
@@ -51,8 +51,6 @@ struct edu_layout {
 	u64 first_address;
 	u64 highest_address;
 	u64 total_length;
-	/* The largest page that a NIC could use for the MR. */
-	u64 page_size;
 };
 
 #define EDU_REGISTER _IOW('e', 0, struct edu_register)
@@ -369,8 +367,6 @@ static int edu_get_layout(struct edu_mr *mr, struct edu_layout *layout)
 	layout->entries = sgt->nents;
 	layout->first_address = sg_dma_address(sgt->sgl) +
 				ib_umem_offset(mr->umem);
-	layout->page_size = ib_umem_find_best_pgsz(mr->umem, PAGE_MASK,
-						   mr->umem->address);
 	for_each_sgtable_dma_sg(sgt, sg, i) {
 		layout->total_length += sg_dma_len(sg);
 		layout->highest_address = max(layout->highest_address,

@@ -19,7 +19,7 @@ pub enum Importer {
     Revocable,
     /// As efa and bnxt_re.
     Pinned,
-    /// As mlx5.
+    /// Not pinned: the only revocable kind that older kernels have.
     Dynamic,
     /// The same, for RAM alone.
     DynamicWithoutP2p,

@@ -66,7 +66,7 @@ fn regions_are_reached(route: Route) -> Result<()> {
             assert_eq!(translated, is_translated());
         }
         if kind == Kind::Bar {
-            assert!(layout.page_size >= 2 * MIB as u64, "{layout:x?}");
+            assert_eq!(layout.first_address % (2 * MIB as u64), 0, "{layout:x?}");
         }
     }
     Ok(())

@@ -8,10 +8,10 @@ mod video;
 mod vivid;
 mod waiting;
 
-use crate::edu::{Driver, EduMr, Importer, assert_refused, errno_of, revocable_importers};
+use crate::edu::{Driver, EduMr, Importer, assert_refused, errno_of, revocable_importer};
 use crate::support::*;
 use anyhow::Result;
-use itertools::{Itertools, iproduct};
+use itertools::Itertools;
 use nix::errno::Errno;
 use nix::kmod::{DeleteModuleFlags, delete_module};
 use nix::sys::mman::{MapFlags, ProtFlags};
@@ -60,9 +60,8 @@ fn revoke_ends_every_use(kind: Kind) -> Result<()> {
     for offset in [0, 4 * MIB - 1] {
         assert_eq!(touched.store_signal(offset), None);
     }
-    let import = |importer, index: usize| driver.edu().import(importer, &dmabufs[index], 0, LENGTH);
-    let mrs = revocable_importers().flat_map(|importer| [0, 1].map(|it| import(importer, it)));
-    let mrs = mrs.collect::<Result<Vec<_>>>()?;
+    let import = |dmabuf| driver.edu().import(revocable_importer(), dmabuf, 0, LENGTH);
+    let mrs = [import(&dmabufs[0])?, import(&dmabufs[1])?];
     assert_eq!(memory.region().info()?.dmabufs, 2);
 
     memory.region().revoke()?;
@@ -76,9 +75,7 @@ fn revoke_ends_every_use(kind: Kind) -> Result<()> {
         (0, 0, 0)
     );
 
-    for importer in revocable_importers() {
-        assert_eq!(errno_of(import(importer, 0)), Errno::ENODEV);
-    }
+    assert_eq!(errno_of(import(&dmabufs[0])), Errno::ENODEV);
     assert_eq!(dmabuf_sync(&dmabufs[0], SYNC_START), Err(Errno::ENODEV));
     refused(memory.region().export(), Errno::EKEYREVOKED, Cause::Revoked);
     Ok(())
@@ -234,9 +231,9 @@ const STEPS: [fn(&mut Holders); 4] = [
 ];
 
 impl Holders {
-    fn new(driver: &Driver, importer: Importer) -> Result<Self> {
+    fn new(driver: &Driver) -> Result<Self> {
         let region = Memory::create(Kind::Host, LENGTH, Options::default())?;
-        let dmabuf = region.export()?;
+        let (dmabuf, importer) = (region.export()?, revocable_importer());
         Ok(Self {
             map: Some(Mmap::shared(&dmabuf, 0, LENGTH)?),
             mr: Some(driver.edu().import(importer, &dmabuf, 0, LENGTH)?),
@@ -259,11 +256,8 @@ impl Holders {
 #[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn every_order_of_letting_go_is_safe() -> Result<()> {
     let driver = Driver::load()?;
-    for (importer, order) in iproduct!(
-        revocable_importers(),
-        STEPS.iter().permutations(STEPS.len())
-    ) {
-        let mut holders = Holders::new(&driver, importer)?;
+    for order in STEPS.iter().permutations(STEPS.len()) {
+        let mut holders = Holders::new(&driver)?;
         for step in order {
             holders.assert_alive()?;
             step(&mut holders);
@@ -276,9 +270,9 @@ fn every_order_of_letting_go_is_safe() -> Result<()> {
 #[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn sigkill_after_any_steps_frees_everything() -> Result<()> {
     let driver = Driver::load()?;
-    for (importer, steps) in iproduct!(revocable_importers(), STEPS.iter().powerset()) {
+    for steps in STEPS.iter().powerset() {
         let child = Child::spawn(|parent| {
-            let mut holders = Holders::new(&driver, importer)?;
+            let mut holders = Holders::new(&driver)?;
             steps.iter().for_each(|step| step(&mut holders));
             let Some(mr) = &holders.mr else {
                 return parent.notify_and_hang();
@@ -298,11 +292,8 @@ fn sigkill_after_any_steps_frees_everything() -> Result<()> {
 #[guest_test(kernels = [Distro, Stock, Debug], without_peer_rxe)]
 fn each_holder_keeps_the_module_loaded() -> Result<()> {
     let driver = Driver::load()?;
-    for (importer, steps) in iproduct!(
-        revocable_importers(),
-        STEPS.iter().combinations(STEPS.len() - 1)
-    ) {
-        let mut holders = Holders::new(&driver, importer)?;
+    for steps in STEPS.iter().combinations(STEPS.len() - 1) {
+        let mut holders = Holders::new(&driver)?;
         steps.iter().for_each(|step| step(&mut holders));
         let result = delete_module(c"peermem", DeleteModuleFlags::O_NONBLOCK);
         assert_eq!(result, Err(Errno::EWOULDBLOCK));

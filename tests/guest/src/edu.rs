@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The stand-in NIC of `tests/kmod/edu_nic.c`, which does real DMA.
+//! The stand-in NIC of `tests/kmod/edu_nic.c`, which does real DMA. It serves where the emulated
+//! ConnectX cannot: as other drivers, with narrow masks, on arm64, and to try a stale DMA address.
 
 use crate::support::{
     KernelModule, Kind, Memory, Mmap, assert_bytes, latest_refusal, pattern, read_text, wait_until,
@@ -19,10 +20,12 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 
-/// The dma-buf importers that this kernel can revoke.
-pub fn revocable_importers() -> impl Iterator<Item = Importer> {
-    let pinning = has(Means::PinnedRevocable).then_some(Importer::Revocable);
-    [Importer::Dynamic].into_iter().chain(pinning)
+/// irdma's way to be revoked, where the kernel has it. The ConnectX's real driver shows the other.
+pub fn revocable_importer() -> Importer {
+    match has(Means::PinnedRevocable) {
+        true => Importer::Revocable,
+        false => Importer::Dynamic,
+    }
 }
 
 /// The DMA addresses of an MR.
@@ -33,8 +36,6 @@ pub struct Layout {
     pub first_address: u64,
     pub highest_address: u64,
     pub total_length: u64,
-    /// The largest page that a NIC could use.
-    pub page_size: u64,
 }
 
 mod ioctl {
