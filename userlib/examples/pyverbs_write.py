@@ -25,7 +25,8 @@ def connect_to_itself(context: Context, domain: PD, queue: CQ, gid_index: int) -
     pair = QP(domain, QPInitAttr(enums.IBV_QPT_RC, scq=queue, rcq=queue, cap=QPCap()))
     route = GlobalRoute(dgid=context.query_gid(PORT, gid_index), sgid_index=gid_index)
     attributes = QPAttr(port_num=PORT)
-    attributes.ah_attr = AHAttr(gr=route, is_global=1, port_num=PORT)
+    lid = context.query_port(PORT).lid
+    attributes.ah_attr = AHAttr(dlid=lid, gr=route, is_global=1, port_num=PORT)
     attributes.dest_qp_num = pair.qp_num
     attributes.qp_access_flags = ACCESS
     pair.to_rts(attributes)
