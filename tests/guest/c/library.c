@@ -228,6 +228,29 @@ static void failed_deregistration(struct peermem_mr *mr, char *start)
 	CHECK(!ibv_dealloc_mw(bind.bind_mw.mw));
 }
 
+/* The mapping starts at the second page of the dma-buf. Of our NICs, only mlx5 imports one. */
+static void dmabuf_route(struct peermem_mapping *mapping, int dmabuf)
+{
+	char *start = peermem_mapping_address(mapping);
+	struct peermem_mr *mr;
+
+	mr = peermem_register_dmabuf(peer.pd, dmabuf, PAGE, PAGE, (uintptr_t)start, WRITABLE);
+	if (!strcmp(ibv_get_device_name(peer.pd->context->device), "rxe0")) {
+		CHECK(!mr && SAYS("rxe0"));
+		CHECK(!peermem_register(mapping, peer.pd, 0, PAGE, WRITABLE, PEERMEM_ROUTE_DMABUF));
+		CHECK(peermem_error_route_errno(PEERMEM_ROUTE_DMABUF) == EOPNOTSUPP);
+		CHECK(peermem_error_route_errno(PEERMEM_ROUTE_PEER) == 0);
+		return;
+	}
+	CHECK(mr);
+	check_write("imported", start, peermem_mr_verbs(mr)->rkey);
+	CHECK(!peermem_deregister(mr));
+	CHECK(mr = peermem_register(mapping, peer.pd, 0, PAGE, WRITABLE, PEERMEM_ROUTE_DMABUF));
+	CHECK(peermem_mr_route(mr) == PEERMEM_ROUTE_DMABUF);
+	check_write("exported", start, peermem_mr_verbs(mr)->rkey);
+	CHECK(!peermem_deregister(mr));
+}
+
 static void registration(void)
 {
 	struct peermem_mapping *mapping;
@@ -247,11 +270,8 @@ static void registration(void)
 	peermem_flush(start);
 	CHECK(!memcmp(start, "\0xyx", 5));
 
-	CHECK(!peermem_register_dmabuf(peer.pd, dmabuf, 0, PAGE, 0, WRITABLE) && SAYS("rxe0"));
+	dmabuf_route(mapping, dmabuf);
 	close(dmabuf);
-	CHECK(!peermem_register(mapping, peer.pd, 0, PAGE, WRITABLE, PEERMEM_ROUTE_DMABUF));
-	CHECK(peermem_error_route_errno(PEERMEM_ROUTE_DMABUF) == EOPNOTSUPP);
-	CHECK(peermem_error_route_errno(PEERMEM_ROUTE_PEER) == 0);
 	CHECK(mr = peermem_register_pointer(peer.pd, start, PAGE, WRITABLE));
 	check_write("pointer", start, peermem_mr_verbs(mr)->rkey);
 	CHECK(!peermem_deregister(mr));

@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
-"""Registers a published region under `peermem run`, by each call and each way of finding it."""
+"""Registers a published region under `peermem run`, by each call and each way of finding it.
+
+Usage: registrations.py NODE ERRNO, where ERRNO is how the kernel fails to pin a region.
+"""
 
 import ctypes
 import errno
@@ -58,10 +61,11 @@ assert libc.dlvsym(handle, b"ibv_reg_mr", b"IBVERBS_1.0") not in (None, reg_mr)
 ordinary = ctypes.create_string_buffer(LENGTH)
 assert register(reg_mr, ctypes.addressof(ordinary)) == 0
 assert register(reg_mr, mapping(mmap.PROT_READ)) == errno.EFAULT
-assert register(reg_mr, region, LOCAL_WRITE | MW_BIND) == errno.EFAULT
+assert register(reg_mr, region, LOCAL_WRITE | MW_BIND) == int(sys.argv[2])
 assert register(reg_mr, 1 << 40) == errno.EFAULT
-PINS.write_text("Y")
-try:
-    assert register(reg_mr, region) == errno.EFAULT
-finally:
-    PINS.write_text("N")
+if PINS.exists():
+    PINS.write_text("Y")
+    try:
+        assert register(reg_mr, region) == int(sys.argv[2])
+    finally:
+        PINS.write_text("N")

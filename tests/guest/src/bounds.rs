@@ -31,7 +31,7 @@ fn unaligned_ranges(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(unaligned_ranges: Bar, Cma, Host, Sysfs; both_routes);
+for_kinds!(unaligned_ranges: Bar, Cma, Host, Sysfs; nics = [Rxe, ConnectX], both_routes);
 
 fn one_byte_too_far(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, 3 * PAGE)?);
@@ -49,9 +49,9 @@ fn one_byte_too_far(kind: Kind) -> Result<()> {
     assert_bytes(&memory.contents()?, &before);
     Ok(())
 }
-for_kinds!(one_byte_too_far: Bar, Cma, Host, Sysfs; both_routes);
+for_kinds!(one_byte_too_far: Bar, Cma, Host, Sysfs; nics = [Rxe, ConnectX], both_routes);
 
-#[guest_test(both_routes)]
+#[guest_test(nics = [Rxe, ConnectX], both_routes)]
 fn one_page_in_the_middle_of_a_bar() -> Result<()> {
     let start = BAR.size() / 2 + PAGE as u64;
     let mut expected = pattern(0, 3 * PAGE);
@@ -83,7 +83,7 @@ fn last_byte_of_a_bar(kind: Kind) -> Result<()> {
     );
     Ok(())
 }
-for_kinds!(last_byte_of_a_bar: Bar, Sysfs; both_routes);
+for_kinds!(last_byte_of_a_bar: Bar, Sysfs; nics = [Rxe, ConnectX], both_routes);
 
 fn empty_and_wrapping_ranges(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, PAGE)?);
@@ -95,7 +95,7 @@ fn empty_and_wrapping_ranges(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(empty_and_wrapping_ranges: Cma, Host, Sysfs; both_routes);
+for_kinds!(empty_and_wrapping_ranges: Cma, Host, Sysfs; nics = [Rxe, ConnectX], both_routes);
 
 /// Scatterlists count in 32 bits, signed in places.
 fn gibibyte_seams(kind: Kind) -> Result<()> {
@@ -122,4 +122,4 @@ fn gibibyte_seams(kind: Kind) -> Result<()> {
     assert_bytes(&memory.read(0, canary.len())?, &canary);
     Ok(())
 }
-for_kinds!(gibibyte_seams: Bar, Sysfs; both_routes, seconds = 300);
+for_kinds!(gibibyte_seams: Bar, Sysfs; nics = [Rxe, ConnectX], both_routes, seconds = 300);

@@ -10,7 +10,12 @@ use peermem_harness::guest_test;
 use std::collections::VecDeque;
 use std::thread;
 
-#[guest_test(kernels = [Distro])]
+on_stock_mlx5!(
+    threads_never_get_an_mr_after_the_revoke,
+    agrees_with_a_model
+);
+
+#[guest_test(nics = [Rxe, ConnectX], kernels = [Distro])]
 fn hit_makes_no_system_call() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Bar, PAGE)?);
     let (mapping, cache) = (memory.region().map()?, MrCache::new(&nic.domain, 4));
@@ -50,7 +55,7 @@ fn pointer_outside_its_handles_is_never_cached() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn threads_never_get_an_mr_after_the_revoke() -> Result<()> {
     const CAPACITY: usize = 6;
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
@@ -188,6 +193,10 @@ impl Trial<'_> {
                     libc::ENOENT
                 }
             );
+            // On the dma-buf route the NIC hears of it a moment later.
+            if on_dmabuf_route() {
+                old.memory.handle().wait(Some(PATIENCE))?;
+            }
         }
         self.cache.add(&new.memory)?;
         self.places.insert(index, Place { added: true, ..new });
@@ -278,7 +287,7 @@ impl Trial<'_> {
     }
 }
 
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn agrees_with_a_model() -> Result<()> {
     let nic = Nic::open()?;
     for (seed, capacity, steps) in [(1, 0, 30), (2, 1, 100), (3, 4, 250), (4, 64, 250)] {
@@ -302,7 +311,8 @@ fn agrees_with_a_model() -> Result<()> {
         trial.held.clear();
         let cached = trial.model.entries.len() as u64;
         wait_until("only cached MRs are left", || {
-            Ok(Control::open()?.module()?.mrs == cached)
+            let module = Control::open()?.module()?;
+            Ok(module.mrs + module.dmabufs == cached)
         })?;
     }
     Ok(())

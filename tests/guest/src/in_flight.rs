@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
 //! A revocation waits for an access that has begun. A copy is too quick to be met by chance, so a
-//! test module holds one up.
+//! test module holds up one of soft-RoCE's. `revocation::nic_failures` holds up the ConnectX.
 
 use crate::support::*;
 use anyhow::Result;

@@ -20,6 +20,15 @@ use peermem_verbs::Status;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+on_stock_mlx5!(
+    registers_exactly_the_part_asked_for(Bar),
+    registers_exactly_the_part_asked_for(Host),
+    forced_route_is_the_only_one_tried,
+    efault_on_a_pointer_is_explained,
+    adopted_range_never_registers_what_replaced_it,
+    mr_keeps_its_mapping_until_it_is_deregistered,
+);
+
 fn register_pointer(nic: &Nic, map: &Mmap) -> peermem::Result<Mr> {
     // SAFETY: Rust keeps nothing in a test's mapping.
     unsafe {
@@ -27,7 +36,7 @@ fn register_pointer(nic: &Nic, map: &Mmap) -> peermem::Result<Mr> {
     }
 }
 
-for_kinds!(registers_exactly_the_part_asked_for: Bar, Host);
+for_kinds!(registers_exactly_the_part_asked_for: Bar, Host; nics = [Rxe, ConnectX]);
 fn registers_exactly_the_part_asked_for(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, 4 * PAGE)?);
     let mut expected = memory.fill(1)?;
@@ -39,7 +48,7 @@ fn registers_exactly_the_part_asked_for(kind: Kind) -> Result<()> {
         &["ends at 8193 bytes", "only 8 KiB"],
     );
     let mr = mapping.register(&nic.domain, request.range(5, PAGE))?;
-    assert_eq!(mr.route(), Route::Peer);
+    assert_eq!(mr.route(), best_route());
     drop(mapping);
 
     let bytes = pattern(2, PAGE);
@@ -50,7 +59,7 @@ fn registers_exactly_the_part_asked_for(kind: Kind) -> Result<()> {
     Ok(mr.deregister()?)
 }
 
-#[guest_test(kernels = [Distro])]
+#[guest_test(nics = [Rxe, ConnectX], kernels = [Distro])]
 fn register_makes_only_the_system_calls_of_ibv_reg_mr() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
     let mapping = memory.region().map()?;
@@ -89,24 +98,31 @@ fn says_what_the_kernel_and_the_nic_lack() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn forced_route_is_the_only_one_tried() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
     let by = |route| Request::new(Access::READ_WRITE).route(route);
     let mapping = memory.region().map()?;
-    let error = mapping
-        .register(&nic.domain, by(Route::DmaBuf))
-        .unwrap_err();
-    assert_eq!(
-        (error.errno(), error.route_errno(Route::Peer)),
-        (libc::EOPNOTSUPP, None)
-    );
-    nic.assert_reaches(
-        remote(&mapping.register(&nic.domain, by(Route::Peer))?),
-        &memory,
-    )?;
+    for (route, other, exists) in [
+        (Route::DmaBuf, Route::Peer, on_connectx()),
+        (Route::Peer, Route::DmaBuf, !on_dmabuf_route()),
+    ] {
+        let result = mapping.register(&nic.domain, by(route));
+        if exists {
+            let mr = result?;
+            assert_eq!(mr.route(), route);
+            nic.assert_reaches(remote(&mr), &memory)?;
+        } else {
+            let error = result.unwrap_err();
+            assert_eq!(
+                (error.errno(), error.route_errno(other)),
+                (libc::EOPNOTSUPP, None)
+            );
+        }
+    }
 
     let vendor = Memory::new(Kind::VendorBar, PAGE)?;
+    let _off = Parameter::set("iommu_revoke", "N")?;
     refused(
         vendor.adopt()?.register(&nic.domain, by(Route::DmaBuf)),
         Errno::EOPNOTSUPP,
@@ -115,18 +131,21 @@ fn forced_route_is_the_only_one_tried() -> Result<()> {
     Ok(())
 }
 
-/// Soft-RoCE imports no dma-buf, so only the refusals can be seen.
-#[guest_test(kernels = [Distro], needs = [CmaHeap])]
+#[guest_test(nics = [Rxe, ConnectX], kernels = [Distro], needs = [CmaHeap])]
 fn foreign_dmabuf_is_checked_and_passed_to_the_nic() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::CmaHeap, PAGE)?);
-    let register = |file: &std::fs::File, length| {
+    let import = |file: &std::fs::File, length| {
         peermem::register_dmabuf(&nic.domain, file.as_fd(), 0, length, 0, Access::READ_WRITE)
-            .unwrap_err()
     };
-    assert_says(
-        register(&memory.file, PAGE),
-        &["rxe0 cannot import a dma-buf"],
-    );
+    let register = |file: &std::fs::File, length| import(file, length).unwrap_err();
+    if on_connectx() {
+        nic.assert_reaches(remote(&import(&memory.file, PAGE)?), &memory)?;
+    } else {
+        assert_says(
+            register(&memory.file, PAGE),
+            &["rxe0 cannot import a dma-buf"],
+        );
+    }
     assert_says(
         register(&memory.file, 2 * PAGE),
         &[
@@ -145,7 +164,7 @@ fn foreign_dmabuf_is_checked_and_passed_to_the_nic() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn efault_on_a_pointer_is_explained() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Sysfs, 3 * PAGE)?);
     nic.assert_reaches(remote(&register_pointer(&nic, &memory.map)?), &memory)?;
@@ -164,7 +183,7 @@ fn efault_on_a_pointer_is_explained() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn adopted_range_never_registers_what_replaced_it() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Sysfs, PAGE)?);
     let adopted = memory.adopt()?;
@@ -184,7 +203,7 @@ fn adopted_range_never_registers_what_replaced_it() -> Result<()> {
 }
 
 /// The user is outside the group, and in namespaces where capabilities lift no limit.
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn memlock_error_gives_the_limit_and_the_need() -> Result<()> {
     let _names = Names;
     cli::text(&format!(
@@ -195,12 +214,14 @@ fn memlock_error_gives_the_limit_and_the_need() -> Result<()> {
     as_user(OUTSIDER, || {
         unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
         let (nic, mapping) = (Nic::open()?, Region::open("part")?.map()?);
-        let register = |length| {
-            mapping.register(
-                &nic.domain,
-                Request::new(Access::READ_WRITE).range(0, length),
-            )
-        };
+        let mut request = Request::new(Access::READ_WRITE);
+        if on_connectx() {
+            // It has the other route too, which no limit applies to.
+            let unlimited = mapping.register(&nic.domain, request)?;
+            assert_eq!(unlimited.route(), Route::DmaBuf);
+            request = request.route(Route::Peer);
+        }
+        let register = |length| mapping.register(&nic.domain, request.range(0, length));
         let error = register(64 * MIB).unwrap_err();
         assert_says(
             &error,
@@ -208,9 +229,11 @@ fn memlock_error_gives_the_limit_and_the_need() -> Result<()> {
                 "limit of this process is 8 MiB",
                 "needs 64 MiB",
                 "ulimit -l",
-                "dma-buf route",
             ],
         );
+        if !on_connectx() {
+            assert_says(&error, &["dma-buf route"]);
+        }
         assert_eq!(error.errno(), libc::ENOMEM);
         let mr = register(6 * MIB)?;
         assert_says(
@@ -224,7 +247,7 @@ fn memlock_error_gives_the_limit_and_the_need() -> Result<()> {
 }
 
 /// Some providers copy a small receive to its address with the CPU, whenever it arrives.
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn mr_keeps_its_mapping_until_it_is_deregistered() -> Result<()> {
     let (nic, control) = (Nic::open()?, peermem::Control::open()?);
     let region = control.create_host(PAGE as u64, Options::default())?;
@@ -239,7 +262,7 @@ fn mr_keeps_its_mapping_until_it_is_deregistered() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 #[expect(deprecated)]
 fn deprecated_adopt_still_works_from_safe_code() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Sysfs, PAGE)?);

@@ -4,6 +4,7 @@
 //! bindings that load libibverbs with `dlopen`.
 
 use crate::support::cli::{self, assert_says};
+use crate::support::{on_connectx, region_errno};
 use anyhow::Result;
 use nix::sys::signal::Signal;
 use peermem_harness::device::BAR;
@@ -65,7 +66,7 @@ fn unrelated_programs_run_unchanged() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(dmabuf_route, kernels = [Distro])]
+#[guest_test(nics = [Rxe, ConnectX], dmabuf_route, kernels = [Distro])]
 fn each_call_and_each_way_to_it_is_served_and_explained() -> Result<()> {
     let _names = cli::Names;
     cli::text(&format!("create cam --bar {}:2:0:1M", BAR.bdf))?;
@@ -73,6 +74,7 @@ fn each_call_and_each_way_to_it_is_served_and_explained() -> Result<()> {
         "python3",
         "/src/tests/guest/python/registrations.py",
         "/dev/peermem-cam",
+        &region_errno().to_string(),
     ])?;
     assert_eq!(
         log.matches("so it is registered as a dma-buf of region")
@@ -80,6 +82,9 @@ fn each_call_and_each_way_to_it_is_served_and_explained() -> Result<()> {
         9,
         "{log}"
     );
+    // Only soft-RoCE can be made to import as a NIC that pins.
+    let pinning = log.matches("cannot give a dma-buf back").count();
+    assert_eq!(pinning, usize::from(!on_connectx()), "{log}");
     assert_says(
         log,
         &[
@@ -87,7 +92,6 @@ fn each_call_and_each_way_to_it_is_served_and_explained() -> Result<()> {
             "is read-only",
             "no memory windows",
             "nothing is mapped at",
-            "cannot give a dma-buf back",
         ],
     );
     Ok(())

@@ -26,7 +26,7 @@ enum Outcome {
     Live,
 }
 
-#[guest_test(both_routes)]
+#[guest_test(nics = [Rxe, ConnectX], both_routes)]
 fn revoke_while_registering() -> Result<()> {
     let (nic, log) = (Nic::open()?, KernelLog::follow()?);
     let sweep = Sweep::across_a_registration(&nic, Kind::Host, LENGTH)?;
@@ -45,7 +45,7 @@ fn revoke_while_registering() -> Result<()> {
 }
 
 /// The result is an error, a dead MR, or a live one on the new memory: never on the old.
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn map_fixed_while_registering() -> Result<()> {
     let (nic, log) = (Nic::open()?, KernelLog::follow()?);
     let (old, new) = (
@@ -77,7 +77,7 @@ fn map_fixed_while_registering() -> Result<()> {
 }
 
 /// An MR that is made before the unbind is dead, and one that is made after it works.
-#[guest_test(both_routes)]
+#[guest_test(nics = [Rxe, ConnectX], both_routes)]
 fn unbind_while_registering_a_mapped_bar() -> Result<()> {
     let nic = Nic::open()?;
     let sweep = Sweep::across_a_registration(&nic, Kind::Sysfs, LENGTH)?;
@@ -123,7 +123,7 @@ fn invalidation_while_deregistering(kind: Kind) -> Result<()> {
     }
     log.assert_silent()
 }
-for_kinds!(invalidation_while_deregistering: Cma, Host, Sysfs; both_routes);
+for_kinds!(invalidation_while_deregistering: Cma, Host, Sysfs; nics = [Rxe, ConnectX], both_routes);
 
 #[guest_test]
 fn revoke_while_faulting() -> Result<()> {
@@ -195,7 +195,7 @@ fn churn(worker: u64) -> Result<()> {
 }
 
 /// In one address space, whose other pages are being faulted in and reclaimed.
-#[guest_test(seconds = 300)]
+#[guest_test(nics = [Rxe, ConnectX], seconds = 300)]
 fn all_at_once() -> Result<()> {
     let (log, done) = (KernelLog::follow()?, AtomicBool::new(false));
     let pressure = || {

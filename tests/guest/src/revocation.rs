@@ -3,9 +3,12 @@
 //! The promise that a revoke keeps when it returns.
 
 mod force;
+mod mlx5;
+mod nic_failures;
 
+use crate::stress::setting;
 use crate::support::*;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags};
 use nix::sys::signal::{Signal, kill};
@@ -47,11 +50,11 @@ fn under_traffic(kind: Kind) -> Result<()> {
     region.revoke()?;
     Ok(mr.deregister()?)
 }
-for_kinds!(under_traffic: Bar, Cma, Host; both_routes);
+for_kinds!(under_traffic: Bar, Cma, Host; nics = [Rxe, ConnectX], both_routes);
 
 /// Several threads revoke at once. The moment that any of them returns it wipes its own part of
 /// the BAR, through another mapping, so that one late packet shows.
-#[guest_test(both_routes)]
+#[guest_test(nics = [Rxe, ConnectX], both_routes)]
 fn no_byte_lands_after_any_caller_returns() -> Result<()> {
     const CALLERS: usize = 2;
     const PART: usize = PAGE / CALLERS;
@@ -78,7 +81,36 @@ fn no_byte_lands_after_any_caller_returns() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(both_routes, needs = [Cma])]
+/// Revokes `$REVOKES` regions under traffic, some of them in the middle of a message. The check
+/// after each test finds any DMA that only the IOMMU stopped.
+#[guest_test(nics = [ConnectX], both_routes, machines = [Standard, IommuOff], seconds = 300)]
+fn no_byte_lands_late_in_many_revokes() -> Result<()> {
+    const MESSAGE: usize = MIB;
+    let (nic, witness) = (Nic::open()?, Memory::new(Kind::Sysfs, MESSAGE)?);
+    let (wanted, mut interrupted) = (setting("REVOKES", 40)?, 0);
+    // A first touch would delay the glimpse.
+    Traffic::glimpse(&witness.map);
+    for round in 1..=wanted + 200 {
+        let memory = Memory::new(Kind::Bar, MESSAGE)?;
+        let mr = nic.register(&memory.map, Access::READ_WRITE)?;
+        let traffic = Traffic::start(&nic, mr.remote(0), MESSAGE)?;
+        memory.region().revoke()?;
+        let at_revoke = Traffic::glimpse(&witness.map);
+        interrupted += u64::from(traffic.is_in_mid_message(&at_revoke));
+        traffic.assert_cut_off()?;
+        assert!(
+            Traffic::glimpse(&witness.map) == at_revoke,
+            "bytes landed after revoke {round}"
+        );
+        if round >= wanted && interrupted > 0 {
+            println!("{round} revokes, {interrupted} of them in the middle of a message");
+            return Ok(());
+        }
+    }
+    bail!("no revoke fell in the middle of a message")
+}
+
+#[guest_test(nics = [Rxe, ConnectX], both_routes, needs = [Cma])]
 fn next_owner_of_the_cma_is_never_touched() -> Result<()> {
     let (nic, before) = (Nic::open()?, free_cma()?);
     let old = Memory::new(Kind::Cma, LENGTH)?;
@@ -136,7 +168,7 @@ fn status_page_comes_back_after_madv_dontneed() -> Result<()> {
     assert_shows(sys::PEERMEM_STATE_REVOKED)
 }
 
-#[guest_test(both_routes)]
+#[guest_test(nics = [Rxe, ConnectX], both_routes)]
 fn only_the_revoked_region_dies() -> Result<()> {
     let nic = Nic::open()?;
     // Two regions on the very same bytes.
@@ -175,7 +207,7 @@ fn wakes_a_holder_in_another_process() -> Result<()> {
     child.join()
 }
 
-#[guest_test(both_routes)]
+#[guest_test(nics = [Rxe, ConnectX], both_routes)]
 fn stopped_holder_cannot_delay_it() -> Result<()> {
     let memory = Memory::new(Kind::Host, LENGTH)?;
     let child = Child::spawn(|parent| {

@@ -6,7 +6,7 @@ use crate::support::*;
 use anyhow::{Result, ensure};
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
-use peermem::{Access, Cause, MrCache, Options, Request, Rights, Route, sys};
+use peermem::{Access, Cause, MrCache, Options, Request, Rights, sys};
 use peermem_harness::guest_test;
 use peermem_verbs::Remote;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -39,12 +39,7 @@ fn registers_across_the_end(kind: Kind) -> Result<()> {
     let bytes = memory.fill(1)?;
     assert_bytes(&ring.to_vec(0, 2 * LENGTH)?, &bytes.repeat(2));
 
-    let route = if on_dmabuf_route() {
-        Route::DmaBuf
-    } else {
-        Route::Peer
-    };
-    let request = Request::new(Access::READ_WRITE).route(route);
+    let request = Request::new(Access::READ_WRITE).route(best_route());
     let (whole, part) = (
         ring.register(&nic.domain, request)?,
         ring.register(&nic.domain, request.range(HEAD, RECORD))?,
@@ -102,7 +97,7 @@ fn registers_across_the_end(kind: Kind) -> Result<()> {
     );
     Ok(())
 }
-for_kinds!(registers_across_the_end: Cma, Host, Bar; both_routes);
+for_kinds!(registers_across_the_end: Cma, Host, Bar; nics = [Rxe, ConnectX], both_routes);
 
 #[guest_test(without_peer_rxe)]
 fn it_has_two_laps_and_the_handles_rights() -> Result<()> {
@@ -173,8 +168,8 @@ fn other_threads_keep_their_mappings() -> Result<()> {
         stop.store(true, SeqCst);
         let neighbours = neighbour.join().expect("the neighbour panicked")?;
         ensure!(
-            !halves?.is_disjoint(&neighbours),
-            "the threads never competed for an address"
+            !neighbours.is_empty() && halves?.is_disjoint(&neighbours),
+            "ordinary memory got an address that a ring had"
         );
         Ok(())
     })

@@ -91,7 +91,7 @@ fn every_order(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(every_order: Bar, Cma, Host; both_routes);
+for_kinds!(every_order: Bar, Cma, Host; nics = [Rxe, ConnectX], both_routes);
 
 fn every_order_with_a_revoke(kind: Kind) -> Result<()> {
     let nic = Nic::open()?;
@@ -115,7 +115,7 @@ fn every_order_with_a_revoke(kind: Kind) -> Result<()> {
     }
     Ok(())
 }
-for_kinds!(every_order_with_a_revoke: Host; both_routes);
+for_kinds!(every_order_with_a_revoke: Host; nics = [Rxe, ConnectX], both_routes);
 
 fn sigkill_after_any_steps(kind: Kind) -> Result<()> {
     for steps in RELEASES.into_iter().powerset() {
@@ -135,9 +135,9 @@ fn sigkill_after_any_steps(kind: Kind) -> Result<()> {
     let mr = nic.register(&memory.map, Access::READ_WRITE)?;
     nic.assert_reaches(mr.remote(0), &memory)
 }
-for_kinds!(sigkill_after_any_steps: Bar, Cma, Host; both_routes);
+for_kinds!(sigkill_after_any_steps: Bar, Cma, Host; nics = [Rxe, ConnectX], both_routes);
 
-#[guest_test(both_routes)]
+#[guest_test(nics = [Rxe, ConnectX], both_routes)]
 fn every_order_for_an_adopted_range() -> Result<()> {
     let nic = Nic::open()?;
     for order in [Deregister, Unmap, Close].into_iter().permutations(3) {
@@ -172,7 +172,7 @@ fn every_order_for_an_adopted_range() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(both_routes)]
+#[guest_test(nics = [Rxe, ConnectX], both_routes)]
 fn sigkill_with_adopted_ranges_under_traffic() -> Result<()> {
     let memory = Memory::new(Kind::Sysfs, LENGTH)?;
     for by_ioctl in [false, true] {
@@ -193,6 +193,9 @@ fn sigkill_with_adopted_ranges_under_traffic() -> Result<()> {
 
 fn child_never_kills_the_parents_mr(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, LENGTH)?);
+    if kind.has_no_route() {
+        return nic.assert_has_no_route(&memory);
+    }
     let mr = nic.register(&memory.map, Access::READ_WRITE)?;
     let traffic = Traffic::start(&nic, mr.remote(0), LENGTH)?;
     in_child(|| Ok(()))?;
@@ -202,7 +205,7 @@ fn child_never_kills_the_parents_mr(kind: Kind) -> Result<()> {
     traffic.stop()?;
     nic.assert_reaches(mr.remote(0), &memory)
 }
-for_kinds!(child_never_kills_the_parents_mr: Cma, Host, Sysfs, CmaHeap, VendorBuffer; both_routes);
+for_kinds!(child_never_kills_the_parents_mr: Cma, Host, Sysfs, CmaHeap, VendorBuffer; nics = [Rxe, ConnectX], both_routes);
 
 fn last_holder_frees_what_a_killed_creator_passed_on(kind: Kind) -> Result<()> {
     let before = free_cma()?;
@@ -235,7 +238,7 @@ fn last_holder_frees_what_a_killed_creator_passed_on(kind: Kind) -> Result<()> {
         Ok((ram_bytes()?, free_cma()?) == (0, before))
     })
 }
-for_kinds!(last_holder_frees_what_a_killed_creator_passed_on: Cma, Host; both_routes);
+for_kinds!(last_holder_frees_what_a_killed_creator_passed_on: Cma, Host; nics = [Rxe, ConnectX], both_routes);
 
 #[guest_test(without_peer_rxe)]
 fn descriptor_in_flight_is_freed_with_its_socket() -> Result<()> {

@@ -5,13 +5,17 @@
 use crate::support::*;
 use anyhow::Result;
 use peermem::Control;
-use peermem_harness::{device, guest_test};
+use peermem_harness::connectx::{Count, count};
+use peermem_harness::{Series, device, guest_test, series};
 use peermem_verbs::{Access, Request, Status};
 
 const LENGTH: usize = 128 * KIB;
 
 fn every_verb(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, LENGTH)?);
+    if kind.has_no_route() {
+        return nic.assert_has_no_route(&memory);
+    }
     let mr = nic.register(&memory.map, Access::ALL)?;
     let module = Control::open()?.module()?;
     let served = match on_dmabuf_route() {
@@ -48,7 +52,8 @@ fn every_verb(kind: Kind) -> Result<()> {
     let (offset, before) = (PAGE + 8, 40u64);
     let word = mr.remote(offset);
     memory.write(offset, &before.to_ne_bytes())?;
-    let after = if kind.is_bar() {
+    // Soft-RoCE would do them with the CPU. A ConnectX reads and writes, whatever the memory.
+    let after = if kind.is_bar() && !on_connectx() {
         assert_status(nic.fetch_add(word, 2), Status::REMOTE_ACCESS);
         assert_status(nic.compare_swap(word, before, 7), Status::REMOTE_ACCESS);
         before
@@ -65,9 +70,9 @@ fn every_verb(kind: Kind) -> Result<()> {
     }
     Ok(mr.deregister()?)
 }
-for_kinds!(every_verb: Bar, Cma, Host, Sysfs, VendorBar, VendorMixedBar, VendorBuffer, VendorPages, CmaHeap, Vfio, Uio; both_routes);
+for_kinds!(every_verb: Bar, Cma, Host, Sysfs, VendorBar, VendorMixedBar, VendorBuffer, VendorPages, CmaHeap, Vfio, Uio; nics = [Rxe, ConnectX], both_routes);
 
-#[guest_test(both_routes, needs = [Cma])]
+#[guest_test(nics = [Rxe, ConnectX], both_routes, needs = [Cma])]
 fn from_cma_to_a_bar_with_no_host_memory() -> Result<()> {
     let nic = Nic::open()?;
     let (cma, bar) = (
@@ -83,7 +88,7 @@ fn from_cma_to_a_bar_with_no_host_memory() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(both_routes, kernels = [Distro, Stock, Debug])]
+#[guest_test(nics = [Rxe, ConnectX], both_routes, kernels = [Distro, Stock, Debug])]
 fn ordinary_memory_never_reaches_the_module() -> Result<()> {
     let (nic, map) = (Nic::open()?, Mmap::anonymous(LENGTH)?);
     let before = Control::open()?.module()?;
@@ -94,5 +99,22 @@ fn ordinary_memory_never_reaches_the_module() -> Result<()> {
     let after = Control::open()?.module()?;
     assert_eq!(after.total_registrations, before.total_registrations);
     assert_eq!(after.total_refusals, before.total_refusals);
+    Ok(())
+}
+
+/// The mlx5 of Linux 6.12 gives every dma-buf small pages.
+#[guest_test(nics = [ConnectX], both_routes)]
+fn whole_bar_takes_one_entry_of_the_nics_table() -> Result<()> {
+    let length = device::BAR.size() as usize;
+    let (nic, memory) = (Nic::open()?, Memory::on(Kind::Bar, device::BAR, 0, length)?);
+    let (mapping, before) = (memory.region().map()?, count(Count::TableEntries)?);
+    let mr = mapping.register(&nic.domain, peermem::Access::READ_WRITE)?;
+    let entries = count(Count::TableEntries)?.wrapping_sub(before) as usize;
+    let is_small = on_dmabuf_route() && series() < Series::Linux7_3;
+    assert_eq!(entries, if is_small { length / PAGE } else { 1 });
+
+    let bytes = pattern(fastrand::u64(..), PAGE);
+    nic.write(remote(&mr).at(length - PAGE), &bytes)?;
+    assert_bytes(&memory.read(length - PAGE, PAGE)?, &bytes);
     Ok(())
 }

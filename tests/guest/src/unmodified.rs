@@ -9,7 +9,7 @@ use crate::support::*;
 use anyhow::{Result, ensure};
 use peermem::Control;
 use peermem_harness::device::{BAR, Device, SPARE};
-use peermem_harness::host;
+use peermem_harness::{host, nic};
 use std::process::Command;
 
 const MESSAGE: usize = 64 * KIB;
@@ -53,7 +53,8 @@ fn perftest(program: &str, launcher: &str, files: [String; 2], size: usize) -> R
     let port = fastrand::u16(18_000..30_000);
     host::write(BAR, 0, &pattern(fastrand::u64(..), 2 * size))?;
     host::write(SPARE, 0, &pattern(fastrand::u64(..), 2 * size))?;
-    let options = "--ib-dev=rxe0 --gid-index=1 --iters=5 --CPU-freq --qp-timeout=20";
+    let name = nic().device_name();
+    let options = format!("--ib-dev={name} --gid-index=1 --iters=5 --CPU-freq --qp-timeout=20");
     let line = |wrapper: &str, file: &str| {
         format!(
             "{launcher} {wrapper} {program} {options} --size={size} --port={port} --mmap={file}"
@@ -108,12 +109,12 @@ fn as_a_member_on_published_regions(program: &str) -> Result<()> {
 macro_rules! for_perftest {
     ($($program:ident),*) => {$(
         mod $program {
-            #[peermem_harness::guest_test(both_routes)]
+            #[peermem_harness::guest_test(nics = [Rxe, ConnectX], both_routes)]
             fn sysfs() -> anyhow::Result<()> {
                 super::on_a_sysfs_bar(stringify!($program))
             }
 
-            #[peermem_harness::guest_test(both_routes)]
+            #[peermem_harness::guest_test(nics = [Rxe, ConnectX], both_routes)]
             fn published() -> anyhow::Result<()> {
                 super::as_a_member_on_published_regions(stringify!($program))
             }

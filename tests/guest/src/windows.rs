@@ -62,7 +62,7 @@ fn assert_errno<T: std::fmt::Debug>(result: peermem::Result<T>, errno: i32) {
     assert_eq!(result.unwrap_err().errno(), errno);
 }
 
-for_kinds!(key_sent_behind_the_bind_works_until_the_peer_ends_it: Bar, Host);
+for_kinds!(key_sent_behind_the_bind_works_until_the_peer_ends_it: Bar, Host; nics = [Rxe, ConnectX]);
 fn key_sent_behind_the_bind_works_until_the_peer_ends_it(kind: Kind) -> Result<()> {
     let mut served = Served::new(kind, 1)?;
     let (server, client) = (served.pair.target.clone(), served.pair.initiator.clone());
@@ -101,7 +101,7 @@ fn key_sent_behind_the_bind_works_until_the_peer_ends_it(kind: Kind) -> Result<(
 }
 
 /// The rounds take each window's key past the point where it wraps.
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn batches_reuse_windows_under_new_keys() -> Result<()> {
     let mut served = Served::new(Kind::Bar, 16)?;
     let bind_all = |pool: &mut WindowPool| {
@@ -127,7 +127,7 @@ fn batches_reuse_windows_under_new_keys() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn locally_invalidated_window_takes_no_write() -> Result<()> {
     let mut served = Served::new(Kind::Host, 2)?;
     let window = served.pool.bind(0, 4, Access::REMOTE_WRITE)?;
@@ -140,7 +140,7 @@ fn locally_invalidated_window_takes_no_write() -> Result<()> {
     Ok(())
 }
 
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn mistakes_and_a_full_queue_leave_the_connection_working() -> Result<()> {
     const WINDOWS: usize = 3 * DEPTH as usize;
     let mut served = Served::new(Kind::Host, WINDOWS)?;
@@ -153,10 +153,15 @@ fn mistakes_and_a_full_queue_leave_the_connection_working() -> Result<()> {
     let windows = windows.collect::<Result<Vec<_>, _>>()?;
     assert_errno(pool.bind(0, 1, Access::REMOTE_READ), libc::EAGAIN);
 
-    // Soft-RoCE frees a slot of the send queue as soon as its request is done.
-    assert_errno(pool.post(Some(0)), libc::ENOMEM);
-    wait_until("the rest is posted", || Ok(pool.post(Some(0)).is_ok()))?;
-    served.pair.target.sends().wait(PATIENCE)?.ok()?;
+    let next_id = || anyhow::Ok(served.pair.target.sends().wait(PATIENCE)?.ok()?.id);
+    let mut posted = pool.post(Some(0));
+    assert!(posted.is_err(), "the batch fitted");
+    while posted.is_err() {
+        assert_errno(posted, libc::ENOMEM);
+        assert_eq!(next_id()?, WindowPool::DRAIN_ID);
+        posted = pool.post(Some(0));
+    }
+    while next_id()? == WindowPool::DRAIN_ID {}
     for (slot, &window) in windows.iter().enumerate() {
         served.write(window, &[slot as u8 + 1])?;
     }
@@ -168,7 +173,7 @@ fn mistakes_and_a_full_queue_leave_the_connection_working() -> Result<()> {
 }
 
 /// The list is longer than the send queue, so the first post takes only a part of it.
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn retry_from_bad_wr_posts_each_request_once() -> Result<()> {
     const COUNT: usize = 3 * DEPTH as usize;
     let mut served = Served::new(Kind::Host, 1)?;
@@ -212,16 +217,16 @@ fn retry_from_bad_wr_posts_each_request_once() -> Result<()> {
 }
 
 type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
-static RXE_POST_SEND: OnceLock<PostSend> = OnceLock::new();
+static PROVIDERS_POST_SEND: OnceLock<PostSend> = OnceLock::new();
 
 /// Soft-RoCE refuses no bind when it is posted. This refuses one that is longer than a page, the
-/// way that mlx5 refuses one of over 2 GiB, and passes the requests before it on to soft-RoCE.
+/// way that mlx5 refuses one of over 2 GiB, and passes the requests before it on.
 unsafe extern "C" fn refuse_long_binds(
     qp: *mut ibv_qp,
     mut list: *mut ibv_send_wr,
     bad_wr: *mut *mut ibv_send_wr,
 ) -> c_int {
-    let rxe = RXE_POST_SEND.get().expect("it is set first");
+    let provider = PROVIDERS_POST_SEND.get().expect("it is set first");
     // SAFETY: The caller passes what `ibv_post_send` takes, and a bind has that part of the union.
     unsafe {
         while let Some(request) = list.as_ref() {
@@ -230,7 +235,7 @@ unsafe extern "C" fn refuse_long_binds(
                 if is_bind && request.bind_mw_tso_union.bind_mw.bind_info.length > PAGE as u64 {
                     libc::EOPNOTSUPP
                 } else {
-                    rxe(
+                    provider(
                         qp,
                         &mut ibv_send_wr {
                             next: std::ptr::null_mut(),
@@ -249,16 +254,16 @@ unsafe extern "C" fn refuse_long_binds(
     0
 }
 
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX])]
 fn bind_that_the_provider_refuses_is_given_up() -> Result<()> {
     let mut served = Served::new(Kind::Host, 3)?;
     // SAFETY: The context is live, and no other thread uses it.
     let operations = unsafe { &mut (*(*served.pair.target.as_raw()).context).ops };
-    RXE_POST_SEND.get_or_init(|| {
+    PROVIDERS_POST_SEND.get_or_init(|| {
         operations
             .post_send
             .replace(refuse_long_binds)
-            .expect("rxe has it")
+            .expect("each provider has it")
     });
 
     let before = served.pool.bind(0, 4, Access::REMOTE_WRITE)?;
@@ -279,5 +284,15 @@ fn bind_that_the_provider_refuses_is_given_up() -> Result<()> {
     }
     assert_status(served.write(long, b"late"), Status::REMOTE_ACCESS);
     assert_eq!(served.memory.read(0, 12)?, b"one two more");
+    Ok(())
+}
+
+#[guest_test(nics = [ConnectX], dmabuf_route)]
+fn dmabuf_route_says_that_it_has_none() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
+    let access = Access::LOCAL_WRITE | Access::MW_BIND;
+    let error = (memory.region().map()?.register(&nic.domain, access)).unwrap_err();
+    assert_eq!(error.errno(), libc::EINVAL);
+    cli::assert_says(error, &["no memory windows on a dma-buf", "peer route"]);
     Ok(())
 }

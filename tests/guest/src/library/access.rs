@@ -5,7 +5,7 @@
 use crate::support::cli::{self, Names, assert_says};
 use crate::support::*;
 use anyhow::Result;
-use peermem::{Access, Mr, MrCache, Region};
+use peermem::{Access, Mr, MrCache, Region, Route};
 use peermem_harness::guest_test;
 use rdma_sys::ibv_access_flags as Flags;
 
@@ -34,7 +34,8 @@ fn assert_refused<T: std::fmt::Debug>(result: peermem::Result<T>, access: Access
     assert_says(error, &[flag]);
 }
 
-for_kinds!(every_way_to_register_refuses_them: Bar, Host, Sysfs);
+on_stock_mlx5!(every_way_to_register_refuses_them(Host));
+for_kinds!(every_way_to_register_refuses_them: Bar, Host, Sysfs; nics = [Rxe, ConnectX]);
 fn every_way_to_register_refuses_them(kind: Kind) -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(kind, 2 * PAGE)?);
     memory.map.overlay_anonymous(0, PAGE)?;
@@ -61,7 +62,16 @@ fn every_way_to_register_refuses_them(kind: Kind) -> Result<()> {
     register(&nic, memory.map.as_ptr(), PAGE, UNKNOWN)?;
 
     const FLUSH_GLOBAL: u32 = 1 << 8;
-    let harmless = with(FLUSH_GLOBAL) | Access::RELAXED_ORDERING;
+    let mut harmless = with(FLUSH_GLOBAL) | Access::RELAXED_ORDERING;
+    if on_connectx() {
+        // The library passes it on, but mlx5 has no such verb, and the core allows none on a dma-buf.
+        let error = ours.register(&nic.domain, harmless).unwrap_err();
+        assert_eq!(error.route_errno(Route::DmaBuf), Some(libc::EINVAL));
+        if !on_dmabuf_route() {
+            assert_eq!(error.route_errno(Route::Peer), Some(libc::EOPNOTSUPP));
+        }
+        harmless = Access::READ_WRITE | Access::RELAXED_ORDERING;
+    }
     let mr = ours.register(&nic.domain, harmless)?;
     nic.write(remote(&mr), b"live")?;
     ours.handle().revoke()?;
@@ -70,7 +80,7 @@ fn every_way_to_register_refuses_them(kind: Kind) -> Result<()> {
 }
 
 /// The outsider cannot ask the module what is mapped.
-#[guest_test(needs = [Odp])]
+#[guest_test(nics = [Rxe, ConnectX], needs = [Odp])]
 fn ordinary_memory_keeps_on_demand_paging() -> Result<()> {
     let _names = Names;
     cli::text("create cam --host 64K --mode 0666")?;

@@ -106,7 +106,7 @@ fn stops_all_but_pinning_importers(kind: Kind) -> Result<()> {
 }
 for_kinds!(stops_all_but_pinning_importers: Cma, Host; without_peer_rxe);
 
-#[guest_test]
+#[guest_test(nics = [Rxe, ConnectX], both_routes)]
 fn each_ioctl_cuts_the_peer_off() -> Result<()> {
     let (nic, control, _names) = (Nic::open()?, Control::open()?, Names);
     type Force<'a> = &'a dyn Fn(&Region) -> peermem::Result<Option<Refusal>>;

@@ -3,7 +3,7 @@
 //! Every kind of memory that peermem serves, mapped and ready to register.
 
 use super::pci::{self, Binding};
-use super::{MIB, Mmap, Parameter, RxeAs, Vendor, foreign, on_dmabuf_route, pattern};
+use super::{MIB, Mmap, Parameter, RxeAs, Vendor, foreign, on_connectx, on_dmabuf_route, pattern};
 use anyhow::Result;
 use peermem::{Adopted, BarRange, Control, Options, Region};
 use peermem_harness::device::{self, Device, Model};
@@ -78,6 +78,16 @@ impl Kind {
         }
     }
 
+    /// Whether only the IOMMU can take it away from this guest's NIC.
+    fn needs_iommu(self) -> bool {
+        on_dmabuf_route() && self.driver().is_some() && self != Self::Uio
+    }
+
+    /// Whether it needs that, and this kernel cannot do it.
+    pub fn has_no_route(self) -> bool {
+        self.needs_iommu() && !has(Means::IovaRun)
+    }
+
     /// The device and offset that a test gets if it has no wishes. Where the offset can be other
     /// than zero it is, so that dropping it shows.
     fn default_place(self) -> (Device, u64) {
@@ -118,7 +128,7 @@ macro_rules! for_kinds {
 pub(crate) use for_kinds;
 
 /// Mapped memory with all that it needs: its driver is bound, and `adopt_ram` is on if it is
-/// another driver's RAM. On the dma-buf route, soft-RoCE gets the IOMMU that a driver's mapping needs.
+/// another driver's RAM. On the dma-buf route, the NIC gets the IOMMU that a driver's mapping needs.
 pub struct Memory {
     // In the order of teardown.
     pub map: Mmap,
@@ -128,7 +138,7 @@ pub struct Memory {
     pub(super) region: Option<Region>,
     _binding: Option<Binding>,
     _adopt_ram: Option<Parameter>,
-    _iommu: Option<(Parameter, RxeAs)>,
+    _iommu: Option<(Parameter, Option<RxeAs>)>,
     /// Where the host keeps the bytes.
     pub(super) backing: Option<(Device, u64)>,
 }
@@ -160,12 +170,9 @@ impl Memory {
         };
         let foreign_ram = region.is_none() && !kind.is_bar();
         let adopt_ram = foreign_ram.then(|| Parameter::set("adopt_ram", "Y"));
-        let needs_iommu = kind.driver().is_some() && kind != Kind::Uio;
         let iommu = || {
-            anyhow::Ok((
-                Parameter::set("iommu_revoke", "Y")?,
-                RxeAs::new(device::SWITCH_BAR)?,
-            ))
+            let disguise = (!on_connectx()).then(|| RxeAs::new(device::SWITCH_BAR));
+            anyhow::Ok((Parameter::set("iommu_revoke", "Y")?, disguise.transpose()?))
         };
         let backed = kind.is_bar() && matches!(device.model, Model::Ivshmem(_));
         Ok(Self {
@@ -175,7 +182,7 @@ impl Memory {
             region,
             _binding: binding,
             _adopt_ram: adopt_ram.transpose()?,
-            _iommu: (needs_iommu && on_dmabuf_route()).then(iommu).transpose()?,
+            _iommu: kind.needs_iommu().then(iommu).transpose()?,
             backing: backed.then_some((device, offset)),
         })
     }

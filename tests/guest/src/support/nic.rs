@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Soft-RoCE in loopback: the test is both the application and its peer.
+//! The guest's NIC in loopback: the test is both the application and its peer.
 
 use super::{KIB, Memory, Mmap, PATIENCE, assert_bytes, latest_refusal, pattern};
-use super::{on_dmabuf_route, read_text, run, wait_until};
-use nix::libc::EFAULT;
-use peermem::Refusal;
+use super::{on_connectx, on_dmabuf_route, read_text, run, wait_until};
+use nix::libc::{EEXIST, EFAULT};
+use peermem::sys::PEERMEM_MISSING_KERNEL;
+use peermem::{Cause, Control, Refusal, Route, Source, State};
+use peermem_harness::{Kernel, Series, kernel, nic, series};
 use peermem_verbs::{
     Access, Buffer, Device, Local, Loopback, MemoryRegion, Port, ProtectionDomain, Remote, Request,
     Result, Status,
@@ -19,6 +21,37 @@ pub fn assert_status<T>(result: Result<T>, status: Status) {
         Ok(_) => panic!("the request succeeded; expected: {status}"),
         Err(error) => assert_eq!(error.status(), Some(status), "{error}"),
     }
+}
+
+/// The route that the library picks in this guest.
+pub fn best_route() -> Route {
+    match on_dmabuf_route() {
+        true => Route::DmaBuf,
+        false => Route::Peer,
+    }
+}
+
+/// How `ibv_reg_mr` fails on a live region's mapping if no peer client takes it. An older kernel
+/// cannot pin it for another reason, which only our RDMA core hides.
+pub fn region_errno() -> i32 {
+    match kernel() == Kernel::Stock && series() < Series::Linux7_3 {
+        true => EEXIST,
+        false => EFAULT,
+    }
+}
+
+/// The same for any range, by its first byte.
+fn errno_at(start: *const u8) -> anyhow::Result<i32> {
+    if region_errno() == EFAULT {
+        return Ok(EFAULT);
+    }
+    let control = Control::open()?;
+    let id = control.query(start, 1)?.id;
+    let is_live_region = control.regions()?.iter().any(|it| {
+        (Some(it.id), it.state) == (id, State::Live)
+            && matches!(it.source, Source::Bar | Source::Cma | Source::Host)
+    });
+    Ok(if is_live_region { EEXIST } else { EFAULT })
 }
 
 /// Takes rxe0 away from whoever has it open.
@@ -48,7 +81,7 @@ pub struct Nic {
 
 impl Nic {
     pub fn open() -> Result<Self> {
-        Self::open_named("rxe0")
+        Self::open_named(nic().device_name())
     }
 
     pub fn open_named(name: &str) -> Result<Self> {
@@ -88,7 +121,7 @@ impl Nic {
         unsafe { MemoryRegion::register(&self.domain, start, length, access) }
     }
 
-    /// Checks that registration fails with EFAULT, and returns the cause that the module gives.
+    /// Checks that registration fails as pinning does, and returns the cause that the module gives.
     #[track_caller]
     pub fn refusal(&self, map: &Mmap, access: Access) -> anyhow::Result<Refusal> {
         self.refusal_of_range(map, 0, map.length(), access)
@@ -102,16 +135,28 @@ impl Nic {
         length: usize,
         access: Access,
     ) -> anyhow::Result<Refusal> {
-        let before = peermem::Control::open()?.module()?.total_refusals;
+        let before = Control::open()?.module()?.total_refusals;
         let error = self.register_range(map, offset, length, access).err();
-        assert_eq!(error.expect("it was registered").errno(), Some(EFAULT));
+        let expected = errno_at(map.as_ptr().wrapping_add(offset))?;
+        assert_eq!(error.expect("it was registered").errno(), Some(expected));
         if on_dmabuf_route() {
             let error = map.export(offset, length).expect_err("it was exported");
             return error.refusal().ok_or_else(|| error.into());
         }
-        let after = peermem::Control::open()?.module()?.total_refusals;
+        let after = Control::open()?.module()?.total_refusals;
         assert_eq!(after, before + 1, "the log gains one refusal");
         latest_refusal()
+    }
+
+    /// For memory of a kind that [has no route](super::Kind::has_no_route).
+    #[track_caller]
+    pub fn assert_has_no_route(&self, memory: &Memory) -> anyhow::Result<()> {
+        let refusal = self.refusal(&memory.map, Access::READ_WRITE)?;
+        assert_eq!(
+            (refusal.cause, refusal.asked),
+            (Cause::Adopted, PEERMEM_MISSING_KERNEL.into())
+        );
+        Ok(())
     }
 
     /// The peer WRITEs `bytes`.
@@ -185,7 +230,11 @@ impl Nic {
     /// ordinary memory too, where a NIC gives a local protection error.
     #[track_caller]
     pub fn assert_cannot_send(&self, from: Local) {
-        assert_status(self.send(from), Status::FLUSHED);
+        let status = match on_connectx() {
+            true => Status::LOCAL_PROTECTION,
+            false => Status::FLUSHED,
+        };
+        assert_status(self.send(from), status);
     }
 
     fn atomic(&self, request: impl FnOnce(Local) -> Request) -> Result<u64> {

@@ -2,7 +2,7 @@
 
 //! A peer that keeps writing while the test does something else.
 
-use super::{Nic, PATIENCE, pattern, wait_until};
+use super::{Mmap, Nic, PAGE, PATIENCE, pattern, wait_until};
 use anyhow::{Context, Result, ensure};
 use peermem_verbs::{Buffer, Loopback, Remote, Request, Status};
 use std::sync::Arc;
@@ -13,6 +13,8 @@ use std::thread::{self, JoinHandle};
 const DEPTH: u64 = 4;
 /// Each request's bytes start further into one pattern, so consecutive ones differ.
 const VARIANTS: u64 = 251;
+/// What a glimpse takes from each page.
+const SAMPLE: usize = 8;
 
 #[derive(Default)]
 struct Shared {
@@ -23,6 +25,8 @@ struct Shared {
 /// A stream of WRITEs to one range, on a connection and a thread of its own.
 pub struct Traffic {
     shared: Arc<Shared>,
+    /// What the requests take their bytes from.
+    bytes: Vec<u8>,
     thread: Option<JoinHandle<peermem_verbs::Result<()>>>,
 }
 
@@ -31,7 +35,8 @@ impl Traffic {
     pub fn start(nic: &Nic, to: Remote, length: usize) -> Result<Self> {
         let pair = Loopback::new(&nic.domain, &nic.port, DEPTH as u32)?;
         let source = Buffer::new(&nic.domain, length + VARIANTS as usize)?;
-        source.write(0, &pattern(to.address, source.len()));
+        let bytes = pattern(to.address, source.len());
+        source.write(0, &bytes);
         let shared = Arc::new(Shared::default());
         let state = Arc::clone(&shared);
         let thread = thread::spawn(move || {
@@ -50,6 +55,7 @@ impl Traffic {
         });
         let mut this = Self {
             shared,
+            bytes,
             thread: Some(thread),
         };
         this.assert_flowing()?;
@@ -86,6 +92,25 @@ impl Traffic {
     pub fn stop(mut self) -> Result<()> {
         self.assert_flowing()?;
         Ok(self.join()?)
+    }
+
+    /// Leaves the stream to itself, because its NIC will never complete it.
+    pub fn abandon(mut self) {
+        self.thread = None;
+    }
+
+    /// The first bytes of each page. It is quick, and shows any change that a WRITE makes to a page.
+    pub fn glimpse(map: &Mmap) -> Vec<Vec<u8>> {
+        let pages = (0..map.length()).step_by(PAGE);
+        pages.map(|at| map.read(at, SAMPLE)).collect()
+    }
+
+    /// Whether a glimpse of the stream's range shows a WRITE that has landed only in part.
+    pub fn is_in_mid_message(&self, glimpse: &[Vec<u8>]) -> bool {
+        !(0..VARIANTS as usize).any(|start| {
+            let mut pages = glimpse.iter().zip(self.bytes[start..].chunks(PAGE));
+            pages.all(|(seen, sent)| sent.starts_with(seen))
+        })
     }
 
     fn has_ended(&self) -> bool {

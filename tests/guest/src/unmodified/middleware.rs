@@ -7,8 +7,9 @@ use crate::support::cli::{self, Names, assert_says};
 use crate::support::*;
 use anyhow::{Result, ensure};
 use nix::libc::SIGBUS;
+use peermem_harness::connectx::{Count, count};
 use peermem_harness::device::{BAR, SPARE};
-use peermem_harness::{guest_test, host};
+use peermem_harness::{guest_test, host, nic};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
@@ -53,7 +54,11 @@ fn mpirun(options: &str, program: &str, target: &str) -> Command {
     plain(&format!("{launcher} {options} {program} {SOURCE} {target}"))
 }
 
+/// The ConnectX counts bytes instead, once at each end.
 fn packets() -> Result<usize> {
+    if on_connectx() {
+        return Ok(count(Count::Bytes)? as usize / (2 * MTU));
+    }
     Ok(read_text("/sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_pkts")?.parse()?)
 }
 
@@ -79,7 +84,7 @@ impl Outcome {
             succeeded: output.status.success(),
             arrived: host::read(BAR, 0, LENGTH)? == bytes,
             registered: registrations()? > before.0,
-            packets: packets()? - before.1,
+            packets: packets()?.wrapping_sub(before.1),
             output: String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
         })
     }
@@ -128,6 +133,7 @@ fn assert_writes(program: &str, target: &str) -> Result<()> {
     Ok(())
 }
 
+/// libfabric needs rdma_cm, which the emulated ConnectX lacks.
 #[guest_test(both_routes)]
 fn libfabric_rma_write() -> Result<()> {
     let _names = publish()?;
@@ -136,7 +142,7 @@ fn libfabric_rma_write() -> Result<()> {
     assert_writes(&format!("env {settings} {FABRIC_WRITE}"), TARGET)
 }
 
-#[guest_test(both_routes, kernels = [Distro])]
+#[guest_test(nics = [Rxe, ConnectX], both_routes, kernels = [Distro])]
 fn ucx_put() -> Result<()> {
     let program = compile_for_ucx("ucx_put", EXAMPLES)?;
     let settings = format!("{UCX_TRANSPORTS} {UCX_NO_CACHE}");
@@ -144,10 +150,11 @@ fn ucx_put() -> Result<()> {
     assert_writes(&format!("env {settings} {program}"), &resource_file(BAR))
 }
 
-#[guest_test(both_routes, kernels = [Distro])]
+#[guest_test(nics = [Rxe, ConnectX], both_routes, kernels = [Distro])]
 fn pyverbs_write() -> Result<()> {
     let _names = publish()?;
-    let program = format!("python3 {EXAMPLES}/pyverbs_write.py rxe0 1");
+    let name = nic().device_name();
+    let program = format!("python3 {EXAMPLES}/pyverbs_write.py {name} 1");
     // Python is slow to start, so each route takes one kind of file.
     let target = if on_dmabuf_route() {
         resource_file(BAR)
@@ -157,7 +164,7 @@ fn pyverbs_write() -> Result<()> {
     assert_writes(&program, &target)
 }
 
-#[guest_test(both_routes, kernels = [Distro])]
+#[guest_test(nics = [Rxe, ConnectX], both_routes, kernels = [Distro])]
 fn mpi_copy() -> Result<()> {
     let _names = publish()?;
     let program = compile("mpicc", "mpi_copy", &format!("{EXAMPLES}/mpi_copy.c"))?;
