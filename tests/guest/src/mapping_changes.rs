@@ -207,7 +207,8 @@ fn split_nearby_revokes_only_where_it_looks_like_a_zap() -> Result<()> {
 /// Its announcement has the very range of a split's.
 #[guest_test(needs = [SmallPages], without_peer_rxe)]
 fn zap_of_one_huge_page_revokes() -> Result<()> {
-    let zaps: [&dyn Fn(&Mmap) -> Result<()>; 2] = [&|_| write_text("/dev/vendor", "zap"), &|map| {
+    type Zap<'a> = &'a dyn Fn(&Mmap) -> Result<()>;
+    let zaps: [Zap; 2] = [&|_| write_text("/dev/vendor", "zap"), &|map| {
         Ok(map.advise(0, HUGE_PAGE, libc::MADV_DONTNEED)?)
     }];
     for (zap, is_split) in itertools::iproduct!(zaps, [false, true]) {

@@ -60,7 +60,8 @@ fn first_adoption_succeeds() -> Result<()> {
     for page in (0..MAPPINGS).step_by(2) {
         crowd.protect(page * PAGE, PAGE, ProtFlags::PROT_NONE)?;
     }
-    let calls: [&dyn Fn(&Nic) -> Result<()>; 3] = [
+    type Call<'a> = &'a dyn Fn(&Nic) -> Result<()>;
+    let calls: [Call; 3] = [
         &|nic| Ok(nic.register(&bar.map, Access::READ_WRITE).map(drop)?),
         &|_| Ok(bar.adopt().map(drop)?),
         &|_| Ok(bar.map.export(0, PAGE).map(drop)?),

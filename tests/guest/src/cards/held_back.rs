@@ -52,7 +52,8 @@ fn dead_programs_card_writes_into_nobodys_memory() -> Result<()> {
 #[guest_test(machines = [Standard, IommuOff], without_peer_rxe)]
 fn word_reset_or_unbind_frees_them() -> Result<()> {
     let (control, card) = (Control::open()?, address(NVME));
-    let endings: [(_, &dyn Fn(&Region) -> Result<()>); 4] = [
+    type Ending<'a> = &'a dyn Fn(&Region) -> Result<()>;
+    let endings: [(_, Ending); 4] = [
         ("--stopped", &|_| Ok(control.detach_stopped(None, card)?)),
         ("--stopped with the region", &|it| {
             Ok(control.detach_stopped(Some(it.id()), card)?)

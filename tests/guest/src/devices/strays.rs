@@ -15,7 +15,8 @@ use std::os::unix::fs::FileExt;
 
 fn assert_revoked_when_seen<T>(reason: Reason, event: impl Fn() -> Result<T>) -> Result<()> {
     let (nic, bystander) = (Nic::open()?, Memory::new(Kind::Bar, PAGE)?);
-    let looks: [(_, &dyn Fn(&Memory)); 5] = [
+    type Look<'a> = &'a dyn Fn(&Memory);
+    let looks: [(_, Look); 5] = [
         ("read", &|it| {
             assert_errno(it.file.read_at(&mut [0], 0), Errno::EHOSTDOWN)
         }),
