@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! peermem: RDMA into PCIe BARs, CMA and drivers' mappings, revocable at any moment.
+//! peermem: RDMA into PCIe BARs, CMA and drivers' mappings, with revocation.
 //!
 //! Each layer uses only those above it; `docs/architecture.md` has the lock order.
 //!

@@ -6,7 +6,7 @@
 %global build_modules %{_libexecdir}/peermem/build-modules
 %global about %{expand:
 peermem lets an RDMA NIC read and write the memory of devices and drivers, and
-can take that access back at any moment.}
+can take that access back.}
 
 Name:           peermem
 Version:        0.2.0

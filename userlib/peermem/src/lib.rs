@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
 //! Lets an RDMA NIC read and write PCIe BARs, CMA and driver buffers with no copy, and takes that
-//! access back at any moment. It needs the `peermem` kernel module.
+//! access back. It needs the `peermem` kernel module.
 //!
 //! [`Control`] makes a [`Region`] or adopts someone else's mapping. A region gives a [`Mapping`],
 //! which registers as an [`Mr`] on the caller's own protection domain.
