@@ -423,7 +423,11 @@ int peermem_window_release(struct peermem_window_pool *pool, uint32_t rkey);
  * where a retry starts, or to NULL if all were. A full send queue gives ENOMEM,
  * and queued requests that did not fit stay queued. A queued request that is
  * refused for another reason is given up, and those behind it stay queued.
+ *
+ * In a batch that is longer than the send queue, some queued requests complete
+ * with PEERMEM_WINDOW_DRAIN_ID. Poll those completions, and otherwise ignore them.
  */
+#define PEERMEM_WINDOW_DRAIN_ID UINT64_MAX
 int peermem_window_post_send(struct peermem_window_pool *pool,
 			     const uint64_t *wr_id, struct ibv_send_wr *next,
 			     struct ibv_send_wr **bad_wr);
