@@ -11,7 +11,7 @@ use crate::process::Process;
 use crate::qemu::{self, Link};
 use crate::qmp::Qmp;
 use crate::{Arch, Image, Machine, Output};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use peermem_harness::protocol::message::{Event, Request, Setup, receive};

@@ -5,8 +5,8 @@
 //! It runs inside the sysroot (`qemu/enter`), where the checkout is `/src` and the cache `/cache`.
 
 mod cache;
-mod connectx;
 mod connection;
+mod connectx;
 mod console;
 mod control;
 mod device_tree;

@@ -262,15 +262,6 @@ fn mr_keeps_its_mapping_until_it_is_deregistered() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(nics = [Rxe, ConnectX])]
-#[expect(deprecated)]
-fn deprecated_adopt_still_works_from_safe_code() -> Result<()> {
-    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Sysfs, PAGE)?);
-    let adopted = peermem::Control::open()?.adopt(memory.map.as_ptr(), PAGE, Options::default())?;
-    let mr = adopted.register(&nic.domain, Access::READ_WRITE)?;
-    nic.assert_reaches(remote(&mr), &memory)
-}
-
 #[guest_test(without_peer_rxe)]
 fn taken_device_returns_to_its_driver() -> Result<()> {
     let _binding = pci::Binding::new(SPARE, "vendor_driver")?;

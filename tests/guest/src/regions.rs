@@ -23,7 +23,10 @@ fn describes_itself(kind: Kind) -> Result<()> {
         _ => (Source::Host, CacheMode::WriteBack),
     };
     assert_eq!((info.source, info.cache), (source, cache));
-    assert_eq!((info.state, info.rights), (State::Live, Rights::all()));
+    assert_eq!(
+        (info.state, info.rights),
+        (State::Live, Rights::all() - Rights::PIN)
+    );
     assert_eq!((info.length, info.mrs), (16 * PAGE as u64, 2));
     assert!(info.extents == 1 || kind == Kind::Host);
     assert_eq!(info.bar, kind.is_bar().then(|| pci::bar(BAR)));

@@ -46,7 +46,9 @@ pub use leaks::{ram_bytes, wait_until_idle};
 pub(crate) use memory::for_kinds;
 pub use memory::{Kind, Memory};
 pub use mmap::Mmap;
-pub use nic::{Nic, add_link, assert_status, best_route, delete_link, region_errno, remote};
+pub use nic::{
+    Deregister, Nic, add_link, assert_status, best_route, delete_link, region_errno, remote,
+};
 pub use pattern::{assert_bytes, pattern};
 pub use peermem_drivers::vfio::reset as reset_vfio;
 pub use pending::Pending;

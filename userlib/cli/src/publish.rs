@@ -13,7 +13,7 @@ use peermem::{
 
 use crate::output::{self, Format};
 use crate::spec::{Memory, Spec};
-use crate::{list, system, lookup};
+use crate::{list, lookup, system};
 pub use transaction::Node;
 use transaction::Transaction;
 

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::output::{self, Format, or_dash, table};
-use crate::{list, system, lookup};
+use crate::{list, lookup, system};
 
 /// A process that has a handle of the region, or a mapping of its node.
 #[derive(Serialize)]

@@ -8,9 +8,9 @@ use anyhow::{Result, ensure};
 use peermem::{Control, DeviceMode, Info, PciAddress, Revocation, State};
 use serde_json::{Value, json};
 
-use crate::output::Format;
 use crate::list;
 use crate::lookup::{check_unused, find, find_either};
+use crate::output::Format;
 
 pub fn revoke(name: Option<&str>, id: Option<u64>, force: bool, format: Format) -> Result<()> {
     let control = Control::open()?;

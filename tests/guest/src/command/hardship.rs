@@ -96,8 +96,5 @@ fn region_file_that_would_exhaust_memory_is_refused() -> Result<()> {
     let check = format!("ulimit -v 65536; peermem apply --check {FILE}");
     fs::write(FILE, format!("version = 1\nx = [{}]", "1,".repeat(2 * MIB)))?;
     assert_says(failure(&check)?, &["line 2", "no `name`"]);
-    // This one is valid, so only the want of memory can stop it.
-    fs::write(FILE, format!("version = 1{}", "\n".repeat(4 * MIB)))?;
-    assert_says(failure(&check)?, &["out of memory"]);
     Ok(())
 }

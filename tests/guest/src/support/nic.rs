@@ -282,3 +282,14 @@ pub fn remote(mr: &peermem::Mr) -> Remote {
         key: mr.rkey(),
     }
 }
+
+/// For a test, which has no use for the MR after a failure.
+pub trait Deregister {
+    fn deregister(self) -> peermem::Result<()>;
+}
+
+impl Deregister for peermem::Mr {
+    fn deregister(self) -> peermem::Result<()> {
+        self.try_deregister().map_err(|(_, error)| error)
+    }
+}
