@@ -29,6 +29,11 @@ static void check(int holds, const char *text, int line)
 static struct peermem_control *control;
 static struct loopback peer;
 
+static int is_soft_roce(void)
+{
+	return !strcmp(ibv_get_device_name(peer.pd->context->device), "rxe0");
+}
+
 static void check_write(const char *text, const void *address, uint32_t rkey)
 {
 	char found[32];
@@ -208,8 +213,11 @@ static void windows(struct peermem_mr *mr, char *start)
 	peermem_window_pool_destroy(pool);
 }
 
-/* The NIC refuses to deregister an MR under a window that no pool knows of. */
-static void failed_deregistration(struct peermem_mr *mr, char *start)
+/*
+ * Soft-RoCE refuses to deregister an MR under a window that no pool knows of.
+ * mlx5 ends the window with the MR, and the proof of that ends the connection.
+ */
+static void deregister_under_a_window(struct peermem_mr *mr, char *start)
 {
 	struct ibv_send_wr *bad, bind = {
 		.wr_id = 3,
@@ -223,9 +231,18 @@ static void failed_deregistration(struct peermem_mr *mr, char *start)
 	bind.bind_mw.rkey = ibv_inc_rkey(bind.bind_mw.mw->rkey);
 	CHECK(!ibv_post_send(peer.target, &bind, &bad));
 	check_completion(bind.wr_id);
+	check_write("bound", start, bind.bind_mw.rkey);
+	if (!is_soft_roce()) {
+		CHECK(!peermem_deregister(mr));
+		CHECK(loopback_write(&peer, "late", (uintptr_t)start, bind.bind_mw.rkey) ==
+		      IBV_WC_REM_ACCESS_ERR);
+		CHECK(!ibv_dealloc_mw(bind.bind_mw.mw));
+		return;
+	}
 	CHECK(peermem_deregister(mr) == -1 && SAYS("windows that are bound"));
 	check_write("kept", start, peermem_mr_verbs(mr)->rkey);
 	CHECK(!ibv_dealloc_mw(bind.bind_mw.mw));
+	CHECK(!peermem_deregister(mr));
 }
 
 /* The mapping starts at the second page of the dma-buf. Of our NICs, only mlx5 imports one. */
@@ -235,7 +252,7 @@ static void dmabuf_route(struct peermem_mapping *mapping, int dmabuf)
 	struct peermem_mr *mr;
 
 	mr = peermem_register_dmabuf(peer.pd, dmabuf, PAGE, PAGE, (uintptr_t)start, WRITABLE);
-	if (!strcmp(ibv_get_device_name(peer.pd->context->device), "rxe0")) {
+	if (is_soft_roce()) {
 		CHECK(!mr && SAYS("rxe0"));
 		CHECK(!peermem_register(mapping, peer.pd, 0, PAGE, WRITABLE, PEERMEM_ROUTE_DMABUF));
 		CHECK(peermem_error_route_errno(PEERMEM_ROUTE_DMABUF) == EOPNOTSUPP);
@@ -280,8 +297,7 @@ static void registration(void)
 	CHECK(peermem_mr_route(mr) == PEERMEM_ROUTE_PEER);
 	CHECK(peermem_mr_address(mr) == (uintptr_t)start);
 	windows(mr, start);
-	failed_deregistration(mr, start);
-	CHECK(!peermem_deregister(mr));
+	deregister_under_a_window(mr, start);
 	peermem_unmap(mapping);
 }
 
