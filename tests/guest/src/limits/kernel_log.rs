@@ -15,6 +15,8 @@ const ROUNDS: usize = 50;
 fn user_cannot_flood_it() -> Result<()> {
     let (cgroup, bar) = (Cgroup::new()?, Memory::new(Kind::Sysfs, PAGE)?);
     cgroup.limit(8 * MIB)?;
+    // Or the request would never reach CMA's allocator.
+    let _share = Parameter::set("cma_share_percent", "200")?;
     let (too_much, log) = (free_cma()? + MIB as u64, KernelLog::follow()?);
     in_child(|| {
         cgroup.join()?;
