@@ -142,7 +142,7 @@ fn bar_window_in_c() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro], seconds = 300)]
+#[guest_test(nics = [Rxe, ConnectX], kernels = [Distro], seconds = 300)]
 fn every_function_works_from_c() -> Result<()> {
     let _names = Names;
     let source = "tests/guest/c/library.c";
