@@ -2,9 +2,6 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
 # Shared by the tests that use peermem from outside the checkout. They start in its root.
 
-# shellcheck disable=SC2034 # Not every test needs it.
-first_release=90569f6
-
 # Makes $work, which holds a clone of HEAD and is removed at the end.
 make_work() {
     if [[ -n ${PEERMEM_SYSROOT:-} ]]; then
