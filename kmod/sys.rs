@@ -5,8 +5,9 @@
 //! The `unsafe` code is here, and no decision is. No wrapper maps a bare address: each takes
 //! [`memory::frames::Frames`], and keeps them for as long as its mapping lasts. The frames of a region or of
 //! pinned pages own their memory, so a mistake above this layer can keep that too long, but never free
-//! it too soon. Adopted frames own nothing. They are safe because [`crate::region`] lets only a grant
-//! have them, and stops every grant before their driver may free them.
+//! it too soon. Adopted frames own nothing. They are safe because they stay inside
+//! [`crate::region`], which maps them for a device only through a grant, and stops every grant before
+//! their driver may free them.
 
 #![allow(unsafe_code)]
 
