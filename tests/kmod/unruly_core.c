@@ -15,28 +15,8 @@
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
-struct peer_memory_client {
-	char name[64];
-	char version[16];
-	int (*acquire)(unsigned long addr, size_t size, void *private_data,
-		       char *peer_name, void **context);
-	int (*get_pages)(unsigned long addr, size_t size, int write, int force,
-			 struct sg_table *table, void *context,
-			 u64 core_context);
-	int (*dma_map)(struct sg_table *table, void *context,
-		       struct device *dev, int dmasync, int *nmap);
-	int (*dma_unmap)(struct sg_table *table, void *context,
-			 struct device *dev);
-	void (*put_pages)(struct sg_table *table, void *context);
-	unsigned long (*get_page_size)(void *context);
-	void (*release)(void *context);
-};
-
-typedef int (*invalidate_fn)(void *handle, u64 core_context);
-
-void *XX_register_peer_memory_client(const struct peer_memory_client *new,
-				     invalidate_fn *out);
-void XX_unregister_peer_memory_client(void *handle);
+#include "compat.h"
+#include "unruly_core.h"
 
 /* The argument of the ioctl, which has no other command. */
 struct step {
@@ -156,10 +136,13 @@ static long core_ioctl(struct file *file, unsigned int command, unsigned long ar
 
 static int core_open(struct inode *inode, struct file *file)
 {
+	struct mr *mr;
+
 	if (!client || !nic)
 		return -ENODEV;
-	file->private_data = kzalloc(sizeof(struct mr), GFP_KERNEL);
-	return file->private_data ? 0 : -ENOMEM;
+	mr = kzalloc_obj(*mr);
+	file->private_data = mr;
+	return mr ? 0 : -ENOMEM;
 }
 
 static int core_release(struct inode *inode, struct file *file)

@@ -67,7 +67,9 @@ bool shim_is_writer_of(struct rw_semaphore *lock)
 {
 #ifdef CONFIG_PREEMPT_RT
 	/* Bit 0 marks waiters. A reader owns the mutex only within down_read(). */
-	return ((unsigned long)READ_ONCE(lock->rwbase.rtmutex.owner) & ~1UL) == (unsigned long)current;
+	unsigned long owner = (unsigned long)READ_ONCE(lock->rwbase.rtmutex.owner);
+
+	return (owner & ~1UL) == (unsigned long)current;
 #else
 	/* Bit 0 marks a reader, and bit 1 only turns spinning off. */
 	return (atomic_long_read(&lock->owner) & ~2UL) == (unsigned long)current;
