@@ -237,6 +237,7 @@ static void deregister_under_a_window(struct peermem_mr *mr, char *start)
 		CHECK(loopback_write(&peer, "late", (uintptr_t)start, bind.bind_mw.rkey) ==
 		      IBV_WC_REM_ACCESS_ERR);
 		CHECK(!ibv_dealloc_mw(bind.bind_mw.mw));
+		loopback_open(&peer);
 		return;
 	}
 	CHECK(peermem_deregister(mr) == -1 && SAYS("windows that are bound"));
