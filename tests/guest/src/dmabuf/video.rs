@@ -108,6 +108,27 @@ fn pinned_exports_share_one_kernel_mapping() -> Result<()> {
     wait_until("the mapping is gone", || Ok(mapped()? == before))
 }
 
+/// videobuf2 warns, which fails any test, if it gets no kernel address.
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn full_cgroup_still_gets_a_kernel_mapping() -> Result<()> {
+    let (_vivid, cgroup) = (vivid::load()?, Cgroup::new()?);
+    let length = 256 * MIB + PAGE;
+    let region = Memory::create(Kind::Host, length, Options::default().will_sync())?;
+    let dmabuf = region.export_pinned()?;
+    in_child(|| {
+        cgroup.join()?;
+        let export = |_| {
+            // The list of the region's pages would take twice this room.
+            cgroup.limit(cgroup.charged()? + length / PAGE * 4)?;
+            Ok(dmabuf.try_clone()?)
+        };
+        let camera = Camera::with_slots(VMALLOC, export)?;
+        cgroup.limit(length)?;
+        assert_ne!(camera.stream()?.capture(0)?, 0);
+        Ok(())
+    })
+}
+
 /// videobuf2 never lets go of a dma-buf that it could not attach to.
 #[guest_test(kernels = [Distro], without_peer_rxe)]
 fn buffer_that_is_queued_after_a_forced_revoke_is_given_back() -> Result<()> {
