@@ -49,12 +49,17 @@ fn vfio_refuses_them() -> Result<()> {
     let _binding = Binding::new(EDU, "vfio-pci")?;
     let (_device, container) = vfio::open_with_container(EDU.bdf)?;
     let give = |map: &Mmap, at: usize| vfio::map_dma(&container, map.address(0), PAGE, at as u64);
+    // Older kernels' mappings lack `VM_IO`, so the attempt to pin gets further.
+    let errno = match series() >= Series::Linux7_3 {
+        true => Errno::EFAULT,
+        false => Errno::EEXIST,
+    };
     // It does take raw frames.
     give(&Memory::new(Kind::Sysfs, PAGE)?.map, MIB)?;
     for kind in Kind::available([Kind::Bar, Kind::Cma, Kind::Host]) {
         for map in both_mappings(kind)? {
             let error = give(&map, 2 * MIB).expect_err("VFIO took it");
-            assert_eq!(error.downcast_ref(), Some(&Errno::EFAULT), "{kind:?}");
+            assert_eq!(error.downcast_ref(), Some(&errno), "{kind:?}");
         }
     }
     Ok(())
