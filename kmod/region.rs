@@ -34,5 +34,6 @@ pub(crate) use quota::{Charges, Resource};
 pub(crate) use registry::Registry;
 pub(crate) use revocable::{Draft, RevocableMemory};
 pub(crate) use revocation::{Mode, Revocation};
+pub(crate) use services::RegionServices;
 pub(crate) use status::{Name, Place, Reason, Source, State, NO_NAME};
 pub(crate) use subscription::{Mention, Subscription};

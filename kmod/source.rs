@@ -5,6 +5,7 @@
 pub(crate) mod adopt;
 pub(crate) mod bar;
 pub(crate) mod events;
+pub(crate) mod physical;
 pub(crate) mod placement;
 pub(crate) mod ram;
 pub(crate) mod vma_part;

@@ -9,6 +9,7 @@ use crate::{
     extent::Extent,
     refusal::{self, Outcome, Refusal},
     region::{Ending, Event, Grant, Held, Listener, Region, Subscription},
+    rights::Rights,
     sys::{
         compat,
         dma::{cache_sync::Target, sg::Mapped},
@@ -204,7 +205,7 @@ impl Exporter for Export {
     fn mmap(&self, vma: &VmaNew) -> Result {
         let region = self.held().region().map_err(|_| ENODEV)?;
         mm::skip(vma, self.terms.offsets.start());
-        Region::mmap(region, vma, self.terms.writable)
+        Region::mmap(region, vma, Rights::access(self.terms.writable))
     }
 
     fn sync(&self, target: Target) -> Result {

@@ -38,7 +38,7 @@ arguments! {
     peermem_holder: 120, 0;
     peermem_lend: 40, 0;
     peermem_export: 40, PEERMEM_EXPORT_PINNED | PEERMEM_EXPORT_RING;
-    peermem_export_address: 72, 0;
+    peermem_export_address: 72, PEERMEM_EXPORT_PINNED;
     peermem_attach: 64, 0;
     peermem_detach: 48, PEERMEM_DETACH_STOPPED;
     peermem_sync: 56, PEERMEM_SYNC_RING;

@@ -19,7 +19,7 @@ use crate::{
     source::{
         adopt::adoptions::Adoptions,
         bar::{self, Permit},
-        events,
+        events, physical,
         placement::Placement,
         ram,
     },
@@ -60,7 +60,9 @@ impl MiscDevice for Control {
             uapi::PEERMEM_CMD_ADOPT => run_with_file(at, |a| adopt(globals, a)),
             uapi::PEERMEM_CMD_QUERY => run(at, |a| query::answer(globals, a)),
             uapi::PEERMEM_CMD_NEXT_REGION => run(at, |a| describe::next_region(registry, a)),
-            uapi::PEERMEM_CMD_NEXT_EVENT => run(at, |a| describe::next_event(registry, a)),
+            uapi::PEERMEM_CMD_NEXT_EVENT => {
+                run(at, |a| describe::next_event(&registry.services, a))
+            }
             uapi::PEERMEM_CMD_REVOKE_ID => run(at, |a| revoke_id(globals, a)),
             uapi::PEERMEM_CMD_NEXT_HOLDER => run(at, |a| describe::next_holder(registry, a)),
             uapi::PEERMEM_CMD_REVOKE_DEVICE => run(at, |a| revoke_device(globals, a)),
@@ -82,18 +84,18 @@ fn is_writable(header: &uapi::peermem_header) -> bool {
     header.flags & uapi::PEERMEM_CREATE_READ_ONLY == 0
 }
 
-fn cache_mode(cache: uapi::peermem_cache, default: Cache) -> Outcome<Cache> {
+fn cache_mode(cache: uapi::peermem_cache) -> Outcome<Option<Cache>> {
     match cache {
-        uapi::PEERMEM_CACHE_DEFAULT => Ok(default),
-        uapi::PEERMEM_CACHE_UNCACHED => Ok(Cache::Uncached),
-        uapi::PEERMEM_CACHE_WRITE_COMBINED => Ok(Cache::WriteCombined),
+        uapi::PEERMEM_CACHE_DEFAULT => Ok(None),
+        uapi::PEERMEM_CACHE_UNCACHED => Ok(Some(Cache::Uncached)),
+        uapi::PEERMEM_CACHE_WRITE_COMBINED => Ok(Some(Cache::WriteCombined)),
         _ => Err(refusal::UNKNOWN_VALUE.of(cache)),
     }
 }
 
 fn bar_options(header: &uapi::peermem_header, cache: uapi::peermem_cache) -> Outcome<bar::Options> {
     Ok(bar::Options {
-        cache: cache_mode(cache, Cache::Uncached)?,
+        cache: cache_mode(cache)?,
         writable: is_writable(header),
     })
 }
@@ -147,7 +149,7 @@ fn create_physical(
     let options = bar_options(&call.header, call.cache)?;
     let permit = Permit::for_caller()?;
     let range = range::whole_pages(PhysAddr::new(call.address), call.length)?;
-    let region = bar::create_physical(permit, &globals.registry, range, options)?;
+    let region = physical::create(permit, &globals.registry, range, options)?;
     hand_out(
         Handle::for_creator(Held::Region(region), None)?,
         &mut call.out_fd,
@@ -164,7 +166,7 @@ fn create_ram(globals: &Globals, call: &mut uapi::peermem_create_ram) -> Outcome
     let request = ram::Request {
         length: range::whole_pages(0, call.length)?.length(),
         writable: is_writable(&call.header),
-        cache: cache_mode(call.cache, Cache::WriteBack)?,
+        cache: cache_mode(call.cache)?.unwrap_or(Cache::WriteBack),
         will_sync: call.header.flags & uapi::PEERMEM_CREATE_WILL_SYNC != 0,
         placement: Placement::new(&call.placement)?,
     };

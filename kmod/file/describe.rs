@@ -8,7 +8,7 @@ use crate::{
     extent::Position,
     memory::Memory,
     refusal::{self, Outcome},
-    region::{Listener, Name, Registry, Resource, RevocableMemory, NO_NAME},
+    region::{Listener, Name, RegionServices, Registry, Resource, RevocableMemory, NO_NAME},
     rights::Rights,
     sys::{
         compat,
@@ -219,11 +219,11 @@ pub(super) fn next_holder(registry: &Registry, call: &mut uapi::peermem_holder) 
     Ok(())
 }
 
-pub(super) fn next_event(registry: &Registry, call: &mut uapi::peermem_event) -> Outcome {
+pub(super) fn next_event(services: &RegionServices, call: &mut uapi::peermem_event) -> Outcome {
     let log = match call.log {
-        uapi::PEERMEM_LOG_REVOCATIONS => &registry.services.revocations,
-        uapi::PEERMEM_LOG_REFUSALS => &registry.services.refusals,
-        uapi::PEERMEM_LOG_LOSSES => &registry.services.losses,
+        uapi::PEERMEM_LOG_REVOCATIONS => &services.revocations,
+        uapi::PEERMEM_LOG_REFUSALS => &services.refusals,
+        uapi::PEERMEM_LOG_LOSSES => &services.losses,
         log => return Err(refusal::UNKNOWN_VALUE.of(log)),
     };
     let wait = call.header.flags & uapi::PEERMEM_EVENT_WAIT != 0;

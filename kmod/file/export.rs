@@ -51,8 +51,9 @@ pub(super) fn of_address(
     call: &mut uapi::peermem_export_address,
 ) -> Outcome<Option<NewFile>> {
     let pages = range::touched_pages(UserAddr::new(call.address), call.length)?;
+    let pinned = call.header.flags & uapi::PEERMEM_EXPORT_PINNED != 0;
     let (file, first_page, id, writable) =
-        match exportable::find(&globals.registry, &globals.adoptions, pages)? {
+        match exportable::find(&globals.registry, &globals.adoptions, pages, pinned)? {
             Exportable::DmaBuf(file, offset) => (file, offset, 0, true),
             Exportable::Held {
                 held,
@@ -63,7 +64,7 @@ pub(super) fn of_address(
                     offsets,
                     ring: true,
                     writable,
-                    pinned: false,
+                    pinned,
                 };
                 let id = held.id;
                 (export(held, terms)?, 0, id, writable)

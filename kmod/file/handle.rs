@@ -176,6 +176,9 @@ impl FileOperations for Handle {
             uapi::PEERMEM_CMD_EXPORT_ADDRESS => {
                 run_with_file(at, |call| export::of_address(&*Globals::get()?, call))
             }
+            uapi::PEERMEM_CMD_NEXT_EVENT => {
+                run(at, |call| describe::next_event(&self.held.services, call))
+            }
             uapi::PEERMEM_CMD_ATTACH => run_with_reply(at, |call, reply| self.attach(call, reply)),
             uapi::PEERMEM_CMD_DETACH => run(at, |call| self.detach(call)),
             uapi::PEERMEM_CMD_SYNC => run(at, |call| self.sync(call)),
@@ -188,7 +191,7 @@ impl FileOperations for Handle {
         let offsets = mm::file_range(vma).ok_or(EINVAL)?;
         if offsets.start() != uapi::PEERMEM_STATUS_OFFSET {
             let region = self.held.region().map_err(|_| ENODEV)?;
-            return Region::mmap(region, vma, self.is_writable());
+            return Region::mmap(region, vma, self.rights);
         }
         if offsets.length() != PAGE_SIZE {
             return Err(EINVAL);

@@ -25,15 +25,7 @@ impl Region {
     /// Returns how many bytes it copied from `offset` to `out`.
     pub(crate) fn read(&self, offset: u64, mut out: UserSliceWriter) -> Result<usize> {
         self.in_steps(offset, out.len(), |offsets, buffer| {
-            self.with_view(|view| {
-                if !self.needs_sync() {
-                    view.read(offsets.start(), buffer);
-                    return Ok(());
-                }
-                // A sync for the CPU would let a reader discard what others write.
-                self.maintain(offsets, Target::Device)?;
-                view.read_past_caches(offsets.start(), buffer)
-            })?;
+            self.read_step(offsets, buffer)?;
             out.write_slice(buffer)
         })
     }
@@ -43,21 +35,37 @@ impl Region {
         let wanted = data.len();
         let written = self.in_steps(offset, wanted, |offsets, buffer| {
             data.read_slice(buffer)?;
-            let sync = |target| match self.needs_sync() {
-                true => self.maintain(offsets, target),
-                false => Ok(()),
-            };
-            self.with_view(|view| {
-                // A stale line that is written in part would undo the rest of a device's write.
-                sync(Target::Cpu)?;
-                view.write(offsets.start(), buffer)?;
-                sync(Target::Device)
-            })
+            self.write_step(offsets, buffer)
         })?;
         if written == 0 && wanted != 0 {
             return Err(ENOSPC);
         }
         Ok(written)
+    }
+
+    pub(super) fn read_step(&self, offsets: Extent, buffer: &mut [u8]) -> Result {
+        self.with_view(|view| {
+            if !self.needs_sync() {
+                view.read(offsets.start(), buffer);
+                return Ok(());
+            }
+            // A sync for the CPU would let a reader discard what others write.
+            self.maintain(offsets, Target::Device)?;
+            view.read_past_caches(offsets.start(), buffer)
+        })
+    }
+
+    pub(super) fn write_step(&self, offsets: Extent, buffer: &[u8]) -> Result {
+        let sync = |target| match self.needs_sync() {
+            true => self.maintain(offsets, target),
+            false => Ok(()),
+        };
+        self.with_view(|view| {
+            // A stale line that is written in part would undo the rest of a device's write.
+            sync(Target::Cpu)?;
+            view.write(offsets.start(), buffer)?;
+            sync(Target::Device)
+        })
     }
 
     /// An error after the first step cuts the count short; the next call reports it.

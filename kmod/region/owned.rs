@@ -13,6 +13,7 @@ use crate::{
     allocation::charged,
     extent::Extent,
     refusal::Outcome,
+    rights::Rights,
     sys::{
         memory::linear::LinearView,
         mm::{
@@ -42,6 +43,8 @@ impl Deref for Region {
 }
 
 static OPERATIONS: Operations<Region> = Operations::new();
+/// The same, and its address marks a mapping that carries the right to pin.
+static PINNING_OPERATIONS: Operations<Region> = Operations::new();
 
 impl Region {
     pub(crate) fn new(registry: &Arc<Registry>, draft: Draft) -> Outcome<Arc<Self>> {
@@ -82,23 +85,34 @@ impl Region {
     }
 
     /// Sets up a user mapping.
-    pub(crate) fn mmap(this: &Arc<Self>, vma: &VmaNew, writable: bool) -> Result {
+    pub(crate) fn mmap(this: &Arc<Self>, vma: &VmaNew, rights: Rights) -> Result {
         if mm::file_range(vma).is_none_or(|offsets| offsets.end() > this.length) {
             return Err(EINVAL);
         }
         this.check_usable()?;
         vma.try_clear_mayexec().map_err(|_| EACCES)?;
-        if !writable {
+        if !rights.allows(Rights::WRITE) {
             vma.try_clear_maywrite().map_err(|_| EACCES)?;
         }
         this.cpu_access.prepare(vma, this.memory.cache)?;
-        OPERATIONS.install(vma, this.clone());
+        let operations = match rights.allows(Rights::PIN) {
+            true => &PINNING_OPERATIONS,
+            false => &OPERATIONS,
+        };
+        operations.install(vma, this.clone());
         Ok(())
     }
 
     /// The region behind `address`, and the offset in it, if `vma` is one of our mappings.
     pub(crate) fn behind(vma: Vma<'_>, address: UserAddr) -> Option<(Arc<Self>, u64)> {
-        OPERATIONS.recognise(vma, address)
+        [&PINNING_OPERATIONS, &OPERATIONS]
+            .into_iter()
+            .find_map(|operations| operations.recognise(vma, address))
+    }
+
+    /// Whether `vma` was made through a handle that may pin its region.
+    pub(crate) fn may_pin(vma: Vma<'_>) -> bool {
+        PINNING_OPERATIONS.serves(vma)
     }
 }
 
@@ -106,5 +120,14 @@ impl Pager for Region {
     fn fault(&self, fault: Fault<'_>) -> Option<Inserted> {
         self.check_usable().ok()?;
         self.cpu_access.fill(fault)
+    }
+
+    fn access(&self, offsets: Extent, buffer: &mut [u8], writes: bool) -> Result {
+        self.check_usable()?;
+        self.check_contains(offsets, false)?;
+        match writes {
+            true => self.write_step(offsets, buffer),
+            false => self.read_step(offsets, buffer),
+        }
     }
 }

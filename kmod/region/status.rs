@@ -14,6 +14,7 @@ pub(crate) enum Source {
     Bar = uapi::PEERMEM_SOURCE_BAR,
     Cma = uapi::PEERMEM_SOURCE_CMA,
     Host = uapi::PEERMEM_SOURCE_HOST,
+    Reserved = uapi::PEERMEM_SOURCE_RESERVED,
     AdoptedBar = uapi::PEERMEM_SOURCE_ADOPTED_BAR,
     AdoptedRam = uapi::PEERMEM_SOURCE_ADOPTED_RAM,
     AdoptedOther = uapi::PEERMEM_SOURCE_ADOPTED_OTHER,

@@ -18,7 +18,8 @@ use crate::{
 use kernel::sync::Arc;
 
 pub(crate) struct Options {
-    pub(crate) cache: Cache,
+    /// `None` leaves the choice to the source.
+    pub(crate) cache: Option<Cache>,
     pub(crate) writable: bool,
 }
 
@@ -60,12 +61,13 @@ pub(crate) fn create(
     extents
         .iter()
         .try_for_each(|extent| check_unclaimed(&bar, extent))?;
-    if options.cache == Cache::WriteCombined && !bar.prefetchable {
+    let cache = options.cache.unwrap_or(Cache::Uncached);
+    if cache == Cache::WriteCombined && !bar.prefetchable {
         return Err(refusal::NOT_PREFETCHABLE.of(index));
     }
     let frames = awake.into_frames(index, extents)?;
     // Mapped now because that is what reserves the cache mode, and tells which one we got.
-    let view = KernelView::remap(&registry.services.remappings, &frames, options.cache)?;
+    let view = KernelView::remap(&registry.services.remappings, &frames, cache)?;
     let draft = Draft {
         source: Source::Bar,
         start: ranges.first().map_or(0, |range| range.start()),
@@ -79,32 +81,6 @@ pub(crate) fn create(
     let region = Region::new(registry, draft)?;
     check_not_overtaken(&region)?;
     Ok(region)
-}
-
-pub(crate) fn create_physical(
-    permit: Permit,
-    registry: &Arc<Registry>,
-    physical: Extent<PhysAddr>,
-    options: Options,
-) -> Outcome<Arc<Region>> {
-    let start = physical.start();
-    let first_byte = range::bytes(start, 1)?;
-    let bar = overlapping(first_byte).ok_or_else(|| match iomem::is_ram(first_byte) {
-        Some(false) => refusal::ADDRESS_UNOWNED.of(start),
-        Some(true) | None => refusal::ADDRESS_IS_RAM.of(start),
-    })?;
-    let offsets = range::bytes(
-        start.get().abs_diff(bar.span.start().get()),
-        physical.length(),
-    )?;
-    create(
-        permit,
-        registry,
-        &bar.device,
-        bar.index,
-        &[offsets],
-        options,
-    )
 }
 
 /// The smallest memory BAR that has any of `range`. BARs can nest: behind Intel VMD, a drive's lies

@@ -27,6 +27,7 @@ pub(crate) struct VmaPart {
     pub(crate) content: Content,
     pub(crate) readable: bool,
     pub(crate) writable: bool,
+    pub(crate) may_pin: bool,
 }
 
 impl VmaPart {
@@ -42,6 +43,7 @@ impl VmaPart {
                     content: Content::Unmapped,
                     readable: false,
                     writable: false,
+                    may_pin: false,
                 }
             }
         };
@@ -55,6 +57,7 @@ impl VmaPart {
             content,
             readable: vma.is_readable(),
             writable: vma.is_writable(),
+            may_pin: Region::may_pin(vma),
         }
     }
 

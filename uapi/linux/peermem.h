@@ -102,7 +102,7 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_CACHE_CONFLICT = 22,
 	/* EMEDIUMTYPE: the physical address. It is RAM. */
 	PEERMEM_REFUSAL_ADDRESS_IS_RAM = 23,
-	/* ENXIO: the physical address. No BAR contains it. */
+	/* ENXIO: the physical address. It is in no BAR, reservation or platform device. */
 	PEERMEM_REFUSAL_ADDRESS_UNOWNED = 24,
 	/* ENOMEDIUM: PEERMEM_LACKS_CMA if it applies. Otherwise boot with cma=. */
 	PEERMEM_REFUSAL_NO_CMA = 25,
@@ -130,7 +130,7 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_EXPORT_READ_ONLY = 36,
 	/* EOPNOTSUPP: enum peermem_missing, for an export. It is an adopted range. */
 	PEERMEM_REFUSAL_ADOPTED = 37,
-	/* EOPNOTSUPP: a BAR can vanish, so it cannot be pinned. */
+	/* EOPNOTSUPP: enum peermem_missing. Only CMA and host regions can be pinned. */
 	PEERMEM_REFUSAL_PINNED_BAR = 38,
 	/* EFAULT: the first address that is not mapped. */
 	PEERMEM_REFUSAL_UNMAPPED = 39,
@@ -244,6 +244,8 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_HOST_SHARE = 93,
 	/* EOPNOTSUPP: length of a run, the longest that this RDMA core walks right. */
 	PEERMEM_REFUSAL_RUN_TOO_LONG = 94,
+	/* EBUSY: the physical address. A driver has claimed some of the range. */
+	PEERMEM_REFUSAL_ADDRESS_CLAIMED = 95,
 };
 
 /* Why the DMA API would not map some memory; zero if that is not known. */
@@ -313,6 +315,8 @@ enum peermem_source {
 	PEERMEM_SOURCE_ADOPTED_RAM = 5,
 	/* Neither system RAM nor a BAR, such as a memmap= carve-out. */
 	PEERMEM_SOURCE_ADOPTED_OTHER = 6,
+	/* A region of such memory; see PEERMEM_CREATE_PHYSICAL. */
+	PEERMEM_SOURCE_RESERVED = 7,
 };
 
 enum peermem_cache {
@@ -451,7 +455,6 @@ enum peermem_command {
 	PEERMEM_CMD_ADOPT = 0xA4,
 	PEERMEM_CMD_QUERY = 0xA5,
 	PEERMEM_CMD_NEXT_REGION = 0xA6,
-	PEERMEM_CMD_NEXT_EVENT = 0xA7,
 	PEERMEM_CMD_REVOKE_ID = 0xA8,
 	PEERMEM_CMD_UNPUBLISH = 0xA9,
 	PEERMEM_CMD_REVOKE_DEVICE = 0xAA,
@@ -466,6 +469,7 @@ enum peermem_command {
 	PEERMEM_CMD_ATTACH = 0xC5,
 	PEERMEM_CMD_SYNC = 0xC6,
 	/* Both. */
+	PEERMEM_CMD_NEXT_EVENT = 0xA7,
 	PEERMEM_CMD_EXPORT_ADDRESS = 0xE0,
 	PEERMEM_CMD_DETACH = 0xE1,
 };
@@ -589,12 +593,16 @@ struct peermem_create_bar {
 /**
  * struct peermem_create_physical - ioctl(PEERMEM_CREATE_PHYSICAL)
  * @header: Takes enum peermem_create_flags.
- * @address: A page-aligned physical address in a memory BAR.
+ * @address: A page-aligned physical address.
  * @length: Whole pages.
  * @cache: An enum peermem_cache.
  * @out_fd: A handle with the revoke right.
  *
- * PEERMEM_CREATE_BAR, for the BAR that contains @address.
+ * PEERMEM_CREATE_BAR, for the BAR that contains @address. Outside any BAR it
+ * takes memory that is not the kernel's RAM and that no driver has claimed: what
+ * firmware, memmap= or the device tree has reserved, or a range of a platform
+ * device. That is not zeroed. By default x86 caches reserved memory, and all else
+ * is uncached.
  */
 struct peermem_create_physical {
 	struct peermem_header header;
@@ -745,7 +753,7 @@ enum peermem_info_flags {
  * @out_id: Counts from 1, and is never reused while the module is loaded.
  * @out_length: The length.
  * @out_start: Where it starts: the offset in the BAR, or for an adopted range
- *             the address in its process.
+ *             the address in its process. Zero for any other.
  * @out_physical: The first physical address; zero without CAP_SYS_ADMIN.
  * @out_bar: The BAR, if @out_device_mode is not PEERMEM_DEVICE_NONE.
  * @out_source: An enum peermem_source.
@@ -884,7 +892,7 @@ enum peermem_event_flags {
  * @out_card: The card that was lost, whose index is zero.
  *
  * Without CAP_SYS_ADMIN only the caller's own events, and the revocations and
- * losses of published regions, are shown.
+ * losses of published regions, are shown. A handle shows the same.
  */
 struct peermem_event {
 	struct peermem_header header;
@@ -1028,7 +1036,8 @@ struct peermem_export {
 
 /**
  * struct peermem_export_address - ioctl(PEERMEM_EXPORT_ADDRESS)
- * @header: No flags.
+ * @header: Takes PEERMEM_EXPORT_PINNED, for a region that was mapped through a
+ *          handle with PEERMEM_RIGHT_PIN.
  * @address: Any address in the caller's address space.
  * @length: Not zero.
  * @out_offset: Where the byte at @address is in the dma-buf.

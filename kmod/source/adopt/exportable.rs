@@ -13,6 +13,7 @@ use crate::{
     range,
     refusal::{self, Outcome},
     region::{Held, Registry},
+    rights::Rights,
     source::vma_part::{Content, VmaPart},
     sys::{
         compat,
@@ -35,23 +36,30 @@ pub(crate) enum Exportable {
     DmaBuf(NewFile, u64),
 }
 
-/// `range` is whole pages of the calling process.
+/// `range` is whole pages of the calling process. `to_pin` asks for that right too.
 pub(crate) fn find(
     registry: &Arc<Registry>,
     adoptions: &Adoptions,
     range: Extent<UserAddr>,
+    to_pin: bool,
 ) -> Outcome<Exportable> {
     let space = AddressSpace::current()?;
     let area = single_area(&space.lock()?, range)?;
     let (adopted, offsets) = match area.content {
         Content::Region(region, offset) => {
+            let writable = area.writable && region.writable;
+            // No right would help other memory, which the export refuses for that reason.
+            if to_pin && !area.may_pin && region.memory.is_ram() {
+                Rights::access(writable).require(Rights::PIN)?;
+            }
             return Ok(Exportable::Held {
-                writable: area.writable && region.writable,
+                writable,
                 offsets: range::bytes(offset, range.length())?,
                 held: Held::Region(region),
-            })
+            });
         }
         Content::Host | Content::Unmapped => return Err(refusal::HOST_MEMORY.of(range.start())),
+        Content::Foreign if to_pin => return Err(refusal::ADOPTED),
         // Whoever adopted the range by ioctl relies on its handle to end every MR on it.
         Content::Foreign => match adoptions.lookup(&space, range) {
             Lookup::Adopted(taken, adopted, offsets) if taken == range => (adopted, offsets),
@@ -92,6 +100,7 @@ fn single_area(space: &Locked<'_>, range: Extent<UserAddr>) -> Outcome<VmaPart> 
         let joined = whole.span.joined(next.span).filter(|_| continues);
         whole.span = joined.ok_or(refusal::MIXED_MEMORY.of(next.span.start()))?;
         whole.writable &= next.writable;
+        whole.may_pin &= next.may_pin;
     }
     Ok(whole)
 }

@@ -39,22 +39,25 @@ pub(crate) struct NodeNumber(pub(in crate::sys) u32);
 const NODE_DEPTH: u32 = 3;
 
 impl Device {
+    /// `bus` is one of the kernel's static ones.
+    fn all_on(bus: *const bindings::bus_type) -> impl Iterator<Item = Self> {
+        // SAFETY: The bus is static, and `previous` is null or held. The result carries a
+        // reference.
+        let after = move |previous| unsafe {
+            let next = shim::shim_next_on_bus(bus.cast_mut().cast(), previous);
+            NonNull::new(next).map(|next| Self::from_reference(next))
+        };
+        core::iter::successors(after(ptr::null_mut()), move |it| after(it.as_raw()))
+    }
+
+    pub(in crate::sys) fn all_on_platform_bus() -> impl Iterator<Item = Self> {
+        Self::all_on(&raw const bindings::platform_bus_type)
+    }
+
     /// The PCI and platform devices that have a driver.
     pub(crate) fn all_bound() -> impl Iterator<Item = Self> {
-        let buses = [
-            &raw const bindings::pci_bus_type,
-            &raw const bindings::platform_bus_type,
-        ];
-        let on_bus = |bus: *const bindings::bus_type| {
-            // SAFETY: The bus is static, and `previous` is null or held. The result carries a
-            // reference.
-            let after = move |previous| unsafe {
-                let next = shim::shim_next_on_bus(bus.cast_mut().cast(), previous);
-                NonNull::new(next).map(|next| Self::from_reference(next))
-            };
-            core::iter::successors(after(ptr::null_mut()), move |it| after(it.as_raw()))
-        };
-        buses.into_iter().flat_map(on_bus).filter(Self::is_bound)
+        let on_pci = Self::all_on(&raw const bindings::pci_bus_type);
+        Iterator::chain(on_pci, Self::all_on_platform_bus()).filter(Self::is_bound)
     }
 
     fn with_driver<T>(&self, read: impl FnOnce(&CStr, ModuleId) -> T) -> Option<T> {

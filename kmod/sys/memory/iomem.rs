@@ -2,11 +2,16 @@
 
 //! What lies at a physical address.
 
-use super::reserved;
+use super::{
+    frames::{Frames, Nature},
+    reserved,
+};
 use crate::{
     address::PhysAddr,
     extent::{Extent, Position},
-    sys::shim,
+    range::ExtentList,
+    refusal::Outcome,
+    sys::{dma, shim},
 };
 use kernel::bindings;
 
@@ -31,17 +36,54 @@ pub(crate) fn is_ram(range: Extent<PhysAddr>) -> Option<bool> {
     }
 }
 
+fn is_all(range: Extent<PhysAddr>, descriptor: u32) -> bool {
+    intersects(range, bindings::IORESOURCE_MEM, descriptor) == bindings::REGION_INTERSECTS
+}
+
+fn is_reserved_for_good(range: Extent<PhysAddr>) -> bool {
+    is_all(range, bindings::IORES_DESC_RESERVED)
+        || reserved::find(|it| it.span.is_some_and(|span| span.contains(range))).is_some()
+}
+
 /// Whether firmware, the device tree or `memmap=` has set the range aside, so that no device is ever
 /// placed there.
 pub(crate) fn is_reserved(range: Extent<PhysAddr>) -> bool {
-    [
-        bindings::IORES_DESC_RESERVED,
-        bindings::IORES_DESC_SOFT_RESERVED,
-        bindings::IORES_DESC_PERSISTENT_MEMORY_LEGACY,
-    ]
-    .into_iter()
-    .any(|kind| intersects(range, bindings::IORESOURCE_MEM, kind) == bindings::REGION_INTERSECTS)
-        || reserved::find(|it| it.span.is_some_and(|span| span.contains(range))).is_some()
+    // The DAX driver can make RAM of these two.
+    is_all(range, bindings::IORES_DESC_SOFT_RESERVED)
+        || is_all(range, bindings::IORES_DESC_PERSISTENT_MEMORY_LEGACY)
+        || is_reserved_for_good(range)
+}
+
+/// Whether one range of a platform device has all of `range`. Those of the device tree are not in the
+/// tree of resources.
+fn is_in_platform_device(range: Extent<PhysAddr>) -> bool {
+    dma::Device::all_on_platform_bus().any(|device| {
+        // SAFETY: Each device of that bus lies in a `platform_device`, whose resources last as long.
+        let resource = |index| unsafe {
+            let device = kernel::container_of!(device.as_raw(), bindings::platform_device, dev);
+            bindings::platform_get_resource(device, bindings::IORESOURCE_MEM, index).as_ref()
+        };
+        (0..u32::MAX).map_while(resource).any(|it| {
+            it.start <= range.start().get() && range.end().get().saturating_sub(1) <= it.end
+        })
+    })
+}
+
+/// The frames of `range`, which is whole pages, if they are not the kernel's RAM and cannot become it.
+pub(crate) fn frames_set_aside(range: Extent<PhysAddr>) -> Outcome<Option<Frames>> {
+    if is_ram(range) != Some(false)
+        || !(is_reserved_for_good(range) || is_in_platform_device(range))
+    {
+        return Ok(None);
+    }
+    let mut extents = ExtentList::new();
+    extents.push(range.start(), range.length())?;
+    let nature = Nature {
+        ram: false,
+        writable: true,
+    };
+    // SAFETY: No allocator has these frames, or ever gets them.
+    Ok(Some(unsafe { Frames::owned_by((), extents, nature) }?))
 }
 
 const CLAIMED: u32 = bindings::IORESOURCE_MEM | bindings::IORESOURCE_BUSY;

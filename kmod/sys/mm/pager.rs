@@ -12,6 +12,7 @@ use core::marker::PhantomData;
 use kernel::{
     bindings,
     mm::virt::{VmaNew, VmaRef},
+    prelude::*,
     sync::{Arc, ArcBorrow},
     types::ForeignOwnable,
 };
@@ -19,6 +20,12 @@ use kernel::{
 pub(crate) trait Pager: Send + Sync + Sized + 'static {
     /// `None` raises `SIGBUS`.
     fn fault(&self, fault: Fault<'_>) -> Option<Inserted>;
+
+    /// Copies between `buffer` and the file at `offsets`, for `/proc/PID/mem` and `ptrace`.
+    /// The kernel asks only where it cannot pin a page.
+    fn access(&self, _offsets: Extent, _buffer: &mut [u8], _writes: bool) -> Result {
+        Err(EIO)
+    }
 }
 
 /// A page fault that is being handled.
@@ -63,6 +70,7 @@ impl<T: Pager> Operations<T> {
             open: Some(Self::open),
             close: Some(Self::close),
             fault: Some(Self::fault),
+            access: Some(Self::access),
             ..pin_init::zeroed()
         };
         Self(table, PhantomData)
@@ -78,13 +86,17 @@ impl<T: Pager> Operations<T> {
         }
     }
 
+    pub(crate) fn serves(&'static self, vma: Vma<'_>) -> bool {
+        core::ptr::eq(vma.operations(), &self.0)
+    }
+
     /// The pager of `vma`, and the file offset of `address`, if the mapping is ours.
     pub(crate) fn recognise(
         &'static self,
         vma: Vma<'_>,
         address: UserAddr,
     ) -> Option<(Arc<T>, u64)> {
-        core::ptr::eq(vma.operations(), &self.0).then(|| {
+        self.serves(vma).then(|| {
             // SAFETY: The VMA has this table, and is locked.
             let pager = unsafe { Self::pager(vma.0.as_ptr()) };
             (pager.into(), vma.file_offset(address))
@@ -113,6 +125,37 @@ impl<T: Pager> Operations<T> {
     unsafe extern "C" fn close(vma: *mut bindings::vm_area_struct) {
         // SAFETY: By the invariant it owns this reference.
         drop(unsafe { Arc::<T>::from_foreign((*vma).vm_private_data) });
+    }
+
+    /// Returns how many bytes it has copied.
+    ///
+    /// # Safety
+    ///
+    /// `raw` has this table and is locked, and `buffer` has `length` bytes that nobody else uses.
+    unsafe extern "C" fn access(
+        raw: *mut bindings::vm_area_struct,
+        address: c_ulong,
+        buffer: *mut c_void,
+        length: c_int,
+        writes: c_int,
+    ) -> c_int {
+        // SAFETY: By the caller's promise.
+        let (vma, pager) = unsafe { (Vma(VmaRef::from_raw(raw)), Self::pager(raw)) };
+        let (address, writes) = (UserAddr::new(address as u64), writes != 0);
+        // A debugger forces its way past the mapping's rights, and does not stop at its end.
+        let is_allowed = vma.is_readable() && (vma.is_writable() || !writes);
+        let offsets = Extent::between(address, vma.end()).and_then(|rest| {
+            let length = rest.length().min(length.try_into().ok()?);
+            Extent::new(vma.file_offset(address), length)
+        });
+        let Some(offsets) = offsets.filter(|_| is_allowed) else {
+            return 0;
+        };
+        let length = offsets.length() as usize;
+        // SAFETY: The buffer is at least that long.
+        let buffer = unsafe { core::slice::from_raw_parts_mut(buffer.cast(), length) };
+        let done = pager.access(offsets, buffer, writes);
+        done.map_or(0, |()| length as c_int)
     }
 
     /// # Safety
