@@ -293,6 +293,9 @@ static void registration(void)
 	CHECK(mr = peermem_register_pointer(peer.pd, start, PAGE, WRITABLE));
 	check_write("pointer", start, peermem_mr_verbs(mr)->rkey);
 	CHECK(!peermem_deregister(mr));
+	CHECK(mr = peermem_register_pointer_pinned(peer.pd, start, PAGE, WRITABLE));
+	check_write("may pin", start, peermem_mr_verbs(mr)->rkey);
+	CHECK(!peermem_deregister(mr));
 
 	CHECK(mr = peermem_register(mapping, peer.pd, 0, PAGE, WRITABLE | IBV_ACCESS_MW_BIND, 0));
 	CHECK(peermem_mr_route(mr) == PEERMEM_ROUTE_PEER);

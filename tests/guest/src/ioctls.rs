@@ -224,7 +224,9 @@ fn unknown_command_or_the_wrong_file() -> Result<()> {
                 "{request:#x}"
             );
         }
-        if call.request & 0xff >= sys::PEERMEM_CMD_EXPORT_ADDRESS {
+        if call.request & 0xff >= sys::PEERMEM_CMD_EXPORT_ADDRESS
+            || call.request == sys::PEERMEM_NEXT_EVENT
+        {
             continue;
         }
         let for_handles = call.request & 0xff >= sys::PEERMEM_CMD_GET_INFO;

@@ -83,15 +83,16 @@ fn says_what_the_kernel_and_the_nic_lack() -> Result<()> {
         &error,
         &[
             "no peer-memory ABI",
-            if series() == Series::Linux7_3 {
-                "no Linux above 7.0"
+            if series() == Series::Linux6_1 {
+                "they need the dma-buf route"
             } else {
-                "install OFED"
+                "for soft-RoCE, install the patched"
             },
             "rxe0 cannot import a dma-buf",
             "mlx5",
         ],
     );
+    assert!(!error.to_string().contains("OFED"), "{error}");
     assert_eq!(error.errno(), libc::EOPNOTSUPP);
     let errnos = [Route::Peer, Route::DmaBuf].map(|route| error.route_errno(route));
     assert_eq!(errnos, [Some(libc::EFAULT), Some(libc::EOPNOTSUPP)]);

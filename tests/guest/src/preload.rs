@@ -3,12 +3,16 @@
 //! `peermem run` and its library. The tests marked `both_routes` run under it too, and reach it through
 //! bindings that load libibverbs with `dlopen`.
 
+mod loading;
+mod registering;
+
 use crate::support::cli::{self, assert_says};
-use crate::support::{on_connectx, region_errno};
+use crate::support::{on_connectx, region_errno, run};
 use anyhow::Result;
 use nix::sys::signal::Signal;
 use peermem_harness::device::BAR;
 use peermem_harness::guest_test;
+use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Output};
 
@@ -20,7 +24,7 @@ fn under_run(command: &[&str]) -> Result<Output> {
         .output()?)
 }
 
-/// Runs a program that must succeed, and returns its standard error.
+/// Runs a program that must succeed, and returns its standard error without the defaults.
 fn log_of(command: &[&str]) -> Result<String> {
     let output = under_run(command)?;
     let log = String::from_utf8(output.stderr)?;
@@ -29,7 +33,10 @@ fn log_of(command: &[&str]) -> Result<String> {
         "{command:?}: {}\n{log}",
         output.status
     );
-    Ok(log)
+    let lines = log.split_inclusive('\n');
+    Ok(lines
+        .filter(|line| !line.starts_with("peermem: set "))
+        .collect())
 }
 
 #[guest_test(kernels = [Distro], without_peer_rxe)]
@@ -44,6 +51,68 @@ fn exit_status_signals_and_arguments_are_the_programs() -> Result<()> {
     assert_eq!(under_run(&["/nowhere"])?.status.code(), Some(127));
     assert_eq!(under_run(&["/etc/passwd"])?.status.code(), Some(126));
     cli::fails("run", &["PROGRAM"])
+}
+
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn ignored_signals_and_closed_descriptors_are_the_callers() -> Result<()> {
+    let report = "sh -c 'grep ^Sig[BI] /proc/$$/status; test -e /proc/$$/fd/0; echo $?'";
+    let mut seen = Vec::new();
+    for before in [":", "trap '' PIPE", "exec <&-"] {
+        let under = |wrapper| run(&["sh", "-c", &format!("{before}; exec {wrapper} {report}")]);
+        let alone = under("")?;
+        assert_eq!(under("peermem run --")?, alone, "{before}");
+        assert!(!seen.contains(&alone), "{before} changes nothing");
+        seen.push(alone);
+    }
+    Ok(())
+}
+
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn defaults_are_changed_and_named_unless_the_user_has_set_them() -> Result<()> {
+    let home = tempfile::tempdir()?;
+    let settings = |given: &[(&str, &str)]| {
+        let mut command = Command::new("peermem");
+        command
+            .args(["run", "--", "env"])
+            .envs(given.iter().copied());
+        let output = command
+            .env("HOME", home.path())
+            .env("PEERMEM_LOG", "1")
+            .output()?;
+        anyhow::Ok([
+            String::from_utf8(output.stdout)?,
+            String::from_utf8(output.stderr)?,
+        ])
+    };
+    let changed = [
+        "UCX_TLS=^cma",
+        "OMPI_MCA_smsc=^cma",
+        "FI_VERBS_INLINE_SIZE=0",
+        "MLX5_SCATTER_TO_CQE=0",
+    ];
+    settings(&[])?
+        .iter()
+        .for_each(|text| assert_says(text, &changed));
+
+    let [environment, log] = settings(&[("UCX_TLS", "rc"), ("FI_VERBS_INLINE_SIZE", "64")])?;
+    assert_says(environment, &["UCX_TLS=rc\n", "FI_VERBS_INLINE_SIZE=64\n"]);
+    assert!(
+        !log.contains("UCX_TLS") && !log.contains("FI_VERBS"),
+        "{log}"
+    );
+
+    fs::write(home.path().join("ucx.conf"), "# Ours.\r\nUCX_TLS = rc\r\n")?;
+    fs::create_dir(home.path().join(".openmpi"))?;
+    fs::write(
+        home.path().join(".openmpi/mca-params.conf"),
+        "smsc = xpmem\n",
+    )?;
+    let [environment, _] = settings(&[])?;
+    assert!(
+        !environment.contains("UCX_TLS") && !environment.contains("smsc"),
+        "{environment}"
+    );
+    Ok(())
 }
 
 #[guest_test(kernels = [Distro], without_peer_rxe)]

@@ -333,6 +333,12 @@ struct peermem_mr *peermem_register(const struct peermem_mapping *mapping,
 struct peermem_mr *peermem_register_pointer(struct ibv_pd *pd, void *address,
 					    size_t length, unsigned int access);
 /*
+ * The same, but a NIC that refuses that dma-buf gets a pinned one, if the
+ * mapping's handle has PEERMEM_RIGHT_PIN.
+ */
+struct peermem_mr *peermem_register_pointer_pinned(struct ibv_pd *pd, void *address,
+						   size_t length, unsigned int access);
+/*
  * A dma-buf descriptor of what is mapped at @address, yours to close; see
  * PEERMEM_EXPORT_ADDRESS. @offset gets the place of @address in it, and @rights
  * the enum peermem_rights that an MR may have. Either may be NULL.

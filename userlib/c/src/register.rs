@@ -45,6 +45,20 @@ fn with_flags(mut request: Request, flags: u32) -> Result<Request> {
     })
 }
 
+/// # Safety
+///
+/// As for [`domain`].
+unsafe fn register_pointer(
+    pd: *mut ibv_pd,
+    address: *mut c_void,
+    length: usize,
+    request: Request,
+) -> Result<*mut Arc<Mr>> {
+    // SAFETY: By the caller's promise, and the memory is C's.
+    let mr = unsafe { peermem::register_pointer(domain(pd)?, address.cast(), length, request) };
+    give(Arc::new(mr?))
+}
+
 /// Hands the MR back if it is still registered.
 fn deregister(mr: Arc<Mr>) -> (Option<Arc<Mr>>, Result<c_int>) {
     match Arc::try_unwrap(mr).map(Mr::try_deregister) {
@@ -72,10 +86,16 @@ export! {
     fn peermem_register_pointer(
         pd: *mut ibv_pd, address: *mut c_void, length: usize, access: c_uint
     ) -> *mut Arc<Mr> {
-        let access = Access::from_bits_retain(access);
-        // SAFETY: The header asks that the domain outlive the MR, and the memory is C's.
-        let mr = unsafe { peermem::register_pointer(domain(pd)?, address.cast(), length, access) };
-        give(Arc::new(mr?))
+        // SAFETY: The header asks that the domain outlive the MR.
+        unsafe { register_pointer(pd, address, length, Access::from_bits_retain(access).into()) }
+    }
+
+    fn peermem_register_pointer_pinned(
+        pd: *mut ibv_pd, address: *mut c_void, length: usize, access: c_uint
+    ) -> *mut Arc<Mr> {
+        let request = Request::new(Access::from_bits_retain(access)).pinned();
+        // SAFETY: The header asks that the domain outlive the MR.
+        unsafe { register_pointer(pd, address, length, request) }
     }
 
     fn peermem_export_pointer(

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::output::Format;
 use crate::publish::{Node, bar_range, describe, publish_all};
 use crate::spec::{Memory, Spec};
-use crate::values::{BarPart, NumaNode};
+use crate::values::{BarPart, NumaNode, Physical};
 use crate::{list, lookup};
 
 /// Live regions that exist as described are left alone, so a file can be applied again.
@@ -103,7 +103,10 @@ fn description(name: &str, info: &Info) -> Result<Spec> {
         cma: (info.source == Source::Cma).then_some(info.length),
         host: (info.source == Source::Host).then_some(info.length),
         bar: info.bar.map(|bar| BarPart { bar, range }),
-        phys: None,
+        phys: (info.physical.filter(|_| info.source == Source::Reserved)).map(|address| Physical {
+            address,
+            length: info.length,
+        }),
         read_only: !info.rights.contains(Rights::WRITE),
         cache: Some(info.cache).filter(|&cache| cache != CacheMode::WriteBack),
         will_sync: info.will_sync,
@@ -127,6 +130,7 @@ fn matches(spec: &Spec, info: &Info) -> Result<bool> {
                 && spec.will_sync == found.will_sync
                 && spec.placement()? == info.placement
         }
+        Memory::Physical(range) if found.phys.is_some() => found.phys == Some(range),
         Memory::Bar(_) | Memory::Physical(_) => {
             found.bar.is_some() && bar_range(spec)? == bar_range(&found)?
         }

@@ -2,7 +2,7 @@
 
 //! The `peermem` command. This is a library only so that tests can reach into the self-test.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 // These panic when a write fails.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 

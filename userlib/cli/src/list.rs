@@ -106,7 +106,7 @@ pub fn location(info: &Info) -> String {
             info.cache
         ),
         (Some(bar), _) => format!("{bar}, {}, mapped at {}", info.device_mode, hex(info.start)),
-        (None, Source::Cma) => or_dash(info.physical.map(hex)),
+        (None, Source::Cma | Source::Reserved) => or_dash(info.physical.map(hex)),
         (None, Source::Host) => "-".into(),
         (None, _) => format!("mapped at {}", hex(info.start)),
     }

@@ -121,7 +121,8 @@ fn device_to_take(control: &Control, spec: &Spec) -> Result<Option<peermem::PciA
             return Err(error);
         }
     }
-    let (bar, _) = bar_range(spec)?.context("no BAR contains the address")?;
+    let (bar, _) =
+        bar_range(spec)?.context("take-device applies only to a BAR, and none has the address")?;
     if bar.device.driver().as_deref() == Some("peermem") {
         return Ok(None);
     }

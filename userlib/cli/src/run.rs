@@ -2,6 +2,11 @@
 
 //! `run`: starts a program with the preload library.
 
+mod defaults;
+#[expect(unsafe_code, reason = "it runs before `main`, and just before `exec`")]
+mod inherited;
+mod loader;
+
 use std::env;
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -18,9 +23,6 @@ const LIBRARY: [&str; 2] = [
     "../lib/peermem/libpeermem-preload.so",
     "libpeermem_preload.so",
 ];
-/// Unless this is 0, mlx5's provider copies small messages with the CPU, which raises `SIGBUS` after
-/// a revoke.
-const SCATTER: &str = "MLX5_SCATTER_TO_CQE";
 /// As a shell's.
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -52,17 +54,22 @@ fn library() -> Result<PathBuf> {
 /// The program takes this process's place, so its exit status and signals are the caller's to see.
 /// This returns only if it could not be started.
 pub fn run(Options { program, arguments }: &Options) -> Result<ExitCode> {
-    // Ours comes last, since it calls libibverbs and glibc directly.
+    // Ours comes last, since it calls libibverbs directly.
     let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
     if !preload.is_empty() {
         preload.push(":");
     }
     preload.push(library()?);
-    let error = Command::new(program)
-        .args(arguments)
-        .env("LD_PRELOAD", preload)
-        .env(SCATTER, env::var_os(SCATTER).unwrap_or("0".into()))
-        .exec();
+    if let Some(why) = loader::obstacle(program) {
+        output::note(&format!(
+            "peermem: {program:?} runs without the preload library, as {why}"
+        ));
+    }
+    let mut command = Command::new(program);
+    command.args(arguments).env("LD_PRELOAD", preload);
+    command.envs(defaults::to_change());
+    inherited::restore_for(&mut command);
+    let error = command.exec();
     output::note(&format!("peermem: cannot run {program:?}: {error}"));
     Ok(ExitCode::from(match error.kind() {
         ErrorKind::NotFound => NOT_FOUND,

@@ -30,13 +30,16 @@ pub struct Spec {
     /// A BAR, or whole pages of one
     #[arg(long, group = "source", value_name = "BDF:BAR[:OFFSET:LENGTH]", value_parser = values::bar_part)]
     pub bar: Option<BarPart>,
-    /// Whole pages of the BAR that contains a physical address, which is written with 0x
+    /// Whole pages at a physical address, which is written with 0x
+    ///
+    /// They lie in a BAR, in memory that memmap= or the device tree has reserved, or in a platform
+    /// device.
     #[arg(long, group = "source", value_name = "ADDRESS:LENGTH", value_parser = values::physical)]
     pub phys: Option<Physical>,
     /// No mapping or MR of the region can ever write
     #[arg(long)]
     pub read_only: bool,
-    /// Map it uncached or write-combined [default: uc for a BAR, and cached for RAM]
+    /// Map it uncached or write-combined [default: cached for RAM, and for reserved memory on x86; else uc]
     ///
     /// RAM has this choice on arm64, where it lets unmodified programs share a region with devices
     /// that are not cache-coherent.
@@ -104,7 +107,7 @@ impl Spec {
             );
             ensure!(
                 !self.allow_pin,
-                "allow-pin applies only to cma and host, since a BAR can vanish"
+                "allow-pin applies only to cma and host, since other memory can vanish"
             );
         }
         ensure!(

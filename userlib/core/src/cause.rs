@@ -74,8 +74,8 @@ causes! {
         ("it needs {}", capability_name(asked)),
         "run as root, or have root publish the region with `peermem create`";
     Lockdown = PEERMEM_REFUSAL_LOCKDOWN, "lockdown", EPERM,
-        ("kernel lockdown forbids direct access to PCI devices"),
-        "register the mapping that the device's own driver offers";
+        ("kernel lockdown forbids direct access to devices"),
+        "on the peer route, register the mapping that the device's own driver offers";
     NoDevice = PEERMEM_REFUSAL_NO_DEVICE, "no-device", ENODEV,
         ("there is no such PCI device"),
         "`peermem devices` lists the usable BARs";
@@ -96,10 +96,10 @@ causes! {
         "leave those pages out";
     BarClaimed = PEERMEM_REFUSAL_BAR_CLAIMED, "bar-claimed", EBUSY,
         ("a driver has claimed BAR {asked}, which CONFIG_IO_STRICT_DEVMEM protects"),
-        "register that driver's own mapping, unbind it, or set the module parameter claimed_bars";
+        "set the module parameter claimed_bars, unbind that driver, or on the peer route register its own mapping";
     BarExclusive = PEERMEM_REFUSAL_BAR_EXCLUSIVE, "bar-exclusive", EBUSY,
         ("a driver has claimed BAR {asked} exclusively"),
-        "register that driver's own mapping, or unbind it";
+        "unbind that driver, or on the peer route register its own mapping";
     DeviceOff = PEERMEM_REFUSAL_DEVICE_OFF, "device-off", EHOSTDOWN,
         ("the device has memory decoding off, is asleep or has failed"),
         "enable the device, or let peermem take it";
@@ -114,10 +114,11 @@ causes! {
         "unmap them, or ask for a range that has one mode";
     AddressIsRam = PEERMEM_REFUSAL_ADDRESS_IS_RAM, "address-is-ram", EMEDIUMTYPE,
         ("physical address {asked:#x} is RAM"),
-        "map it through its driver and adopt that mapping";
+        "ask for CMA or host memory, set it aside with memmap=SIZE$ADDRESS, or on the peer route \
+         adopt its driver's mapping";
     AddressUnowned = PEERMEM_REFUSAL_ADDRESS_UNOWNED, "address-unowned", ENXIO,
-        ("no BAR contains physical address {asked:#x}"),
-        "`peermem devices` lists the usable BARs";
+        ("no BAR contains physical address {asked:#x}, and the range is neither all reserved nor a platform device's"),
+        "`peermem devices` lists the usable BARs, and memmap=SIZE$ADDRESS reserves memory";
     NoCma = PEERMEM_REFUSAL_NO_CMA, "no-cma", ENOMEDIUM,
         ("the kernel has no CMA area{}", cause_if(asked, Lacks::CMA, "CONFIG_DMA_CMA")),
         if lacks(asked, Lacks::CMA) {
@@ -159,10 +160,14 @@ causes! {
         missing::remedy!(asked, "use the peer route, or map the memory writable");
     Adopted = PEERMEM_REFUSAL_ADOPTED, "adopted", EOPNOTSUPP,
         ("{}", adopted(asked)),
-        missing::remedy!(asked, "make a region of the memory instead");
+        missing::remedy!(asked, "make a region of a BAR with --bar, and claimed_bars if its driver has claimed it, \
+                                 or of reserved memory with --phys; a driver's RAM needs the peer route");
     PinnedBar = PEERMEM_REFUSAL_PINNED_BAR, "pinned-bar", EOPNOTSUPP,
-        ("a BAR can vanish, so it cannot be pinned"),
-        "use the peer route, or an export that is not pinned with the module parameter iommu_revoke";
+        ("only CMA and host regions can be pinned, as a BAR or a device's other memory can vanish"),
+        match missing::has(asked, abi::PEERMEM_MISSING_KERNEL) {
+            true => "use the peer route, or such a region",
+            false => "use the peer route, or an export that is not pinned with the module parameter iommu_revoke",
+        };
     Unmapped = PEERMEM_REFUSAL_UNMAPPED, "unmapped", EFAULT,
         ("nothing is mapped at {asked:#x}"),
         "end the range there";
@@ -223,7 +228,8 @@ causes! {
         unmappable(limit).1;
     ImporterNotRevocable = PEERMEM_REFUSAL_IMPORTER_NOT_REVOCABLE, "importer-not-revocable", EOPNOTSUPP,
         ("the importer's driver cannot give a dma-buf back, so only the IOMMU can take it away{}", missing::clause(asked)),
-        missing::remedy!(asked, "export a CMA or host region as pinned, or use the peer route");
+        missing::remedy!(asked, "export a CMA or host region as pinned, as `peermem run` does with one that was \
+                                 made with --allow-pin, or use the peer route");
     ImporterNoP2p = PEERMEM_REFUSAL_IMPORTER_NO_P2P, "importer-no-p2p", EOPNOTSUPP,
         ("the importer's driver cannot import a dma-buf of device memory"),
         "use the peer route";
@@ -318,7 +324,7 @@ causes! {
     UnreservedMemory = PEERMEM_REFUSAL_UNRESERVED_MEMORY, "unreserved-memory", ENXIO,
         ("{asked:#x} maps neither the kernel's RAM, nor reserved memory, nor a PCI device"),
         "if mem= hides it, set it aside with memmap=SIZE$ADDRESS instead, or with a node below the \
-         device tree's /reserved-memory";
+         device tree's /reserved-memory; for a platform device's memory, make a region with --phys";
     PinnablePages = PEERMEM_REFUSAL_PINNABLE_PAGES, "pinnable-pages", EMEDIUMTYPE,
         ("this kernel can pin the driver's page at {asked:#x} for an MR, which no handle could then revoke"),
         "set the module parameter adopt_ram and register the pointer without adopting it, or have \
@@ -350,6 +356,9 @@ causes! {
     RunTooLong = PEERMEM_REFUSAL_RUN_TOO_LONG, "run-too-long", EOPNOTSUPP,
         ("{size} of it is contiguous, and this RDMA core may give the NIC wrong addresses beyond {room}"),
         "register it in parts of at most 4 GiB";
+    AddressClaimed = PEERMEM_REFUSAL_ADDRESS_CLAIMED, "address-claimed", EBUSY,
+        ("a driver has claimed some of the range at physical address {asked:#x}"),
+        "unbind that driver, which /proc/iomem names";
 }
 
 /// The end of the sentence, and the remedy.

@@ -60,6 +60,7 @@ open_enum! {
         AdoptedBar = PEERMEM_SOURCE_ADOPTED_BAR, "adopted-bar";
         AdoptedRam = PEERMEM_SOURCE_ADOPTED_RAM, "adopted-ram";
         AdoptedOther = PEERMEM_SOURCE_ADOPTED_OTHER, "adopted-other";
+        Reserved = PEERMEM_SOURCE_RESERVED, "reserved";
     }
 }
 

@@ -2,12 +2,14 @@
 
 //! A dma-buf of whatever is mapped at an address.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
+use nix::errno::Errno;
+
 use crate::error::{During, Failure, Result};
-use crate::node::open_control;
+use crate::node::{open_any, open_control};
 use crate::{Bytes, Cause, Refusal, Rights, abi, ioctl};
 
 /// Why `ibv_reg_dmabuf_mr` answers `IBV_ACCESS_MW_BIND` with `EINVAL`.
@@ -39,18 +41,49 @@ pub struct AddressExport {
 /// The result can be registered in safe code. While such an MR exists the NIC may read and write
 /// the memory, so no reference may point into it.
 pub unsafe fn export_address(start: *const u8, length: usize) -> Result<AddressExport> {
-    AddressExport::new(start.addr() as u64, length, false)
+    AddressExport::new(start.addr() as u64, length, false, 0)
         .during(|| format!("export {} at {start:p}", Bytes(length as u64)))
 }
 
+/// What became of [`AddressExport::import`].
+#[doc(hidden)]
+pub struct Import<T> {
+    pub export: AddressExport,
+    pub is_pinned: bool,
+    pub outcome: Result<T, Errno>,
+}
+
 impl AddressExport {
-    /// Fails for a read-only mapping if the MR `writes`, which the module never learns.
+    /// Exports the range, and has `importer` take it. With `may_pin`, a NIC that refuses that is offered
+    /// a pinned export, if the mapping has the right.
     #[doc(hidden)]
-    pub fn new(address: u64, length: usize, writes: bool) -> Result<Self, Failure> {
-        let file = open_control()
-            .map(OwnedFd::from)
-            .or_else(|failure| published_node().or_else(open_handle).ok_or(failure))?;
+    pub fn import<T>(
+        (address, length): (u64, usize),
+        writes: bool,
+        may_pin: bool,
+        mut importer: impl FnMut(&Self) -> Result<T, Errno>,
+    ) -> Result<Import<T>, Failure> {
+        let mut attempt = |flags| {
+            Self::new(address, length, writes, flags).map(|export| Import {
+                outcome: importer(&export),
+                is_pinned: flags != 0,
+                export,
+            })
+        };
+        let revocable = attempt(0)?;
+        Ok(match revocable.outcome {
+            Err(Errno::EOPNOTSUPP) if may_pin => {
+                attempt(abi::PEERMEM_EXPORT_PINNED).unwrap_or(revocable)
+            }
+            _ => revocable,
+        })
+    }
+
+    /// Fails for a read-only mapping if the MR `writes`, which the module never learns.
+    fn new(address: u64, length: usize, writes: bool, flags: u32) -> Result<Self, Failure> {
+        let file = open_any().or_else(|failure| open_handle().ok_or(failure))?;
         let argument = abi::peermem_export_address {
+            header: ioctl::flags(flags),
             address,
             length: length as u64,
             ..Default::default()
@@ -90,17 +123,6 @@ impl AddressExport {
         Refusal::from_raw(event.out_cause, event.out_asked, event.out_limit)
             .filter(|_| Some(event.out_id) == self.id)
     }
-}
-
-fn published_node() -> Option<OwnedFd> {
-    let entries = fs::read_dir("/dev").ok()?.flatten();
-    let mut nodes = entries.filter(|entry| {
-        entry
-            .file_name()
-            .as_encoded_bytes()
-            .starts_with(b"peermem-")
-    });
-    nodes.find_map(|node| File::open(node.path()).ok().map(OwnedFd::from))
 }
 
 /// A copy of a handle that someone passed to this process.

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use nix::errno::Errno;
 
 use crate::error::Failure;
-use crate::{Refusal, abi};
+use crate::{Refusal, abi, preload};
 
 /// An ioctl argument.
 ///
@@ -72,6 +72,13 @@ arguments! {
     peermem_unpublish: PEERMEM_UNPUBLISH;
 }
 
+const REVOKING: [u32; 4] = [
+    abi::PEERMEM_REVOKE,
+    abi::PEERMEM_REVOKE_ID,
+    abi::PEERMEM_REVOKE_DEVICE,
+    abi::PEERMEM_UNPUBLISH,
+];
+
 /// A header with these flags; [`call`] fills in the size.
 pub fn flags(flags: u32) -> abi::peermem_header {
     abi::peermem_header {
@@ -80,17 +87,27 @@ pub fn flags(flags: u32) -> abi::peermem_header {
     }
 }
 
-/// Runs `command` and returns the argument as the module left it.
-pub fn call<A: Argument>(file: impl AsFd, command: u32, mut argument: A) -> Result<A, Failure> {
+/// Runs `command`, and allocates nothing. A failure gives the errno and the refusal.
+pub fn attempt<A: Argument>(
+    file: impl AsFd,
+    command: u32,
+    mut argument: A,
+) -> Result<A, (Errno, Option<Refusal>)> {
     assert!(A::COMMANDS.contains(&command));
     argument.header().size = size_of::<A>() as u32;
     // SAFETY: `A` is the struct of `command`, and the module writes at most the size in its header.
     let status =
         unsafe { libc::ioctl(file.as_fd().as_raw_fd(), command.into(), &raw mut argument) };
-    let Err(errno) = Errno::result(status) else {
-        return Ok(argument);
-    };
-    Err(match Refusal::from_header(argument.header()) {
+    Errno::result(status).map_err(|errno| (errno, Refusal::from_header(argument.header())))?;
+    if REVOKING.contains(&command) {
+        preload::tell_caches();
+    }
+    Ok(argument)
+}
+
+/// Runs `command` and returns the argument as the module left it.
+pub fn call<A: Argument>(file: impl AsFd, command: u32, argument: A) -> Result<A, Failure> {
+    attempt(file, command, argument).map_err(|(errno, refusal)| match refusal {
         Some(refusal) => Failure {
             errno: errno as i32,
             ..refusal.into()

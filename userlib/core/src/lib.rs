@@ -7,6 +7,7 @@
 //! libibverbs and must not load it.
 
 pub mod abi;
+pub mod address_space;
 mod bytes;
 mod cause;
 mod codes;
@@ -15,6 +16,7 @@ pub mod export;
 pub mod ioctl;
 mod missing;
 pub mod node;
+mod preload;
 mod refusal;
 
 pub use bytes::Bytes;

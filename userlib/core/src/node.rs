@@ -3,6 +3,7 @@
 //! Opening the module's device nodes, and why that can fail.
 
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io, path::Path};
 
@@ -29,6 +30,24 @@ pub fn open_control() -> Result<File, Failure> {
         io::ErrorKind::NotFound => not_loaded(),
         _ => explain_open(Path::new(CONTROL), error),
     })
+}
+
+/// Opens the control device, or else any published region, for the commands that both have.
+pub fn open_any() -> Result<OwnedFd, Failure> {
+    let file = open_control().or_else(|failure| open_published().ok_or(failure));
+    file.map(OwnedFd::from)
+}
+
+fn open_published() -> Option<File> {
+    let entries = fs::read_dir("/dev").ok()?.flatten();
+    entries
+        .filter(|entry| {
+            entry
+                .file_name()
+                .as_encoded_bytes()
+                .starts_with(b"peermem-")
+        })
+        .find_map(|node| File::open(node.path()).ok())
 }
 
 /// What to say if [`is_loaded`] is false.

@@ -60,7 +60,8 @@ impl Control {
         })
     }
 
-    /// Makes a region of the BAR that contains a physical address. Needs `CAP_SYS_RAWIO`.
+    /// Makes a region at a physical address, in a BAR or in memory that is set aside. Needs
+    /// `CAP_SYS_RAWIO`.
     pub fn create_physical(&self, address: u64, length: u64, options: Options) -> Result<Region> {
         let argument = |header| abi::peermem_create_physical {
             header,

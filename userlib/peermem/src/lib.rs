@@ -19,7 +19,6 @@
 //! ```
 
 mod access;
-mod address_space;
 mod arch;
 mod bounds;
 mod cache;
@@ -33,7 +32,7 @@ mod memlock;
 mod memory;
 mod mmap;
 mod name;
-mod ofed;
+mod nic_advice;
 mod options;
 mod owned;
 mod pci;
@@ -46,7 +45,7 @@ pub mod sys;
 mod verbs;
 mod window;
 
-use peermem_core::{abi, error, export, ioctl, node};
+use peermem_core::{abi, address_space, error, export, ioctl, node};
 
 pub use access::Access;
 pub use cache::{CacheStats, CachedMr, MrCache};
@@ -58,8 +57,8 @@ pub use handle::{Handle, Status};
 pub use memlock::Memlock;
 pub use memory::{Adopted, Mapping, Memory};
 pub use name::node_path;
+pub use nic_advice::{dmabuf_route_obstacle, peer_route_remedy};
 pub use node::is_loaded;
-pub use ofed::peer_route_remedy;
 pub use options::{Options, Placement};
 pub use owned::{TakenDevice, give_back};
 pub use pci::{Bar, BarRange, PciAddress, Resource};
@@ -70,6 +69,6 @@ pub use peermem_core::{
 pub use region::{Permissions, Region};
 pub use register::{Request, register_dmabuf, register_pointer};
 pub use report::{Event, Holder, Info, Log, Module, Process, Query, Restricted, Revocation, What};
-pub use routes::{dmabuf_route_obstacle, peer_route_obstacle};
+pub use routes::peer_route_obstacle;
 pub use verbs::{Mr, Pd, Qp};
 pub use window::{Window, WindowPool};

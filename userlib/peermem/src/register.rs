@@ -5,6 +5,7 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use crate::address_space::has_device_memory;
+use crate::bounds::check_within;
 use crate::diagnose::{Attempts, Subject};
 use crate::error::{During, Failure};
 use crate::mmap::page_size;
@@ -49,7 +50,8 @@ impl Request {
     }
 
     /// On the dma-buf route, export as pinned, for a NIC that cannot be revoked. While the MR exists,
-    /// a plain revoke of the region fails and a forced one cannot complete.
+    /// a plain revoke of the region fails and a forced one cannot complete. [`register_pointer`] pins
+    /// only after the NIC has refused a revocable export.
     #[must_use]
     pub fn pinned(self) -> Self {
         Self {
@@ -161,16 +163,19 @@ fn register(memory: &Memory, pd: Pd, request: Request) -> Result<Mr> {
 ///
 /// # Safety
 ///
-/// While the MR exists the NIC may read the range, and write it if `access` allows. Whatever Rust
+/// While the MR exists the NIC may read the range, and write it if the access allows. Whatever Rust
 /// keeps there must tolerate that. While a receive is posted there the range must stay mapped,
 /// because some providers copy small messages to its address with the CPU.
 pub unsafe fn register_pointer(
     pd: impl Into<Pd>,
     start: *mut u8,
     length: usize,
-    access: Access,
+    request: impl Into<Request>,
 ) -> Result<Mr> {
-    let (pd, address) = (pd.into(), start.addr() as u64);
+    let (pd, request) = (pd.into(), request.into());
+    let (whole, (offset, length)) = (length, request.range.unwrap_or((0, length)));
+    let start = start.wrapping_add(offset);
+    let (address, access) = (start.addr() as u64, request.access);
     let operation = || {
         format!(
             "register {} at {start:p} on {}",
@@ -178,17 +183,21 @@ pub unsafe fn register_pointer(
             pd.device_name()
         )
     };
+    check_within(offset as u64, length as u64, whole as u64).during(operation)?;
     check(address, length, access).during(operation)?;
     check_pointer_access(address, length, access).during(operation)?;
     let mut attempts = Attempts::begin(&pd, Subject::Pointer, address, length, access);
-    // SAFETY: The caller makes the same promise.
-    let mut mr = attempts.note(Route::Peer, unsafe { Mr::peer(&pd, start, length, access) });
-    if mr.is_none() {
-        match AddressExport::new(address, length, access.writes()) {
-            Ok(AddressExport { dmabuf, offset, .. }) => {
-                let result = Mr::dmabuf(&pd, dmabuf.as_fd(), offset, length, address, access);
-                mr = attempts.note(Route::DmaBuf, result);
-            }
+    let mut mr = None;
+    if request.allows(Route::Peer) {
+        // SAFETY: The caller makes the same promise.
+        mr = attempts.note(Route::Peer, unsafe { Mr::peer(&pd, start, length, access) });
+    }
+    if mr.is_none() && request.allows(Route::DmaBuf) {
+        let importer = |AddressExport { dmabuf, offset, .. }: &_| {
+            Mr::dmabuf(&pd, dmabuf.as_fd(), *offset, length, address, access)
+        };
+        match AddressExport::import((address, length), access.writes(), request.pinned, importer) {
+            Ok(import) => mr = attempts.note(Route::DmaBuf, import.outcome),
             Err(failure) => attempts.export_failed(failure),
         }
     }

@@ -227,7 +227,7 @@ impl Mr {
         &self.pd
     }
 
-    /// Deregisters, or hands the MR back unchanged. A NIC refuses while a window is bound to it.
+    /// Deregisters, or hands the MR back unchanged. A NIC may refuse while a window is bound to it.
     pub fn try_deregister(self) -> Result<(), (Self, Error)> {
         // SAFETY: The MR is registered, and after a success `drop` does not run.
         let status = unsafe { rdma_sys::ibv_dereg_mr(self.as_raw()) };

@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Decides whether a failed registration becomes one of a dma-buf, and says why.
+//! Prepares for a registration, decides whether a failed one becomes that of a dma-buf, and says why.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_uint, c_void};
 use std::io::Write;
 use std::os::fd::AsRawFd;
+use std::ptr::NonNull;
 use std::sync::LazyLock;
 use std::{env, fmt, io, ptr};
 
 use nix::errno::Errno;
 use peermem_core::Bytes;
-use peermem_core::export::{AddressExport, NO_WINDOWS};
+use peermem_core::export::{AddressExport, Import, NO_WINDOWS};
 
-use crate::verbs::{ACCESS_MW_BIND, ACCESS_WRITING, Mr};
+use crate::verbs::{ACCESS_HUGETLB, ACCESS_MW_BIND, ACCESS_ON_DEMAND, ACCESS_WRITING, Mr};
+use crate::{device_memory, watcher};
 
 static LOGS: LazyLock<bool> =
     LazyLock::new(|| env::var_os("PEERMEM_LOG").is_some_and(|value| value == "1"));
@@ -39,19 +41,47 @@ impl Request {
             let _ = io::stderr().write_all(line.as_bytes());
         }
     }
+
+    /// Does what must come before the registration of device memory.
+    #[inline]
+    fn prepare(&mut self) {
+        let (is_on_demand, is_cached) = (self.access & ACCESS_ON_DEMAND != 0, watcher::is_wanted());
+        let start = self.address.addr() as u64;
+        // Implicit on-demand paging is on no mapping in particular.
+        if !(is_on_demand || is_cached) || start == 0 {
+            return;
+        }
+        let range = start..start.saturating_add(self.length as u64);
+        if device_memory::is_pinnable(&range) {
+            return;
+        }
+        if is_on_demand && device_memory::is_in(range.clone()) {
+            self.access &= !(ACCESS_ON_DEMAND | ACCESS_HUGETLB);
+            self.log(format_args!(
+                "it cannot be paged, so IBV_ACCESS_ON_DEMAND is dropped"
+            ));
+        }
+        if is_cached {
+            watcher::start_for(range);
+        }
+    }
 }
 
-/// Runs `plain`. If that fails, `import` gets a dma-buf of the memory, and the offset in it.
+/// Runs `plain`. If that fails, `import` gets a dma-buf of the memory, and the offset in it. The last
+/// argument of both is the access to ask for.
 #[inline]
 pub fn register(
-    request: Request,
-    plain: impl FnOnce() -> *mut Mr,
-    import: impl FnOnce(c_int, u64) -> *mut Mr,
+    mut request: Request,
+    plain: impl FnOnce(c_uint) -> *mut Mr,
+    import: impl Fn(c_int, u64, c_uint) -> *mut Mr,
 ) -> *mut Mr {
     if IS_INSIDE.replace(true) {
-        return plain();
+        return plain(request.access);
     }
-    let mut mr = plain();
+    let errno = Errno::last_raw();
+    request.prepare();
+    Errno::set_raw(errno);
+    let mut mr = plain(request.access);
     // Any errno counts. The memlock limit is tested before the memory is, and libibverbs' fork
     // support replaces the kernel's errno for a driver's mapping.
     let errno = Errno::last();
@@ -69,7 +99,7 @@ pub fn register(
 fn register_dmabuf(
     request: Request,
     errno: Errno,
-    import: impl FnOnce(c_int, u64) -> *mut Mr,
+    import: impl Fn(c_int, u64, c_uint) -> *mut Mr,
 ) -> *mut Mr {
     let give_up = |why: &dyn fmt::Display| {
         request.log(format_args!(
@@ -78,8 +108,17 @@ fn register_dmabuf(
         ptr::null_mut()
     };
     let writes = request.access & ACCESS_WRITING != 0;
-    let export = match AddressExport::new(request.address.addr() as u64, request.length, writes) {
-        Ok(export) => export,
+    let importer = |export: &AddressExport| {
+        let mr = import(export.dmabuf.as_raw_fd(), export.offset, request.access);
+        NonNull::new(mr).ok_or_else(Errno::last)
+    };
+    let range = (request.address.addr() as u64, request.length);
+    let Import {
+        export,
+        is_pinned,
+        outcome,
+    } = match AddressExport::import(range, writes, true, importer) {
+        Ok(import) => import,
         Err(failure) => {
             return give_up(
                 &failure
@@ -89,21 +128,19 @@ fn register_dmabuf(
             );
         }
     };
-    let mr = import(export.dmabuf.as_raw_fd(), export.offset);
-    // SAFETY: The MR, if there is one, is new and has no other user.
-    let Some(fields) = (unsafe { mr.as_mut() }) else {
-        let errno = Errno::last();
-        return if *LOGS {
-            give_up(&why_not_imported(request, &export, errno))
-        } else {
-            mr
-        };
+    let mr = match outcome {
+        Ok(mr) => mr.as_ptr(),
+        Err(errno) if *LOGS => return give_up(&why_not_imported(request, &export, errno)),
+        Err(_) => return ptr::null_mut(),
     };
-    // libibverbs leaves the offset there, but programs build work requests from the field.
-    fields.address = request.address;
-    let owner = export.id.map_or("its own dma-buf".into(), |id| {
-        format!("a dma-buf of region {id}")
-    });
+    // SAFETY: The MR is new and has no other user. libibverbs leaves the offset there, but programs
+    // build work requests from the field.
+    unsafe { (*mr).address = request.address };
+    let owner = match (export.id, is_pinned) {
+        (None, _) => "its own dma-buf".into(),
+        (Some(id), false) => format!("a dma-buf of region {id}"),
+        (Some(id), true) => format!("a pinned dma-buf of region {id}"),
+    };
     request.log(format_args!(
         "failed with {errno:?}, so it is registered as {owner}"
     ));

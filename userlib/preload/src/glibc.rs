@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! glibc's own `dlsym` and `dlvsym`, whose names this library has taken.
+//! The functions of glibc whose names this library has taken: glibc's own `dlsym`, and the next
+//! definition of each, which may be another library's hook.
 //!
 //! Nothing here allocates: a library that replaces `malloc` calls `dlsym` to find the next one.
 
@@ -28,21 +29,48 @@ struct LinkMap {
 pub fn dlsym() -> Dlsym {
     static FOUND: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: That is the function's type.
-    unsafe { mem::transmute::<usize, Dlsym>(remembered(&FOUND, c"dlsym")) }
+    unsafe { mem::transmute::<usize, Dlsym>(remembered(&FOUND, || find(c"dlsym"))) }
 }
 
-pub fn dlvsym() -> Dlvsym {
-    static FOUND: AtomicUsize = AtomicUsize::new(0);
-    // SAFETY: That is the function's type.
-    unsafe { mem::transmute::<usize, Dlvsym>(remembered(&FOUND, c"dlvsym")) }
+macro_rules! next {
+    ($($function:ident = $name:literal: $type:ty;)*) => {$(
+        pub fn $function() -> $type {
+            static FOUND: AtomicUsize = AtomicUsize::new(0);
+            // SAFETY: The name is a string. glibc has a function of that name and type.
+            unsafe {
+                let find = || dlsym()(libc::RTLD_NEXT, $name.as_ptr()).expose_provenance();
+                mem::transmute::<usize, $type>(remembered(&FOUND, find))
+            }
+        }
+    )*};
+}
+
+next! {
+    next_dlsym = c"dlsym": Dlsym;
+    next_dlvsym = c"dlvsym": Dlvsym;
+    next_mprotect = c"mprotect": unsafe extern "C" fn(*mut c_void, usize, c_int) -> c_int;
 }
 
 /// It takes no lock. The search takes the loader's, and whoever holds that may call `dlsym`.
-fn remembered(found: &AtomicUsize, name: &CStr) -> usize {
+fn remembered(found: &AtomicUsize, find: impl FnOnce() -> usize) -> usize {
     if found.load(Relaxed) == 0 {
-        found.store(find(name), Relaxed);
+        found.store(find(), Relaxed);
     }
     found.load(Relaxed)
+}
+
+/// # Safety
+///
+/// `scope` is a handle for `dlsym`, and `F` is a pointer to the function `name`.
+pub unsafe fn function<F>(scope: *mut c_void, name: &CStr) -> Option<F> {
+    // SAFETY: By the caller's promise. A null pointer is `None`.
+    unsafe { mem::transmute_copy(&dlsym()(scope, name.as_ptr())) }
+}
+
+/// Whether the name of the library at `path` begins with `start`.
+pub fn is_named(path: &CStr, start: &[u8]) -> bool {
+    let file = path.to_bytes().rsplit(|&byte| byte == b'/').next();
+    file.is_some_and(|file| file.starts_with(start))
 }
 
 /// The path of the library that has `address`.

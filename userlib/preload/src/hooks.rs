@@ -5,7 +5,7 @@
 //! Each has a hook, since a libibverbs that was linked with `-Bsymbolic-functions` does not send one
 //! through another. The safety of each is that of the function that it stands for.
 
-use std::ffi::{CStr, c_uint, c_void};
+use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::ptr;
 
 use nix::errno::Errno;
@@ -37,18 +37,22 @@ unsafe fn plain_or_dmabuf(
     pd: *mut Pd,
     request: Request,
     iova: u64,
-    plain: impl FnOnce(Functions) -> Option<*mut Mr>,
+    plain: impl FnOnce(Functions, c_uint) -> Option<*mut Mr>,
 ) -> *mut Mr {
     // SAFETY: By the caller's promise.
     let real = unsafe { Functions::of(pd) };
-    let import = |fd, offset| {
+    let import = |fd, offset, access| {
         // SAFETY: The domain is valid, and the program has asked for this access to this memory.
         let call = |call: unsafe extern "C" fn(_, _, _, _, _, _) -> _| unsafe {
-            call(pd, offset, request.length, iova, fd, request.access)
+            call(pd, offset, request.length, iova, fd, access)
         };
         real.reg_dmabuf_mr.map_or_else(missing, call)
     };
-    register(request, || plain(real).unwrap_or_else(missing), import)
+    register(
+        request,
+        |access| plain(real, access).unwrap_or_else(missing),
+        import,
+    )
 }
 
 #[unsafe(no_mangle)]
@@ -65,7 +69,7 @@ unsafe extern "C" fn ibv_reg_mr(
     };
     // SAFETY: The arguments are the program's own.
     unsafe {
-        plain_or_dmabuf(pd, request, address.addr() as u64, |real| {
+        plain_or_dmabuf(pd, request, address.addr() as u64, |real, access| {
             Some(real.reg_mr?(pd, address, length, access))
         })
     }
@@ -88,7 +92,7 @@ macro_rules! hook_with_iova {
             };
             // SAFETY: The arguments are the program's own.
             unsafe {
-                plain_or_dmabuf(pd, request, iova, |real| {
+                plain_or_dmabuf(pd, request, iova, |real, access| {
                     Some(real.$real?(pd, address, length, iova, access))
                 })
             }
@@ -107,16 +111,24 @@ unsafe extern "C" fn ibv_reg_mr_ex(pd: *mut Pd, attributes: *mut Attributes) -> 
     let (Some(real), given) = (unsafe { (Functions::of(pd).reg_mr_ex, *attributes) }) else {
         return missing();
     };
-    // SAFETY: The arguments are the program's own.
-    let plain = || unsafe { real(pd, attributes) };
     if given.mask & !(verbs::MASK_IOVA | verbs::MASK_DMA_HANDLE) != verbs::MASK_ADDRESS {
-        return plain();
+        // SAFETY: The arguments are the program's own.
+        return unsafe { real(pd, attributes) };
     }
+    // SAFETY: The domain is valid, and the mask names no field that a later version has added.
+    let call = |mut attributes| unsafe { real(pd, &mut attributes) };
+    let plain = |access| {
+        call(Attributes {
+            access: access as c_int,
+            ..given
+        })
+    };
     let Attributes {
         address, length, ..
     } = given;
-    let import = |fd, fd_offset| {
-        let mut attributes = Attributes {
+    let import = |fd, fd_offset, access| {
+        call(Attributes {
+            access: access as c_int,
             mask: given.mask & !verbs::MASK_ADDRESS | verbs::MASK_IOVA | verbs::MASK_FD_AND_OFFSET,
             iova: match given.mask & verbs::MASK_IOVA {
                 0 => address.addr() as u64,
@@ -125,9 +137,7 @@ unsafe extern "C" fn ibv_reg_mr_ex(pd: *mut Pd, attributes: *mut Attributes) -> 
             fd,
             fd_offset,
             ..given
-        };
-        // SAFETY: The domain is valid, and the mask names no field that a later version has added.
-        unsafe { real(pd, &mut attributes) }
+        })
     };
     let access = given.access as c_uint;
     register(

@@ -3,6 +3,7 @@
 //! Reaches the programs that load libibverbs with `dlopen`, by answering their lookups with our hooks.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::mem;
 
 use crate::{glibc, hooks};
 
@@ -22,7 +23,7 @@ unsafe fn hook_for(handle: *mut c_void, name: *const c_char) -> Option<*mut c_vo
 /// As for `dlsym`.
 pub unsafe extern "C" fn choose_dlsym(handle: *mut c_void, name: *const c_char) -> glibc::Dlsym {
     // SAFETY: By the caller's promise.
-    unsafe { hook_for(handle, name) }.map_or_else(glibc::dlsym, |_| hooked_dlsym)
+    unsafe { hook_for(handle, name) }.map_or_else(glibc::next_dlsym, |_| hooked_dlsym)
 }
 
 /// # Safety
@@ -30,13 +31,18 @@ pub unsafe extern "C" fn choose_dlsym(handle: *mut c_void, name: *const c_char) 
 /// As for `dlvsym`.
 pub unsafe extern "C" fn choose_dlvsym(handle: *mut c_void, name: *const c_char) -> glibc::Dlvsym {
     // SAFETY: By the caller's promise.
-    unsafe { hook_for(handle, name) }.map_or_else(glibc::dlvsym, |_| hooked_dlvsym)
+    if handle == libc::RTLD_NEXT && [c"dlsym", c"dlvsym"].contains(&unsafe { CStr::from_ptr(name) })
+    {
+        // Another hook looks for the function to call on. A version would make it pass over ours.
+        // SAFETY: The trampoline only jumps there, and `dlsym` ignores a third argument.
+        return unsafe { mem::transmute::<glibc::Dlsym, glibc::Dlvsym>(glibc::dlsym()) };
+    }
+    // SAFETY: By the caller's promise.
+    unsafe { hook_for(handle, name) }.map_or_else(glibc::next_dlvsym, |_| hooked_dlvsym)
 }
 
 fn is_in_libibverbs(function: *mut c_void) -> bool {
-    let path = glibc::library_of(function).map_or(&[][..], CStr::to_bytes);
-    let file = path.rsplit(|&byte| byte == b'/').next();
-    file.is_some_and(|file| file.starts_with(b"libibverbs"))
+    glibc::library_of(function).is_some_and(|path| glibc::is_named(path, b"libibverbs"))
 }
 
 /// # Safety
@@ -45,7 +51,7 @@ fn is_in_libibverbs(function: *mut c_void) -> bool {
 unsafe extern "C" fn hooked_dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
     // SAFETY: By the caller's promise. The last lookup leaves `dlerror` as the program expects it.
     unsafe {
-        let (hook, mut found) = (hook_for(handle, name), glibc::dlsym()(handle, name));
+        let (hook, mut found) = (hook_for(handle, name), glibc::next_dlsym()(handle, name));
         if Some(found) == hook {
             // A program that asks whether there is such a function must not be told so by ours alone.
             let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
@@ -75,7 +81,7 @@ unsafe extern "C" fn hooked_dlvsym(
     unsafe {
         // The `ibv_reg_mr` of this version takes other structs.
         let is_current = CStr::from_ptr(version) != c"IBVERBS_1.0";
-        let found = glibc::dlvsym()(handle, name, version);
+        let found = glibc::next_dlvsym()(handle, name, version);
         let hook = hook_for(handle, name).filter(|_| is_current && is_in_libibverbs(found));
         hook.unwrap_or(found)
     }

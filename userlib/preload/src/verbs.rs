@@ -3,12 +3,15 @@
 //! The little of libibverbs' ABI that is needed, and its real functions.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_int, c_uint, c_void};
-use std::{mem, ptr};
+use std::ffi::{c_int, c_uint, c_void};
+use std::ptr;
 
-use crate::glibc;
+use crate::glibc::{self, function};
 
 pub const ACCESS_MW_BIND: c_uint = 1 << 4;
+pub const ACCESS_ON_DEMAND: c_uint = 1 << 6;
+/// It only qualifies on-demand paging.
+pub const ACCESS_HUGETLB: c_uint = 1 << 7;
 /// Local and remote writes, atomics and binding windows.
 pub const ACCESS_WRITING: c_uint = (1 << 0) | (1 << 1) | (1 << 3) | ACCESS_MW_BIND;
 
@@ -114,12 +117,4 @@ impl Functions {
         KNOWN.set(Some((in_provider, functions)));
         functions
     }
-}
-
-/// # Safety
-///
-/// `scope` is a handle for `dlsym`, and `F` is a pointer to the function `name`.
-unsafe fn function<F>(scope: *mut c_void, name: &CStr) -> Option<F> {
-    // SAFETY: By the caller's promise. A null pointer is `None`.
-    unsafe { mem::transmute_copy(&glibc::dlsym()(scope, name.as_ptr())) }
 }

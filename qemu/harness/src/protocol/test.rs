@@ -24,6 +24,8 @@ pub struct Description {
     pub dmabuf_route: bool,
     /// It calls plain `ibv_reg_mr`, and runs on the dma-buf route too, under `peermem run`.
     pub both_routes: bool,
+    /// It runs under `peermem run` on any route.
+    pub under_run: bool,
     /// A series that lacks one of these lists the test instead of running it.
     pub needs: Vec<Means>,
     /// It does not need [`Means::PeerRxe`], as most tests do.
@@ -48,6 +50,7 @@ impl Description {
             nics: vec![NicKind::Rxe],
             dmabuf_route: false,
             both_routes: false,
+            under_run: false,
             needs: Vec::new(),
             without_peer_rxe: false,
             seconds: 120,

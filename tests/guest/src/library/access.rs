@@ -99,3 +99,15 @@ fn ordinary_memory_keeps_on_demand_paging() -> Result<()> {
     }
     Ok(())
 }
+
+/// There a region's mapping lacks `VM_IO` on some kernels.
+#[guest_test]
+fn outsider_is_refused_on_demand_paging_of_a_region() -> Result<()> {
+    let _names = Names;
+    cli::text("create cam --host 64K --mode 0666")?;
+    as_user(OUTSIDER, || {
+        let (nic, map) = (Nic::open()?, Mmap::shared(Region::open("cam")?, 0, PAGE)?);
+        assert_refused(register(&nic, map.as_ptr(), PAGE, ON_DEMAND), ON_DEMAND);
+        Ok(())
+    })
+}

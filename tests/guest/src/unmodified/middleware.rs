@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The recipes and the traps of `docs/guide.md`.
+//! The recipes of `docs/guide.md`: under `peermem run`, with no variable set.
 
-use super::{plain, registrations, resource_file, wrapper};
+use super::{plain, registrations, resource_file};
 use crate::support::cli::{self, Names, assert_says};
 use crate::support::*;
 use anyhow::{Result, ensure};
@@ -22,18 +22,10 @@ const SOURCE: &str = "/dev/peermem-source";
 const TARGET: &str = "/dev/peermem-target";
 
 const FABRIC_WRITE: &str = "peermem-fabric-write 10.0.0.1";
-const FABRIC_SETTINGS: &str = "FI_MR_CACHE_MONITOR=userfaultfd";
-const UCX_TRANSPORTS: &str = "UCX_TLS=rc_verbs,self,tcp:aux";
-const UCX_NO_CACHE: &str = "UCX_RCACHE_ENABLE=n";
+const RUN: &str = "peermem run --";
+/// Both ranks are on one machine, where UCX would leave the NIC out.
+const UCX_BY_NIC: &str = "-x UCX_TLS=rc_verbs,self,tcp:aux";
 const MPI_OVER_UCX: &str = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any";
-
-/// Keeps the page and these tests from drifting apart.
-#[track_caller]
-fn from_the_page(words: &str) -> &str {
-    let page = read_text("/src/docs/guide.md").expect("the page");
-    assert!(page.contains(words), "the page does not say {words:?}");
-    words
-}
 
 /// Builds a program once for each boot, and returns its path.
 fn compile(compiler: &str, name: &str, inputs: &str) -> Result<String> {
@@ -51,7 +43,9 @@ fn compile_for_ucx(name: &str, directory: &str) -> Result<String> {
 
 fn mpirun(options: &str, program: &str, target: &str) -> Command {
     let launcher = "mpirun --allow-run-as-root --oversubscribe -n 2";
-    plain(&format!("{launcher} {options} {program} {SOURCE} {target}"))
+    plain(&format!(
+        "{launcher} {options} {RUN} {program} {SOURCE} {target}"
+    ))
 }
 
 /// The ConnectX counts bytes instead, once at each end.
@@ -122,126 +116,113 @@ fn publish() -> Result<Names> {
     Ok(names)
 }
 
+fn targets() -> [String; 2] {
+    [TARGET.into(), resource_file(BAR)]
+}
+
 /// `program` writes the bytes of its first file to the start of a mapping of its second. On the
 /// dma-buf route it must first fail without the wrapper.
-fn assert_writes(program: &str, target: &str) -> Result<()> {
-    let line = format!("{program} /tmp/source {target}");
+fn assert_writes(program: &str) -> Result<()> {
+    let _names = publish()?;
     if on_dmabuf_route() {
-        Outcome::of(plain(&line))?.assert_failed(&[]);
+        Outcome::of(plain(&format!("{program} /tmp/source {TARGET}")))?.assert_failed(&[]);
     }
-    Outcome::of(plain(&format!("{} {line}", wrapper())))?.assert_went_by_rdma();
+    for target in targets() {
+        Outcome::of(plain(&format!("{RUN} {program} /tmp/source {target}")))?.assert_went_by_rdma();
+    }
     Ok(())
 }
 
 /// libfabric needs rdma_cm, which the emulated ConnectX lacks.
 #[guest_test(both_routes)]
 fn libfabric_rma_write() -> Result<()> {
-    let _names = publish()?;
-    assert_writes(FABRIC_WRITE, &resource_file(BAR))?;
-    let settings = from_the_page(FABRIC_SETTINGS);
-    assert_writes(&format!("env {settings} {FABRIC_WRITE}"), TARGET)
+    assert_writes(FABRIC_WRITE)
 }
 
 #[guest_test(nics = [Rxe, ConnectX], both_routes, kernels = [Distro])]
 fn ucx_put() -> Result<()> {
-    let program = compile_for_ucx("ucx_put", EXAMPLES)?;
-    let settings = format!("{UCX_TRANSPORTS} {UCX_NO_CACHE}");
-    let settings = from_the_page(&settings);
-    assert_writes(&format!("env {settings} {program}"), &resource_file(BAR))
+    assert_writes(&compile_for_ucx("ucx_put", EXAMPLES)?)
 }
 
 #[guest_test(nics = [Rxe, ConnectX], both_routes, kernels = [Distro])]
 fn pyverbs_write() -> Result<()> {
-    let _names = publish()?;
     let name = nic().device_name();
-    let program = format!("python3 {EXAMPLES}/pyverbs_write.py {name} 1");
-    // Python is slow to start, so each route takes one kind of file.
-    let target = if on_dmabuf_route() {
-        resource_file(BAR)
-    } else {
-        TARGET.into()
-    };
-    assert_writes(&program, &target)
+    assert_writes(&format!("python3 {EXAMPLES}/pyverbs_write.py {name} 1"))
 }
 
-#[guest_test(nics = [Rxe, ConnectX], both_routes, kernels = [Distro])]
+#[guest_test(nics = [Rxe, ConnectX], both_routes, kernels = [Distro], seconds = 240)]
 fn mpi_copy() -> Result<()> {
     let _names = publish()?;
     let program = compile("mpicc", "mpi_copy", &format!("{EXAMPLES}/mpi_copy.c"))?;
-    let settings = format!("-x {UCX_TRANSPORTS} -x {UCX_NO_CACHE}");
-    let options = [MPI_OVER_UCX, &settings].map(from_the_page).join(" ");
-    let program = format!("{} {program}", wrapper());
+    for target in targets() {
+        let by_default = Outcome::of(mpirun("", &program, &target))?;
+        by_default.assert_arrived();
+        assert!(
+            !by_default.output.contains("errno"),
+            "{}",
+            by_default.output
+        );
+    }
+    Outcome::of(mpirun(MPI_OVER_UCX, &program, TARGET))?.assert_arrived();
+    let options = format!("{MPI_OVER_UCX} {UCX_BY_NIC}");
     Outcome::of(mpirun(&options, &program, TARGET))?.assert_went_by_rdma();
     Ok(())
 }
 
 /// `program` registers a sysfs mapping, lets go, suffers the event in its last argument, and then
-/// registers the mapping again and writes to it.
-fn assert_cache_goes_stale(program: &str, complaint: &str, cures: &[&str]) -> Result<()> {
+/// registers the mapping again and writes to it. On the peer route it first runs without the wrapper,
+/// to show that its cache needs telling.
+fn assert_cache_is_told(program: &str) -> Result<()> {
     let revoke = format!("peermem revoke --device {0} && peermem admit {0}", BAR.bdf);
     for event in ["mprotect", &revoke] {
-        let attempt = |setting: &str| {
+        let attempt = |wrapper: &str| {
             let target = resource_file(BAR);
-            let mut command = plain(&format!("env {setting} {program} /tmp/source {target}"));
+            let mut command = plain(&format!("{wrapper} {program} /tmp/source {target}"));
             command.arg(event);
             Outcome::of(command)
         };
-        attempt("")?.assert_failed(&[complaint]);
-        for cure in cures {
-            attempt(from_the_page(cure))?.assert_went_by_rdma();
+        if !on_dmabuf_route() {
+            attempt("env UCX_TLS=^cma")?.assert_failed(&[]);
         }
+        attempt(RUN)?.assert_went_by_rdma();
     }
     Ok(())
 }
 
-#[guest_test(kernels = [Distro])]
-fn libfabric_caches_dead_mrs() -> Result<()> {
-    let cures = [FABRIC_SETTINGS, "FI_MR_CACHE_MONITOR=disabled"];
-    assert_cache_goes_stale(FABRIC_WRITE, "Error available", &cures)
+#[guest_test(both_routes)]
+fn libfabric_goes_on_after_a_revoke() -> Result<()> {
+    assert_cache_is_told(FABRIC_WRITE)
+}
+
+#[guest_test(nics = [Rxe, ConnectX], both_routes, kernels = [Distro])]
+fn ucx_goes_on_after_a_revoke() -> Result<()> {
+    assert_cache_is_told(&compile_for_ucx("ucx_cached", "/src/tests/guest/c")?)
 }
 
 #[guest_test(kernels = [Distro])]
-fn ucx_caches_dead_mrs() -> Result<()> {
-    let program = compile_for_ucx("ucx_cached", "/src/tests/guest/c")?;
-    let program = format!("{UCX_TRANSPORTS} {program}");
-    assert_cache_goes_stale(&program, "remote access error", &[UCX_NO_CACHE])
-}
-
-#[guest_test(kernels = [Distro])]
-fn mpi_caches_dead_mrs() -> Result<()> {
+fn mpi_goes_on_after_mprotect() -> Result<()> {
     let _names = publish()?;
     let sources = format!("{EXAMPLES}/mpi_copy.c /src/tests/guest/c/mpi_cached.c");
     let program = compile("mpicc", "mpi_cached", &sources)?;
-    let attempt = |settings: &str| {
-        let options = format!("{MPI_OVER_UCX} {settings}");
-        Outcome::of(mpirun(&options, &program, &resource_file(BAR)))
-    };
-    attempt(&format!("-x {UCX_TRANSPORTS}"))?.assert_failed(&["local protection error"]);
-    attempt(&format!("-x {UCX_TRANSPORTS} -x {UCX_NO_CACHE}"))?.assert_went_by_rdma();
-    // The MR is dead here too, so it is the CPU that fills the buffer.
-    attempt("-x UCX_TLS=rc_verbs,self,tcp")?.assert_arrived();
+    let options = format!("{MPI_OVER_UCX} {UCX_BY_NIC}");
+    Outcome::of(mpirun(&options, &program, &resource_file(BAR)))?.assert_went_by_rdma();
     Ok(())
 }
 
-#[guest_test(kernels = [Distro])]
-fn ucx_aborts_in_shared_memory() -> Result<()> {
-    let _names = publish()?;
-    let program = compile_for_ucx("ucx_put", EXAMPLES)?;
-    Outcome::of(plain(&format!("{program} /tmp/source {TARGET}")))?
-        .assert_failed(&["process_vm_writev", "Bad address"]);
-    assert_writes(&format!("env {UCX_TRANSPORTS} {program}"), TARGET)
-}
-
-/// `mpi_copy` shows the cure.
-#[guest_test(kernels = [Distro])]
-fn mpi_aborts_or_copies_in_shared_memory() -> Result<()> {
-    let _names = publish()?;
-    let program = compile("mpicc", "mpi_copy", &format!("{EXAMPLES}/mpi_copy.c"))?;
-    Outcome::of(mpirun(MPI_OVER_UCX, &program, TARGET))?
-        .assert_failed(&["process_vm_readv", "Bad address"]);
-    let own = Outcome::of(mpirun("", &program, TARGET))?;
-    own.assert_arrived();
-    assert!(!own.registered);
+/// The program checks each step itself. The outsider has only the region's node.
+#[guest_test(both_routes)]
+fn libfabric_keeps_ordinary_memory_cached_and_drops_a_dead_region() -> Result<()> {
+    let _names = Names;
+    for user in ["root", OUTSIDER] {
+        cli::text("create cam --host 64K --mode 0666")?;
+        let login = format!("--reuid={user} --regid={user} --init-groups");
+        let line = format!("setpriv {login} {RUN} peermem-fabric-cache 10.0.0.1 cam");
+        let mut program = cli::Background::start(&line.split(' ').collect::<Vec<_>>())?;
+        assert_eq!(program.line()?, "registered");
+        cli::text("revoke cam")?;
+        program.finish()?;
+        cli::text("remove cam")?;
+    }
     Ok(())
 }
 

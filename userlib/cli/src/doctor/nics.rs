@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use nix::libc::{ENOMEM, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
-use peermem::{Access, Cause, Control, Mapping, Options, PciAddress, Request, Route};
+use peermem::{Access, Cause, Control, Lacks, Mapping, Options, PciAddress, Request, Route};
 use peermem_verbs::{Device, ProtectionDomain};
 
 use super::finding::Finding;
@@ -17,7 +17,7 @@ use crate::system;
 const SCRATCH: u64 = 64 << 10;
 
 enum Verdict {
-    Works(Option<&'static str>),
+    Works(Option<String>),
     /// It could not be tried in full.
     Unproven(String),
     Fails(String),
@@ -46,7 +46,7 @@ fn driver(sysfs: &Path, nic: &str) -> String {
 /// A provider's own copies go through the process's mapping, where a revoke raises SIGBUS.
 pub fn cpu_copies(sysfs: &Path) -> Finding {
     const ADVICE: &str = "such a copy uses memcpy on device memory, and raises SIGBUS after a revoke; \
-                          on mlx5 run jobs with MLX5_SCATTER_TO_CQE=0, and on any NIC post no inline sends \
+                          on mlx5 run jobs under `peermem run` or with MLX5_SCATTER_TO_CQE=0, and on any NIC post no inline sends \
                           (IBV_SEND_INLINE) from this memory";
     let mut mlx5 = system::entries(sysfs.join("class/infiniband"));
     mlx5.retain(|nic| driver(sysfs, nic).starts_with("mlx5"));
@@ -69,6 +69,8 @@ pub fn routes(control: Option<&Control>) -> Vec<Finding> {
     }
     let obstacle = peermem::peer_route_obstacle(control);
     let scratch = scratch(control);
+    let module = control.and_then(|control| control.module().ok());
+    let can_cut = module.is_some_and(|module| !module.lacks.contains(Lacks::IOVA_RUN));
     let (mut opened, mut usable) = (false, false);
     let mut findings = Vec::new();
     for name in names {
@@ -87,7 +89,7 @@ pub fn routes(control: Option<&Control>) -> Vec<Finding> {
         let peer_works = matches!(peer, Verdict::Works(_));
         let verdicts = [
             (Route::Peer, peer),
-            (Route::DmaBuf, dmabuf_route(&domain, &scratch)),
+            (Route::DmaBuf, dmabuf_route(&domain, &scratch, can_cut)),
         ];
         opened = true;
         usable |= verdicts
@@ -156,7 +158,7 @@ fn request(route: Route) -> Request {
     Request::new(Access::REMOTE_READ).route(route)
 }
 
-fn dmabuf_route(domain: &ProtectionDomain, scratch: &Scratch) -> Verdict {
+fn dmabuf_route(domain: &ProtectionDomain, scratch: &Scratch, can_cut: bool) -> Verdict {
     if !imports_dmabufs(domain) {
         return Verdict::Fails(peermem::dmabuf_route_obstacle(domain.device().name()));
     }
@@ -167,17 +169,19 @@ fn dmabuf_route(domain: &ProtectionDomain, scratch: &Scratch) -> Verdict {
     let attempt = |request| scratch.register(domain, request).map(drop);
     match attempt(request(Route::DmaBuf)) {
         Ok(()) => Verdict::Works(Some(
-            "a program that calls ibv_reg_mr takes it under `peermem run`",
+            "a program that calls ibv_reg_mr takes it under `peermem run`".into(),
         )),
         Err(error)
             if error.cause() == Some(Cause::ImporterNotRevocable)
                 && attempt(request(Route::DmaBuf).pinned()).is_ok() =>
         {
-            Verdict::Works(Some(
-                "but its driver pins, so it takes only CMA and host regions exported as pinned, which \
-                 `peermem selftest --pinned` tests; for anything else it needs the module parameter \
-                 iommu_revoke and a translating IOMMU",
-            ))
+            let mut advice = "but its driver pins, so it takes only CMA and host regions exported as pinned, as \
+                              `peermem run` does after --allow-pin and `peermem selftest --pinned` tests"
+                .to_owned();
+            if can_cut {
+                advice += "; for anything else it needs the module parameter iommu_revoke and a translating IOMMU";
+            }
+            Verdict::Works(Some(advice))
         }
         Err(error) => Verdict::Fails(error.to_string()),
     }

@@ -27,6 +27,7 @@ const DEBUG_TOPICS: &[&str] = &[
     "allocation_failures",
     "cards",
     "connectx",
+    "debuggers",
     "devices",
     "dmabuf",
     "exports",
@@ -210,9 +211,10 @@ impl<'a> Boot<'a> {
         let said_before = self.guest.qemu_log().len();
         self.guest.forget_events();
 
-        let wrapper: &[&str] = match self.target.route {
-            Route::DmaBuf if test.both_routes => &["peermem", "run", "--"],
-            _ => &[],
+        let is_wrapped = test.under_run || test.both_routes && self.target.route == Route::DmaBuf;
+        let wrapper: &[&str] = match is_wrapped {
+            true => &["peermem", "run", "--"],
+            false => &[],
         };
         let command = [wrapper, &[PROGRAM, "run", &test.name]].concat();
         let mut verdict = self.execute(&command, patience, output);

@@ -7,24 +7,30 @@ use std::io::{BufRead, BufReader};
 use std::ops::Range;
 
 use crate::error::Failure;
-use crate::{Control, MemoryKind};
+use crate::node::open_control;
+use crate::{MemoryKind, abi, ioctl};
 
 /// Whether a region, a BAR or a driver's buffer is mapped anywhere in `range`.
-pub(crate) fn has_device_memory(range: Range<u64>) -> Result<bool, Failure> {
+pub fn has_device_memory(range: Range<u64>) -> Result<bool, Failure> {
     // Reading smaps walks the page tables of the whole process, so it is the second choice.
     ask_module(range.clone()).map_or_else(|| read_smaps(range), Ok)
 }
 
 /// `None` for a process that cannot use `/dev/peermem`.
 fn ask_module(Range { mut start, end }: Range<u64>) -> Option<bool> {
-    let control = Control::open().ok()?;
+    let control = open_control().ok()?;
     while start < end {
-        let address = std::ptr::without_provenance(start as usize);
-        let query = control.query(address, (end - start) as usize).ok()?;
-        if !matches!(query.kind, MemoryKind::Host | MemoryKind::Unmapped) {
+        let question = abi::peermem_query {
+            address: start,
+            length: end - start,
+            ..Default::default()
+        };
+        let answer = ioctl::call(&control, abi::PEERMEM_QUERY, question).ok()?;
+        let kind = MemoryKind::from_raw(answer.out_memory);
+        if !matches!(kind, MemoryKind::Host | MemoryKind::Unmapped) {
             return Some(true);
         }
-        start += query.length.max(1);
+        start += answer.out_length.max(1);
     }
     Some(false)
 }
@@ -46,7 +52,9 @@ fn read_smaps(range: Range<u64>) -> Result<bool, Failure> {
             }
             overlaps = mapping.end > range.start;
         } else if let Some(flags) = line.strip_prefix("VmFlags:").filter(|_| overlaps) {
-            if flags.split(' ').any(|flag| flag == "pf" || flag == "io") {
+            let has = |wanted| flags.split(' ').any(|flag| flag == wanted);
+            // The last is a region on a kernel where its mapping cannot have `VM_IO`.
+            if has("pf") || has("io") || ["mm", "de", "dd"].into_iter().all(has) {
                 return Ok(true);
             }
         }
@@ -55,7 +63,7 @@ fn read_smaps(range: Range<u64>) -> Result<bool, Failure> {
 }
 
 /// The addresses in the first line of a mapping's entry.
-fn heading(line: &str) -> Option<Range<u64>> {
+pub fn heading(line: &str) -> Option<Range<u64>> {
     let (start, end) = line.split(' ').next()?.split_once('-')?;
     Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
 }
