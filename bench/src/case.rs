@@ -96,6 +96,8 @@ pub enum Case {
         entries: usize,
     },
     LibfabricHit,
+    /// The same, with or without `peermem run`.
+    PreloadLibfabricHit(bool),
     Window,
     Transfer(Verb, Kind),
     /// A transfer on a host MR, and a copy between that and the memory.
@@ -198,6 +200,8 @@ impl fmt::Display for Case {
             Self::CacheHit => write!(f, "cache-hit"),
             Self::CacheRefusal { entries } => write!(f, "cache-refusal-{entries}"),
             Self::LibfabricHit => write!(f, "libfabric-hit"),
+            Self::PreloadLibfabricHit(true) => write!(f, "preload-libfabric-hit"),
+            Self::PreloadLibfabricHit(false) => write!(f, "no-preload-libfabric-hit"),
             Self::Window => write!(f, "window"),
             Self::Transfer(verb, kind) => write!(f, "{verb}-{kind}"),
             Self::TransferAndCopy(verb, kind) => write!(f, "{verb}-host-copy-{kind}"),

@@ -25,6 +25,7 @@ use peermem::Access;
 pub fn measure_alone(bench: &Bench, case: Case) -> Result<Figure> {
     match case {
         Case::Preload(kind, is_preloaded) => preload::inside(bench, kind, is_preloaded),
+        Case::PreloadLibfabricHit(_) => cache::libfabric(bench),
         _ => measure(bench, case),
     }
 }
@@ -44,7 +45,9 @@ pub fn measure(bench: &Bench, case: Case) -> Result<Figure> {
         Case::DmaBufInIommu(exporter, size) => import::by_edu(bench, exporter, size),
         Case::PeerInIommu(kind, size) => import::peer_by_edu(bench, kind, size),
         Case::Slice(route, size) => import::slice(bench, route, size),
-        Case::Preload(_, is_preloaded) => preload::apart(case, is_preloaded),
+        Case::Preload(_, is_preloaded) | Case::PreloadLibfabricHit(is_preloaded) => {
+            preload::apart(case, is_preloaded)
+        }
         Case::Stop(kind, size) => stop::touched_region(bench, kind, size),
         Case::Copy(copier, verb, cache) => copy::mebibyte(bench, copier, verb, cache),
         Case::CacheHit => cache::ours(bench),

@@ -138,6 +138,7 @@ fn all() -> Vec<Row> {
             CacheRefusal { entries: 1000 },
             2.0,
         ),
+        Row::new(PreloadLibfabricHit(true), PreloadLibfabricHit(false), 1.02),
         Row::new(CacheHit, LibfabricHit, 0.5),
     ]);
     rows
