@@ -131,6 +131,7 @@ impl Vma<'_> {
         // SAFETY: The VMA is valid.
         unsafe { shim::shim_vma_page_index(self.0.as_ptr(), address.get()) }
             .saturating_mul(PAGE_SIZE)
+            .saturating_add(address.get() % PAGE_SIZE)
     }
 
     fn has(self, flag: bindings::vm_flags_t) -> bool {
