@@ -26,8 +26,8 @@ fn main() -> Result<()> {
     // SAFETY: nothing is transferred.
     let key_at = |start| unsafe { domain.register(start, LENGTH) }.map(|mr| mr.key());
 
-    let (mut ordinary, before) = (vec![1; LENGTH], threads()?);
-    let ordinary_key = key_at(ordinary.as_mut_ptr())?;
+    let (ordinary, before) = (vec![1; LENGTH].leak().as_mut_ptr(), threads()?);
+    let ordinary_key = key_at(ordinary)?;
     ensure!(threads()? == before, "ordinary memory got a thread");
 
     let published = Region::open(name)?.map()?;
@@ -35,21 +35,30 @@ fn main() -> Result<()> {
     ensure!(key_at(published.as_ptr())? == key, "a region is not cached");
     ensure!(threads()? == before + 1, "a region got no thread");
     println!("registered");
+
+    // libfabric empties its cache when a registration fails, so that must come last.
+    let is_dead = |start, kept| {
+        let is_kept = key_at(ordinary)? == kept;
+        ensure!(is_kept, "ordinary memory has left the cache");
+        Ok(key_at(start).is_err())
+    };
+    published.handle().wait(Some(PATIENCE))?;
     let began = Instant::now();
-    while key_at(published.as_ptr()).is_ok() {
+    loop {
+        thread::sleep(Duration::from_millis(300));
+        if is_dead(published.as_ptr(), ordinary_key)? {
+            break;
+        }
         ensure!(began.elapsed() < PATIENCE, "the cache keeps a dead MR");
-        thread::sleep(Duration::from_millis(10));
     }
 
     // A process's own revoke leaves no moment in which the MR comes back.
     for _ in (0..20).filter(|_| getuid().is_root()) {
         let region = Control::open()?.create_host(LENGTH as u64, Options::default())?;
-        let mapping = region.map()?;
+        let (mapping, kept) = (region.map()?, key_at(ordinary)?);
         key_at(mapping.as_ptr())?;
         region.revoke()?;
-        ensure!(key_at(mapping.as_ptr()).is_err(), "a dead MR came back");
+        ensure!(is_dead(mapping.as_ptr(), kept)?, "a dead MR came back");
     }
-    let is_kept = key_at(ordinary.as_mut_ptr())? == ordinary_key;
-    ensure!(is_kept, "ordinary memory has left the cache");
     Ok(())
 }
