@@ -6,6 +6,7 @@
 pub(crate) mod cards;
 pub(crate) mod dmabuf;
 mod facts;
+pub(crate) mod interrupts;
 mod long_runs;
 mod path;
 pub(crate) mod peer;

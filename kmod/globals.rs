@@ -3,7 +3,7 @@
 //! What all callers share. The kernel's callbacks carry no pointer of ours, so it is a static.
 
 use crate::{
-    client::cards::Cards,
+    client::{cards::Cards, interrupts::Interrupts},
     memory::RECHECK,
     published::Published,
     region::{Reason, Registry},
@@ -16,6 +16,7 @@ use crate::{
             events::{DeviceEvent, Observer},
         },
         slot::{Filled, Slot},
+        uevent,
         work::Job,
     },
 };
@@ -25,6 +26,7 @@ use kernel::{prelude::*, sync::Arc};
 pub(crate) struct Globals {
     pub(crate) registry: Arc<Registry>,
     pub(crate) adoptions: Arc<Adoptions>,
+    pub(crate) interrupts: Arc<Interrupts>,
     #[pin]
     pub(crate) published: Published,
     #[pin]
@@ -39,6 +41,7 @@ impl Globals {
         let globals = try_pin_init!(Self {
             registry: Registry::new()?,
             adoptions: Adoptions::new()?,
+            interrupts: Interrupts::new()?,
             published <- Published::new(nodes),
             cards <- Cards::new(),
         });
@@ -54,7 +57,10 @@ impl Observer for Globals {
     fn pci_event(device: &pci::Device, event: DeviceEvent) {
         let Ok(globals) = Self::get() else { return };
         let (registry, cards) = (&globals.registry, &globals.cards);
-        let revoke = |reason| events::revoke_device(registry, device, reason);
+        let revoke = |reason| {
+            events::revoke_device(registry, device, reason);
+            globals.interrupts.end(device.address());
+        };
         match event {
             // The PCI core or the new driver may have moved BARs to make room.
             DeviceEvent::Added | DeviceEvent::Bound => RECHECK.queue(),
@@ -80,6 +86,7 @@ impl Observer for Globals {
                 revoke(Reason::DeviceError);
                 cards.interrupt(device, Reason::DeviceError);
             }
+            DeviceEvent::Recovered => uevent::about_devices(c"recovered"),
         }
     }
 
@@ -98,7 +105,10 @@ impl Observer for Globals {
         globals.registry.services.withheld.set_asleep(is_going_down);
         if is_going_down {
             events::revoke_for_sleep(&globals.registry);
+            globals.interrupts.end_all();
             globals.cards.interrupt_all(Reason::Sleep);
+        } else {
+            uevent::about_devices(c"awake");
         }
     }
 }

@@ -109,6 +109,7 @@ impl Published {
         region.set_name(name);
         // Letting go of the old one can wait for its revocation.
         drop(table);
+        region.announce(c"renewed", &name, 0);
         Ok(())
     }
 

@@ -10,6 +10,7 @@
 mod adopted;
 mod cache_sync;
 mod copy;
+mod direct_io;
 mod grant;
 mod held;
 mod holders;
@@ -27,7 +28,7 @@ mod withheld;
 pub(crate) use adopted::Adopted;
 pub(crate) use grant::{Ending, Grant, Table, Target};
 pub(crate) use held::Held;
-pub(crate) use holders::{Holder, Listener};
+pub(crate) use holders::{Holder, Listener, Reach};
 pub(crate) use log::Event;
 pub(crate) use owned::Region;
 pub(crate) use quota::{Charges, Resource};

@@ -27,4 +27,5 @@ mod shim;
 pub(crate) mod slot;
 pub(crate) mod task;
 pub(crate) mod trace;
+pub(crate) mod uevent;
 pub(crate) mod work;

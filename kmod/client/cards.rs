@@ -128,8 +128,9 @@ impl Cards {
         }
         self.with(address, |card| {
             let earlier = card.live().find(|it| it.region.id == region.id);
+            let is_news = earlier.is_none() || region.has_lost(address);
             if let Some(earlier) = earlier {
-                if earlier.writable != writable {
+                if earlier.reach.writable != writable {
                     return Err(refusal::ALREADY_ATTACHED);
                 }
                 tell(earlier.runs(limit.map_or(u64::MAX, NonZeroU64::get))?)?;
@@ -145,8 +146,35 @@ impl Cards {
             region.forget_loss(address);
             // The recovery from a PCIe error turns it off again.
             locked.allow_dma();
+            if is_news {
+                region.announce(c"attached", &region.status().name, 0);
+            }
             Ok(())
         })
+    }
+
+    /// The addresses of a card that is attached to `region`, and not lost.
+    pub(crate) fn runs(
+        &self,
+        region: &Region,
+        address: Address,
+        limit: Option<NonZeroU64>,
+    ) -> Outcome<Option<CardRuns>> {
+        // The card's lock is no business of someone who has nothing to do with it.
+        let device = pci::Device::find(address).filter(|_| region.status().users.cards != 0);
+        let locked = device.as_ref().map(pci::Device::lock).transpose()?;
+        let limit = limit.map_or(u64::MAX, NonZeroU64::get);
+        let runs = locked.as_ref().and_then(|_| {
+            self.with(address, |card| {
+                let found = card.live().find(|it| it.region.id == region.id);
+                found.map(|it| it.runs(limit))
+            })
+        });
+        region.check_live()?;
+        match region.has_lost(address) {
+            true => Err(refusal::CARD_LOST),
+            false => runs.transpose(),
+        }
     }
 
     /// Ends the attachment to region `id`. If the card `has_stopped`, that also frees what is held back

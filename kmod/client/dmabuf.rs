@@ -8,7 +8,7 @@ use crate::{
     counters::{self, Counted},
     extent::Extent,
     refusal::{self, Outcome, Refusal},
-    region::{Ending, Event, Grant, Held, Listener, Region, Subscription},
+    region::{Ending, Event, Grant, Held, Listener, Reach, Region, Subscription},
     rights::Rights,
     sys::{
         compat,
@@ -56,7 +56,8 @@ pub(crate) fn export(held: Held, terms: Terms) -> Outcome<NewFile> {
         (Held::Region(_), false) => Listener::DmaBuf,
     };
     let subscription = Subscription::new(held, listener(invalidator.clone()))?;
-    // A kernel address can be neither taken back nor made read-only.
+    subscription.describe(Reach::new(terms.offsets, terms.writable, None));
+    // A kernel address or a page can be neither taken back nor made read-only.
     let linear_view = match terms.pinned && terms.writable {
         true => Some(subscription.held().region()?.linear_view(terms.offsets)?),
         false => None,
@@ -100,11 +101,10 @@ impl Export {
             Stop::Iommu { tell_driver: false } => ImporterKind::Cut,
             Stop::Driver | Stop::DriverLater | Stop::Iommu { .. } => ImporterKind::Revocable,
         };
-        let listener = Listener::Importer(importer.device.name());
-        Ok((
-            kind,
-            Some(Subscription::new(self.held().clone(), listener)?),
-        ))
+        let listed = Subscription::new(self.held().clone(), Listener::Importer)?;
+        let (terms, device) = (&self.terms, Some(&importer.device));
+        listed.describe(Reach::new(terms.offsets, terms.writable, device));
+        Ok((kind, Some(listed)))
     }
 
     fn grant(&self, mut importer: Importer, kind: ImporterKind) -> Outcome<(Mapped, Ending)> {

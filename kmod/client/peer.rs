@@ -16,7 +16,7 @@ use crate::{
     memory::{Kind, Memory},
     range,
     refusal::{self, Outcome, Refusal},
-    region::{Event, Grant, Held, Listener, Subscription, Table},
+    region::{Event, Grant, Held, Listener, Reach, Subscription, Table},
     source::{
         adopt::{
             adoptions::Lookup,
@@ -46,7 +46,8 @@ enum Backing {
 
 /// The part of an MR that lies in one region, adopted range or host mapping.
 struct Part {
-    backing: Backing,
+    /// `None` if it goes on where the last part ended, as in a ring.
+    backing: Option<Backing>,
     offsets: Extent,
     address: UserAddr,
     writable: bool,
@@ -70,6 +71,7 @@ fn log_refusal(refusal: Refusal, address: UserAddr, length: u64) {
 impl Part {
     fn grant(
         &self,
+        backing: &Backing,
         device: Option<&dma::Device>,
         writable: bool,
         policy: Policy,
@@ -79,7 +81,7 @@ impl Part {
             let device = device.map_or(Device::Cpu, |it| facts::of_device(it, memory, client));
             admit::admit(facts, device, client, policy).map_err(|denial| self.refusal(denial))
         };
-        match &self.backing {
+        match backing {
             Backing::Revocable(subscription) => {
                 let held = subscription.held();
                 held.check_usable()?;
@@ -141,19 +143,32 @@ impl Client for Mr {
     }
 }
 
+/// The first part always has a backing of its own.
+fn with_backings(parts: &Few<Part>) -> impl Iterator<Item = (&Backing, &Part)> {
+    parts.iter().scan(None, |last, part| {
+        *last = part.backing.as_ref().or(*last);
+        Some(((*last)?, part))
+    })
+}
+
 fn map_parts(parts: &Few<Part>, device: Option<&dma::Device>, writable: bool) -> Outcome<Mapped> {
     let (mut table, policy) = (Table::new(), facts::policy());
-    for part in parts.iter() {
-        table.push(part.grant(device, writable, policy)?)?;
+    for (backing, part) in with_backings(parts) {
+        table.push(part.grant(backing, device, writable, policy)?)?;
     }
     let mapped = table.finish()?;
     if let Some(first) = parts.iter().next().filter(|_| device.is_some()) {
         long_runs::check_walkable(&mapped, Some(first.address))?;
     }
-    for part in parts.iter() {
-        if let Backing::Revocable(subscription) = &part.backing {
+    let mut so_far: Option<Extent> = None;
+    for (backing, part) in with_backings(parts) {
+        if let Backing::Revocable(subscription) = backing {
             let (offset, length) = (part.offsets.start(), part.offsets.length());
             trace::register(subscription.held().id, false, offset, length);
+            let before = so_far.filter(|_| part.backing.is_none());
+            let longer = before.and_then(|it| it.joined(part.offsets.moved_to(it.end())?));
+            let offsets = *so_far.insert(longer.unwrap_or(part.offsets));
+            subscription.describe(Reach::new(offsets, writable, device));
         }
     }
     Ok(mapped)
@@ -164,6 +179,7 @@ fn resolve(address: UserAddr, length: u64, invalidator: &Arc<MrInvalidator>) -> 
     let areas = survey(&space, range::touched_pages(address, length)?)?;
     let mut resolver = Resolver {
         parts: Few::new(),
+        next: None,
         space,
         invalidator,
     };
@@ -208,6 +224,8 @@ fn survey(space: &AddressSpace, range: Extent<UserAddr>) -> Outcome<Few<VmaPart>
 
 struct Resolver<'a> {
     parts: Few<Part>,
+    /// The region and the offset that would continue the last part.
+    next: Option<(u64, u64)>,
     space: AddressSpace,
     invalidator: &'a Arc<MrInvalidator>,
 }
@@ -224,12 +242,19 @@ impl Resolver<'_> {
         if offsets.end() > held.length {
             return Err(refusal::UNMAPPED.of(address));
         }
+        let continues = self.next == Some((held.id, offsets.start()));
+        self.next = offsets
+            .end()
+            .checked_rem(held.length)
+            .map(|at| (held.id, at));
+        let writable = writable && held.writable;
+        let subscribe = || Subscription::new(held, Listener::Mr(self.invalidator.clone()));
         let part = Part {
-            writable: writable && held.writable,
-            backing: Backing::Revocable(Subscription::new(
-                held,
-                Listener::Mr(self.invalidator.clone()),
-            )?),
+            writable,
+            backing: (!continues)
+                .then(subscribe)
+                .transpose()?
+                .map(Backing::Revocable),
             offsets,
             address,
         };
@@ -264,8 +289,9 @@ impl Resolver<'_> {
         }
         .map_err(|error| refusal::PIN_FAILED.of(span.start()).unless_transient(error))?;
         let writable = pages.is_writable();
+        self.next = None;
         let part = Part {
-            backing: Backing::Host(pages.into_pages()?),
+            backing: Some(Backing::Host(pages.into_pages()?)),
             offsets: range::bytes(0, span.length())?,
             address: span.start(),
             writable,

@@ -41,6 +41,8 @@ arguments! {
     peermem_export_address: 72, PEERMEM_EXPORT_PINNED;
     peermem_attach: 64, 0;
     peermem_detach: 48, PEERMEM_DETACH_STOPPED;
+    peermem_open_vector: 56, 0;
+    peermem_direct_io: 72, 0;
     peermem_sync: 56, PEERMEM_SYNC_RING;
     peermem_publish: 112, PEERMEM_PUBLISH_ALLOW_PIN | PEERMEM_PUBLISH_RENEW;
     peermem_unpublish: 96, PEERMEM_REVOKE_FORCE;

@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The commands that give a card the addresses of a region, and take them back.
+//! The commands for cards: giving one the addresses of a region, taking them back, and its interrupts.
 
-use super::ioctl::{self, check_reserved, Reply};
+use super::ioctl::{self, check_reserved, hand_out, Reply};
 use crate::{
-    client::cards::CardRuns,
+    client::{cards::CardRuns, interrupts::Interrupts},
     extent::Position,
     globals::Globals,
     refusal::{self, Outcome},
     region::Region,
     source::bar::Permit,
     sys::{
+        fs::file::NewFile,
         pci,
         task::{self, Capability},
     },
@@ -50,8 +51,16 @@ pub(super) fn attach(
         bits @ 12..=64 => NonZeroU64::new(u64::MAX >> u64::BITS.abs_diff(bits)),
         bits => return Err(refusal::UNKNOWN_VALUE.of(bits)),
     };
-    let permit = Permit::for_caller()?;
-    let card = pci::Device::find(card_address(call.device)?).ok_or(refusal::NO_DEVICE)?;
+    let address = card_address(call.device)?;
+    let permit = match Permit::for_caller() {
+        Ok(permit) => permit,
+        // This caller's memory is touched under no lock, since it could stall there.
+        Err(refusal) => {
+            let runs = globals.cards.runs(wanted.0, address, limit)?;
+            return tell(&runs.ok_or(refusal)?, call);
+        }
+    };
+    let card = pci::Device::find(address).ok_or(refusal::NO_DEVICE)?;
     let tell = |runs| {
         tell(&runs, call)?;
         Ok(reply.send(call)?)
@@ -70,4 +79,16 @@ pub(super) fn detach(globals: &Globals, id: u64, call: &uapi::peermem_detach) ->
     globals
         .cards
         .detach(&globals.registry, card, id, has_stopped)
+}
+
+pub(super) fn open_vector(
+    globals: &Globals,
+    call: &mut uapi::peermem_open_vector,
+) -> Outcome<Option<NewFile>> {
+    check_reserved(call.reserved)?;
+    let permit = Permit::for_caller()?;
+    let card = pci::Device::find(card_address(call.device)?).ok_or(refusal::NO_DEVICE)?;
+    let (registry, which) = (&globals.registry, (call.index, call.count));
+    let file = Interrupts::open(&globals.interrupts, permit, registry, &card, which)?;
+    hand_out(file, &mut call.out_fd)
 }

@@ -23,7 +23,7 @@ use crate::{
         placement::Placement,
         ram,
     },
-    sys::{compat, fs::file::NewFile, memory::cache::Cache, pci},
+    sys::{compat, fs::file::NewFile, memory::cache::Cache, pci, uevent},
     uapi,
 };
 use kernel::{
@@ -70,6 +70,7 @@ impl MiscDevice for Control {
             uapi::PEERMEM_CMD_DETACH => run(at, |a: &mut uapi::peermem_detach| {
                 attach::detach(globals, a.id, a)
             }),
+            uapi::PEERMEM_CMD_OPEN_VECTOR => run_with_file(at, |a| attach::open_vector(globals, a)),
             uapi::PEERMEM_CMD_UNPUBLISH => run(at, |a| publish::unpublish(&globals.published, a)),
             uapi::PEERMEM_CMD_EXPORT_ADDRESS => {
                 run_with_file(at, |a| export::of_address(globals, a))
@@ -214,6 +215,7 @@ fn revoke_device(globals: &Globals, call: &mut uapi::peermem_device) -> Outcome 
     ioctl::require_admin()?;
     let address = device_of(call)?;
     call.out_was_withheld = events::withhold(&globals.registry, address)?.into();
+    globals.interrupts.end(address);
     let card = pci::Device::find(address);
     Ok(card.map_or(Ok(()), |card| globals.cards.withhold(&card))?)
 }
@@ -225,7 +227,11 @@ fn admit_device(globals: &Globals, call: &mut uapi::peermem_device) -> Outcome {
     let address = match call.header.flags {
         0 => {
             ioctl::require_admin()?;
-            call.out_was_withheld = withheld.remove(given).into();
+            let was_withheld = withheld.remove(given);
+            if was_withheld {
+                uevent::about_devices(c"admitted");
+            }
+            call.out_was_withheld = was_withheld.into();
             return Ok(());
         }
         uapi::PEERMEM_ADMIT_DRY_RUN => given,

@@ -122,6 +122,7 @@ pub(super) fn region(region: &RevocableMemory, rights: Rights, call: &mut uapi::
     let flags = [
         (uapi::PEERMEM_INFO_ON_NODE, node.is_some()),
         (uapi::PEERMEM_INFO_WILL_SYNC, region.memory.is_synced),
+        (uapi::PEERMEM_INFO_REVOKE_REQUESTED, status.was_requested),
     ];
     *call = uapi::peermem_info {
         header: call.header,
@@ -151,6 +152,8 @@ pub(super) fn region(region: &RevocableMemory, rights: Rights, call: &mut uapi::
         overlapping_id: call.overlapping_id,
         out_held_back: status.users.held_back,
         out_lost_cards: status.users.lost_cards,
+        out_transfers: status.users.transfers,
+        out_padding: 0,
     };
 }
 
@@ -186,12 +189,13 @@ fn hold(listener: &Listener) -> Option<uapi::peermem_hold> {
         Listener::DmaBuf(_) | Listener::PinnedDmaBuf(_) | Listener::AdoptedDmaBuf(_) => {
             uapi::PEERMEM_HOLD_DMABUF
         }
-        Listener::Importer(_) => uapi::PEERMEM_HOLD_IMPORTER,
+        Listener::Importer => uapi::PEERMEM_HOLD_IMPORTER,
+        Listener::Transfer => uapi::PEERMEM_HOLD_TRANSFER,
         Listener::Card {
             is_held_back: true, ..
         } => uapi::PEERMEM_HOLD_HELD_BACK,
         Listener::Card { .. } => uapi::PEERMEM_HOLD_CARD,
-        Listener::LostCard(_) => uapi::PEERMEM_HOLD_LOST_CARD,
+        Listener::LostCard => uapi::PEERMEM_HOLD_LOST_CARD,
         Listener::Lingering(_) | Listener::Cut(_) | Listener::Cpu(_) => return None,
     })
 }
@@ -206,12 +210,19 @@ pub(super) fn next_holder(registry: &Registry, call: &mut uapi::peermem_holder) 
         .holders_after(call.after_key)
         .filter(|(_, holder)| visible(&holder.process, &NO_NAME))
         .find_map(|(key, holder)| {
+            let offsets = holder.reach.offsets;
             Some(uapi::peermem_holder {
                 out_key: key,
                 out_hold: hold(&holder.listener)?,
                 out_pins: holder.listener.pins().into(),
                 out_process: process(&holder.process),
-                out_device: holder.listener.device_name(),
+                out_device: holder.reach.device,
+                out_range: uapi::peermem_range {
+                    offset: offsets.map_or(0, |it| it.start()),
+                    length: offsets.map_or(0, |it| it.length()),
+                },
+                out_rights: offsets.map_or(0, |_| Rights::access(holder.reach.writable).bits()),
+                out_padding: 0,
                 ..*call
             })
         });
@@ -248,6 +259,7 @@ pub(super) fn next_event(services: &RegionServices, call: &mut uapi::peermem_eve
         out_card: event
             .card
             .map_or_else(FromZeros::new_zeroed, |card| name_of(card, 0)),
+        out_revoker: (event.revoker.as_ref()).map_or_else(FromZeros::new_zeroed, process),
     };
     Ok(())
 }

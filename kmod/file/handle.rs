@@ -18,10 +18,12 @@ use crate::{
     sys::{
         dma::cache_sync::Target,
         fs::{
+            direct::{DirectFile, Direction},
             file::{FileOperations, NewFile, WaitQueue},
             node::Open,
         },
         mm::{self, cpu_access::CpuAccess},
+        task,
     },
     uapi,
 };
@@ -124,6 +126,23 @@ impl Handle {
         self.held.region()?.sync(offsets, target)
     }
 
+    fn direct_io(&self, call: &mut uapi::peermem_direct_io) -> Outcome {
+        let (direction, right) = match call.direction {
+            uapi::PEERMEM_SAVE => (Direction::Save, Rights::READ),
+            uapi::PEERMEM_LOAD => (Direction::Load, Rights::WRITE),
+            direction => return Err(refusal::UNKNOWN_VALUE.of(direction)),
+        };
+        let (region, offsets) = (self.held.region()?, range::bytes(call.offset, call.length)?);
+        region.check_has_pages()?;
+        self.rights.require(right)?;
+        if !self.rights.allows(Rights::PIN) && !task::is_admin() {
+            self.rights.require(Rights::PIN)?;
+        }
+        let file = (&DirectFile::new(call.fd, direction)?, call.position);
+        call.out_count = Region::direct_io(region, offsets, file, self.is_writable())?;
+        Ok(())
+    }
+
     fn publish(&self, call: &mut uapi::peermem_publish) -> Outcome {
         self.rights.require(Rights::REVOKE)?;
         let region = self.held.region()?;
@@ -182,6 +201,7 @@ impl FileOperations for Handle {
             uapi::PEERMEM_CMD_ATTACH => run_with_reply(at, |call, reply| self.attach(call, reply)),
             uapi::PEERMEM_CMD_DETACH => run(at, |call| self.detach(call)),
             uapi::PEERMEM_CMD_SYNC => run(at, |call| self.sync(call)),
+            uapi::PEERMEM_CMD_DIRECT_IO => run(at, |call| self.direct_io(call)),
             uapi::PEERMEM_CMD_PUBLISH => run(at, |call| self.publish(call)),
             _ => Err(ENOTTY),
         }

@@ -2,8 +2,9 @@
 
 //! Those whom a revocation must stop, and the list of them.
 
+use crate::extent::Extent;
 use crate::sys::{
-    dma::{cut::Cut, DeviceName, NO_DEVICE_NAME},
+    dma::{cut::Cut, Device, DeviceName, NO_DEVICE_NAME},
     dmabuf::invalidator::DmaBufInvalidator,
     mm::cpu_access::CpuAccess,
     pci::Address,
@@ -33,13 +34,14 @@ pub(crate) enum Listener {
     /// The module's own mappings and copies.
     Cpu(Arc<CpuAccess>),
     /// This and the rest are only listed; one of the above stops their device, if anything can.
-    Importer(DeviceName),
+    Importer,
+    /// Direct I/O, which nothing can stop.
+    Transfer,
     Card {
-        name: DeviceName,
         pins: bool,
         is_held_back: bool,
     },
-    LostCard(DeviceName),
+    LostCard,
 }
 
 /// The order in which listeners are stopped.
@@ -64,7 +66,7 @@ impl Listener {
         match self {
             Self::Cpu(_) => Turn::PageTables,
             Self::PinnedDmaBuf(_) => Turn::Pinned,
-            Self::LostCard(_) => Turn::Never,
+            Self::LostCard => Turn::Never,
             _ => Turn::Devices,
         }
     }
@@ -79,7 +81,7 @@ impl Listener {
             }
             Self::Cut(cut) => cut.cut(),
             Self::Cpu(cpu_access) => cpu_access.close(),
-            Self::Importer(_) | Self::Card { .. } | Self::LostCard(_) => {}
+            Self::Importer | Self::Transfer | Self::Card { .. } | Self::LostCard => {}
         }
     }
 
@@ -97,7 +99,10 @@ impl Listener {
 
     /// Whether the memory stays for as long as this does.
     pub(crate) fn pins(&self) -> bool {
-        matches!(self, Self::PinnedDmaBuf(_) | Self::Card { pins: true, .. })
+        matches!(
+            self,
+            Self::PinnedDmaBuf(_) | Self::Transfer | Self::Card { pins: true, .. }
+        )
     }
 
     /// How many mappings its devices keep although they were told to stop.
@@ -107,11 +112,29 @@ impl Listener {
             _ => self.pins().into(),
         }
     }
+}
 
-    pub(crate) fn device_name(&self) -> DeviceName {
-        match *self {
-            Self::Importer(name) | Self::Card { name, .. } | Self::LostCard(name) => name,
-            _ => NO_DEVICE_NAME,
+/// What a holder's device can do, for those who list it.
+#[derive(Clone, Copy)]
+pub(crate) struct Reach {
+    /// They may go round the memory once more. `None` until they are known.
+    pub(crate) offsets: Option<Extent>,
+    pub(crate) writable: bool,
+    pub(crate) device: DeviceName,
+}
+
+impl Reach {
+    pub(super) const UNKNOWN: Self = Self {
+        offsets: None,
+        writable: false,
+        device: NO_DEVICE_NAME,
+    };
+
+    pub(crate) fn new(offsets: Extent, writable: bool, device: Option<&Device>) -> Self {
+        Self {
+            offsets: Some(offsets),
+            writable,
+            device: device.map_or(NO_DEVICE_NAME, Device::name),
         }
     }
 }
@@ -121,6 +144,7 @@ impl Listener {
 pub(crate) struct Holder {
     pub(crate) listener: Listener,
     pub(crate) process: Process,
+    pub(crate) reach: Reach,
 }
 
 /// How many listeners of each kind there are, stopped or not.
@@ -133,12 +157,13 @@ pub(crate) struct Users {
     pub(crate) pinning_cards: u32,
     pub(crate) held_back: u32,
     pub(crate) lost_cards: u32,
+    pub(crate) transfers: u32,
     pub(super) lingering: u32,
 }
 
 impl Users {
     pub(super) fn pin(&self) -> bool {
-        self.pinned != 0 || self.pinning_cards != 0
+        self.pinned != 0 || self.pinning_cards != 0 || self.transfers != 0
     }
 
     fn count(&mut self, listener: &Listener, change: i32) {
@@ -150,9 +175,7 @@ impl Users {
                 apply(&mut self.dmabufs);
                 apply(&mut self.pinned);
             }
-            Listener::Card {
-                pins, is_held_back, ..
-            } => {
+            Listener::Card { pins, is_held_back } => {
                 apply(match is_held_back {
                     true => &mut self.held_back,
                     false => &mut self.cards,
@@ -161,9 +184,10 @@ impl Users {
                     apply(&mut self.pinning_cards);
                 }
             }
-            Listener::LostCard(_) => apply(&mut self.lost_cards),
+            Listener::Transfer => apply(&mut self.transfers),
+            Listener::LostCard => apply(&mut self.lost_cards),
             Listener::Lingering(_) => apply(&mut self.lingering),
-            Listener::Cut(_) | Listener::Cpu(_) | Listener::Importer(_) => {}
+            Listener::Cut(_) | Listener::Cpu(_) | Listener::Importer => {}
         }
     }
 }
@@ -206,6 +230,16 @@ impl Holders {
             }
             self.users.count(listener, 1);
         }
+    }
+
+    pub(super) fn describe(&mut self, key: u64, reach: Reach) {
+        if let Some(holder) = self.by_key.get_mut(&key) {
+            holder.reach = reach;
+        }
+    }
+
+    pub(super) fn has_lost(&self, card: Address) -> bool {
+        self.by_key.get(&Turn::Never.key(card.number())).is_some()
     }
 
     pub(super) fn add_lost(&mut self, room: Room, card: Address, holder: Holder) {

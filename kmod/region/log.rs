@@ -33,6 +33,7 @@ pub(crate) struct Event {
     pub(crate) process: Process,
     pub(crate) name: Name,
     pub(crate) card: Option<pci::Address>,
+    pub(crate) revoker: Option<Process>,
 }
 
 impl Event {
@@ -54,6 +55,7 @@ impl Event {
             process: creator,
             name,
             card: None,
+            revoker: None,
         }
     }
 
@@ -69,6 +71,7 @@ impl Event {
             process: Process::current(),
             name: NO_NAME,
             card: None,
+            revoker: None,
         }
     }
 }

@@ -8,7 +8,7 @@
 //! is revoked from an MMU notifier, so nothing may allocate under its `revoking`.
 
 use super::{
-    holders::{Holder, Holders, Listener, Room},
+    holders::{Holder, Holders, Listener, Reach, Room},
     log::Event,
     quota::Charges,
     services::RegionServices,
@@ -26,6 +26,7 @@ use crate::{
         mm::status_page::StatusPage,
         pci::Address,
         task::{self, Process},
+        uevent,
     },
     uapi,
 };
@@ -55,7 +56,17 @@ pub(super) struct Backing {
     view: Option<KernelView>,
     linear: Option<Arc<LinearMappings>>,
     frames: Frames,
+    /// Whether a driver may have taken references on its pages.
+    were_lent: bool,
     _charges: Charges,
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        if self.were_lent {
+            self.frames.wait_for_borrowers();
+        }
+    }
 }
 
 pub(super) struct Inner {
@@ -63,6 +74,10 @@ pub(super) struct Inner {
     name: Name,
     /// Its name when the revocation began. A forced one can end after the name is gone.
     pub(super) last_name: Name,
+    /// Who began the revocation.
+    pub(super) revoker: Option<Process>,
+    /// Whether anyone has asked for it, first or not.
+    pub(super) was_requested: bool,
     /// Whether a revocation has told the listeners.
     pub(super) are_told: bool,
     needs_sync: bool,
@@ -96,9 +111,10 @@ impl Inner {
         }
     }
 
-    pub(super) fn refuse_new_users(&mut self, reason: Reason) {
+    pub(super) fn refuse_new_users(&mut self, reason: Reason, revoker: Option<Process>) {
+        self.was_requested |= reason == Reason::Requested;
         if matches!(self.state, State::Live) {
-            self.last_name = self.name;
+            (self.last_name, self.revoker) = (self.name, revoker);
             self.set_state(State::Revoking(reason));
         }
     }
@@ -149,11 +165,14 @@ impl RevocableMemory {
             needs_sync: false,
             card_losses: 0,
             last_name: NO_NAME,
+            revoker: None,
+            was_requested: false,
             are_told: false,
             backing: Some(Backing {
                 view: draft.view,
                 frames: draft.frames,
                 linear: None,
+                were_lent: false,
                 _charges: draft.charges,
             }),
             holders: Holders::default(),
@@ -187,6 +206,7 @@ impl RevocableMemory {
             name: inner.name,
             needs_sync: inner.needs_sync,
             card_losses: inner.card_losses,
+            was_requested: inner.was_requested,
         }
     }
 
@@ -247,6 +267,14 @@ impl RevocableMemory {
         Some(self.inner.lock().backing.as_ref()?.frames.clone())
     }
 
+    /// As [`Self::frames`], for a holder that pins them, and gives their pages to other drivers.
+    pub(super) fn lend_pages(&self) -> Outcome<Frames> {
+        let mut inner = self.inner.lock();
+        let backing = inner.live_backing()?;
+        backing.were_lent = true;
+        Ok(backing.frames.clone())
+    }
+
     pub(crate) fn physical_address(&self, offset: u64) -> Option<PhysAddr> {
         self.frames().ok()?.extents().address_of(offset)
     }
@@ -270,7 +298,7 @@ impl RevocableMemory {
         if let Some(mappings) = &self.inner.lock().live_backing()?.linear {
             return Ok(mappings.clone());
         }
-        let fresh = LinearMappings::new(self.frames()?, self.memory.cache)?;
+        let fresh = LinearMappings::new(self.lend_pages()?, self.memory.cache)?;
         let mut inner = self.inner.lock();
         let linear = &mut inner.live_backing()?.linear;
         Ok(linear.get_or_insert_with(|| fresh.clone()).clone())
@@ -303,7 +331,12 @@ impl RevocableMemory {
         let (room, process) = (Room::new(charged())?, Process::current());
         let mut inner = self.inner.lock();
         inner.live_backing()?;
-        Ok(inner.holders.add(room, Holder { listener, process }))
+        let holder = Holder {
+            listener,
+            process,
+            reach: Reach::UNKNOWN,
+        };
+        Ok(inner.holders.add(room, holder))
     }
 
     /// Tells holders that `card` no longer fills or reads the memory. With a `note`, the card is listed
@@ -324,9 +357,21 @@ impl RevocableMemory {
             inner.name
         };
         let mut event = Event::revocation(reason, self.id, self.length, self.creator, name);
-        event.card = Some(card);
+        (event.card, event.revoker) = (Some(card), reason.author());
         self.services.losses.push(event);
         self.pollers.wake_all();
+        self.announce(c"lost-card", &name, reason as u32);
+    }
+
+    /// Sends a uevent if it has a name, which an adopted range never has.
+    pub(crate) fn announce(&self, event: &CStr, name: &Name, reason: u32) {
+        if *name != NO_NAME {
+            uevent::about_region(event, name, self.id, reason);
+        }
+    }
+
+    pub(crate) fn has_lost(&self, card: Address) -> bool {
+        self.inner.lock().holders.has_lost(card)
     }
 
     /// Returns whether `card` was listed as lost.
@@ -339,7 +384,8 @@ impl RevocableMemory {
 
     /// Begins a revocation, which the caller must see to its end. It takes only a spinlock.
     pub(crate) fn refuse_new_users(&self, reason: Reason) {
-        self.inner.lock().refuse_new_users(reason);
+        let revoker = reason.author();
+        self.inner.lock().refuse_new_users(reason, revoker);
     }
 
     /// Those with a greater key. No lock is held between the steps, and nothing is allocated.

@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
-    /// A pinned dma-buf or a pinning card makes it fail and change nothing.
+    /// A pinned dma-buf, a pinning card or direct I/O makes it fail and change nothing.
     UnlessPinned,
     Force,
     /// As `Force`, but the end of the last lingering mapping ends the revocation. That takes its
@@ -33,17 +33,18 @@ pub(crate) enum Revocation {
 impl RevocableMemory {
     /// Stops every user that can be stopped. Each caller returns only when that is done.
     pub(crate) fn revoke(&self, reason: Reason, mode: Mode) -> Outcome<Revocation> {
-        let revoking = self.revoking.lock();
+        let (revoker, revoking) = (reason.author(), self.revoking.lock());
         let were_told = {
             let mut inner = self.inner.lock();
             let users = inner.holders.users;
             if mode == Mode::UnlessPinned && users.pin() {
-                return Err(match users.pinned {
-                    0 => refusal::CARD_ATTACHED.of(users.pinning_cards),
-                    pinned => refusal::PINNED.of(pinned),
+                return Err(match (users.pinned, users.pinning_cards) {
+                    (0, 0) => refusal::IN_TRANSFER.of(users.transfers),
+                    (0, cards) => refusal::CARD_ATTACHED.of(cards),
+                    (pinned, _) => refusal::PINNED.of(pinned),
                 });
             }
-            inner.refuse_new_users(reason);
+            inner.refuse_new_users(reason, revoker);
             core::mem::replace(&mut inner.are_told, true)
         };
         if !were_told {
@@ -101,18 +102,19 @@ impl RevocableMemory {
                 mappings: mappings.fold(0, u64::saturating_add),
             };
         }
-        let (backing, name) = (inner.backing.take(), inner.last_name);
+        let (backing, name, revoker) = (inner.backing.take(), inner.last_name, inner.revoker);
         drop(inner);
         drop(backing);
 
         if reason != Reason::Released {
             trace::revoke(self.id, reason as u32);
             let event = Event::revocation(reason, self.id, self.length, self.creator, name);
-            self.services.revocations.push(event);
+            self.services.revocations.push(Event { revoker, ..event });
         }
         self.inner.lock().set_state(State::Revoked(reason));
         self.revoked.notify_all();
         self.pollers.wake_all();
+        self.announce(c"revoked", &name, reason as u32);
         Revocation::Complete
     }
 }

@@ -3,7 +3,10 @@
 //! The words that describe a region. Their numbers are those of the header.
 
 use super::holders::Users;
-use crate::{sys::memory::numa::NumaNode, uapi};
+use crate::{
+    sys::{memory::numa::NumaNode, task::Process},
+    uapi,
+};
 
 pub(crate) type Name = [u8; uapi::PEERMEM_NAME_SIZE as usize];
 pub(crate) const NO_NAME: Name = [0; size_of::<Name>()];
@@ -40,6 +43,14 @@ pub(crate) enum Reason {
     BarMoved = uapi::PEERMEM_REASON_BAR_MOVED,
     DeviceOff = uapi::PEERMEM_REASON_DEVICE_OFF,
     Sleep = uapi::PEERMEM_REASON_SLEEP,
+}
+
+impl Reason {
+    /// The calling process, unless it has only noticed what someone else did.
+    pub(super) fn author(self) -> Option<Process> {
+        let is_own = !matches!(self, Self::Released | Self::BarMoved | Self::DeviceOff);
+        is_own.then(Process::current)
+    }
 }
 
 /// Where a region of RAM was to lie, and where it does.
@@ -84,4 +95,5 @@ pub(crate) struct Status {
     /// it has gone.
     pub(crate) needs_sync: bool,
     pub(crate) card_losses: u32,
+    pub(crate) was_requested: bool,
 }

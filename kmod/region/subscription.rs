@@ -2,7 +2,11 @@
 
 //! The tie between a region and one MR, dma-buf or card.
 
-use super::{held::Held, holders::Listener, revocable::RevocableMemory};
+use super::{
+    held::Held,
+    holders::{Listener, Reach},
+    revocable::RevocableMemory,
+};
 use crate::refusal::{self, Outcome};
 use kernel::sync::Arc;
 
@@ -30,6 +34,10 @@ impl Subscription {
 
     pub(crate) fn held(&self) -> &Held {
         &self.held
+    }
+
+    pub(crate) fn describe(&self, reach: Reach) {
+        self.held.inner.lock().holders.describe(self.key, reach);
     }
 
     /// For a card that was detached, and may not have stopped.

@@ -117,3 +117,15 @@ bool shim_trust_rereg(void)
 {
 	return READ_ONCE(trust_rereg);
 }
+
+void shim_uevent(const char *event, const char *name, u64 id, u32 reason)
+{
+	char lines[4][96];
+	char *environment[] = { lines[0], lines[1], lines[2], lines[3], NULL };
+
+	snprintf(lines[0], sizeof(*lines), "PEERMEM_EVENT=%s", event);
+	snprintf(lines[1], sizeof(*lines), "PEERMEM_NAME=%s", name);
+	snprintf(lines[2], sizeof(*lines), "PEERMEM_ID=%llu", id);
+	snprintf(lines[3], sizeof(*lines), "PEERMEM_REASON=%u", reason);
+	kobject_uevent_env(&THIS_MODULE->mkobj.kobj, KOBJ_CHANGE, environment);
+}

@@ -4,5 +4,6 @@
 
 mod device;
 pub(crate) mod events;
+pub(crate) mod vectors;
 
 pub(crate) use device::*;

@@ -9,6 +9,7 @@
 
 #include "peer/abi.h"
 
+struct bio_vec;
 struct class;
 struct cma;
 struct device_node;
@@ -52,6 +53,7 @@ const char *shim_module_name(const struct module *module);
 void shim_module_put(void);
 bool shim_trust_p2p(void);
 bool shim_trust_rereg(void);
+void shim_uevent(const char *event, const char *name, u64 id, u32 reason);
 
 /* peer/peer.c */
 bool shim_peer_abi_present(void);
@@ -81,6 +83,7 @@ void shim_cancel_work(struct work_struct *work);
 /* fs/file.c */
 void shim_init_waitqueue(struct wait_queue_head *queue);
 void shim_wake_up_all(struct wait_queue_head *queue);
+int shim_wait_event(struct wait_queue_head *queue, bool (*holds)(const void *), const void *data);
 void shim_poll_wait(struct file *file, struct wait_queue_head *queue,
 		    struct poll_table_struct *table);
 u32 shim_inode_minor(const struct inode *inode);
@@ -98,10 +101,21 @@ struct file *shim_anon_file(const struct file_operations *ops, void *data, int f
 bool shim_init_pseudo(struct fs_context *context, unsigned long magic);
 struct inode *shim_alloc_inode(struct vfsmount *mount);
 
+/* fs/direct.c */
+bool shim_file_is_direct(const struct file *file);
+bool shim_file_is_open_for(const struct file *file, bool writing);
+bool shim_file_is_regular(const struct file *file);
+u32 shim_file_block_size(const struct file *file);
+u32 shim_file_sector_size(const struct file *file);
+int shim_file_direct_alignment(const struct file *file);
+long shim_direct_io(struct file *file, bool writes, const struct bio_vec *pieces, u32 count,
+		    u64 length, u64 position);
+
 /* memory/pages.c */
 extern const u32 shim_gfp_noretry;
 extern const u32 shim_gfp_retry_mayfail;
 extern const u32 shim_gfp_hardwall;
+extern const u32 shim_gfp_compound;
 extern const u32 shim_gfp_dma;
 extern const u32 shim_gfp_dma32;
 u64 shim_free_pages(void);
@@ -115,6 +129,7 @@ struct page *shim_alloc_pages_on(u32 node, u32 flags, u32 order);
 bool shim_node_has_memory(u32 node);
 u32 shim_phys_to_node(u64 phys);
 int shim_page_references(struct page *first, u64 index);
+int shim_block_references(u64 phys);
 u64 shim_page_to_phys(struct page *page);
 void *shim_phys_to_virt(u64 phys);
 bool shim_phys_has_page(u64 phys);
@@ -171,6 +186,7 @@ void shim_pci_allow_sleep(struct pci_dev *dev);
 u64 shim_pci_bus_address(struct pci_dev *dev, u32 index);
 int shim_p2p_distance(struct pci_dev *provider, struct pci_dev *client);
 struct pci_dev *shim_pci_upstream_bridge(struct pci_dev *dev);
+int shim_pci_alloc_vectors(struct pci_dev *dev, u32 count);
 
 /* dma/device.c */
 extern const unsigned long shim_pm_suspend_prepare;
@@ -185,6 +201,7 @@ int shim_pm_remove_notifier(struct notifier_block *notifier);
 
 /* dma/dma.c */
 struct scatterlist *shim_sg_fill(struct scatterlist *entry, u64 address, u32 length);
+struct scatterlist *shim_sg_set_pages(struct scatterlist *entry, u64 phys, u32 length);
 bool shim_behind_iommu(struct device *dev);
 bool shim_dma_mapping_error(struct device *dev, u64 address);
 bool shim_dma_is_coherent(struct device *dev);

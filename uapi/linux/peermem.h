@@ -22,6 +22,7 @@
  *
  * - ENOTTY: this kind of file does not know the command.
  * - EFAULT: a pointer is bad, or an address is not mapped.
+ * - EBADF: a descriptor is not open for that use.
  * - E2BIG: the part of the struct that the kernel does not know is not zero.
  * - EINVAL: a value is malformed.
  * - EOVERFLOW: a range wraps around.
@@ -36,7 +37,7 @@
  * - EHOSTUNREACH: the NIC, or another device, cannot reach the memory.
  * - EBUSY: someone else holds it.
  * - ENOMEDIUM: the kernel has no such CMA area.
- * - ENOSPC: no memory is free where it was asked for.
+ * - ENOSPC: no memory or vector is free where it was asked for.
  * - ENOMEM: the kernel is out of memory.
  * - EDQUOT: a quota or limit would be passed.
  * - EEXIST: the name or range is taken.
@@ -246,6 +247,30 @@ enum peermem_refusal {
 	PEERMEM_REFUSAL_RUN_TOO_LONG = 94,
 	/* EBUSY: the physical address. A driver has claimed some of the range. */
 	PEERMEM_REFUSAL_ADDRESS_CLAIMED = 95,
+	/* EBUSY: the calls of PEERMEM_DIRECT_IO that are in progress. */
+	PEERMEM_REFUSAL_IN_TRANSFER = 96,
+	/* EBADF: the descriptor. It is not open for that direction. */
+	PEERMEM_REFUSAL_BAD_FILE = 97,
+	/* EOPNOTSUPP: the descriptor. It was opened without O_DIRECT. */
+	PEERMEM_REFUSAL_NOT_DIRECT = 98,
+	/* EOPNOTSUPP: the magic number of the file system, which might copy. */
+	PEERMEM_REFUSAL_CACHED_FILE = 99,
+	/* EINVAL: the offset, length or position, and the file's block size. */
+	PEERMEM_REFUSAL_UNALIGNED_IO = 100,
+	/* EMEDIUMTYPE: enum peermem_source. Direct I/O needs cached RAM. */
+	PEERMEM_REFUSAL_NOT_CACHED_RAM = 101,
+	/* EHOSTDOWN: the card is not bound to the PCI driver "peermem". */
+	PEERMEM_REFUSAL_NOT_TAKEN = 102,
+	/* EINVAL: the index, the number of vectors. */
+	PEERMEM_REFUSAL_NO_SUCH_VECTOR = 103,
+	/* ENOSPC: the number of vectors. The card or the machine has fewer. */
+	PEERMEM_REFUSAL_TOO_MANY_VECTORS = 104,
+	/* EBUSY: the number of vectors, the number that the card was given. */
+	PEERMEM_REFUSAL_OTHER_VECTOR_COUNT = 105,
+	/* EBUSY: the index. That vector is open. */
+	PEERMEM_REFUSAL_VECTOR_TAKEN = 106,
+	/* EHOSTDOWN: the region has lost the card, and the caller cannot attach it. */
+	PEERMEM_REFUSAL_CARD_LOST = 107,
 };
 
 /* Why the DMA API would not map some memory; zero if that is not known. */
@@ -303,7 +328,7 @@ enum peermem_rights {
 	PEERMEM_RIGHT_WRITE = 1 << 1,
 	/* Also needed to publish. It includes PEERMEM_RIGHT_PIN. */
 	PEERMEM_RIGHT_REVOKE = 1 << 2,
-	/* Export as pinned, which makes a revocation without force fail. */
+	/* Export as pinned, or do direct I/O. A revocation then needs force. */
 	PEERMEM_RIGHT_PIN = 1 << 3,
 };
 
@@ -411,6 +436,20 @@ enum peermem_reason {
  */
 
 /**
+ * DOC: Uevents
+ *
+ * /sys/module/peermem sends a "change" uevent, with one of these in
+ * PEERMEM_EVENT:
+ *
+ * - revoked, renewed: a published region, as PEERMEM_NAME and PEERMEM_ID say.
+ * - lost-card, attached: such a region has lost a card, or has been given one.
+ * - admitted, awake, recovered: a device may be used again, after
+ *   PEERMEM_ADMIT_DEVICE, sleep or a PCIe error. The name is empty.
+ *
+ * PEERMEM_REASON is the number of an enum peermem_reason.
+ */
+
+/**
  * struct peermem_status - the status page
  * @state: An enum peermem_state; load it with acquire ordering. It leaves
  *         PEERMEM_STATE_LIVE before any MR dies.
@@ -460,6 +499,7 @@ enum peermem_command {
 	PEERMEM_CMD_REVOKE_DEVICE = 0xAA,
 	PEERMEM_CMD_ADMIT_DEVICE = 0xAB,
 	PEERMEM_CMD_NEXT_HOLDER = 0xAC,
+	PEERMEM_CMD_OPEN_VECTOR = 0xAD,
 	/* Handles. */
 	PEERMEM_CMD_GET_INFO = 0xC0,
 	PEERMEM_CMD_REVOKE = 0xC1,
@@ -468,6 +508,7 @@ enum peermem_command {
 	PEERMEM_CMD_PUBLISH = 0xC4,
 	PEERMEM_CMD_ATTACH = 0xC5,
 	PEERMEM_CMD_SYNC = 0xC6,
+	PEERMEM_CMD_DIRECT_IO = 0xC7,
 	/* Both. */
 	PEERMEM_CMD_NEXT_EVENT = 0xA7,
 	PEERMEM_CMD_EXPORT_ADDRESS = 0xE0,
@@ -742,6 +783,8 @@ enum peermem_info_flags {
 	PEERMEM_INFO_ON_NODE = 1 << 0,
 	/* It was made with PEERMEM_CREATE_WILL_SYNC. */
 	PEERMEM_INFO_WILL_SYNC = 1 << 1,
+	/* Someone has asked for its revocation, whichever reason came first. */
+	PEERMEM_INFO_REVOKE_REQUESTED = 1 << 2,
 };
 
 /**
@@ -778,6 +821,8 @@ enum peermem_info_flags {
  *                  CAP_SYS_ADMIN. Zero for a handle.
  * @out_held_back: The attachments that are held back; see PEERMEM_DETACH.
  * @out_lost_cards: As in struct peermem_status.
+ * @out_transfers: The calls of PEERMEM_DIRECT_IO that are in progress.
+ * @out_padding: Zero.
  */
 struct peermem_info {
 	struct peermem_header header;
@@ -807,6 +852,8 @@ struct peermem_info {
 	__aligned_u64 overlapping_id;
 	__u32 out_held_back;
 	__u32 out_lost_cards;
+	__u32 out_transfers;
+	__u32 out_padding;
 };
 
 #define PEERMEM_GET_INFO _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_GET_INFO)
@@ -826,6 +873,8 @@ enum peermem_hold {
 	PEERMEM_HOLD_HELD_BACK = 5,
 	/* A card that the region has lost. It holds nothing. */
 	PEERMEM_HOLD_LOST_CARD = 6,
+	/* A call of PEERMEM_DIRECT_IO. */
+	PEERMEM_HOLD_TRANSFER = 7,
 };
 
 /* The size of a device's name with its NUL. A longer one is cut. */
@@ -841,7 +890,11 @@ enum peermem_hold {
  * @out_hold: An enum peermem_hold.
  * @out_pins: 1 if it makes a revocation without force fail, or else 0.
  * @out_process: Who made it, which need not be who has it now.
- * @out_device: The kernel's name for the importer or the card, or empty.
+ * @out_device: The kernel's name for the NIC, importer or card. It is empty for
+ *              a software NIC on the peer route.
+ * @out_range: What it can reach. In a ring, that may run past the end.
+ * @out_rights: The read and write rights with which it does.
+ * @out_padding: Zero.
  */
 struct peermem_holder {
 	struct peermem_header header;
@@ -852,6 +905,9 @@ struct peermem_holder {
 	__u32 out_pins;
 	struct peermem_process out_process;
 	__u8 out_device[PEERMEM_DEVICE_NAME_SIZE];
+	struct peermem_range out_range;
+	__u32 out_rights;
+	__u32 out_padding;
 };
 
 #define PEERMEM_NEXT_HOLDER _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_NEXT_HOLDER)
@@ -890,6 +946,8 @@ enum peermem_event_flags {
  * @out_process: The region's creator, or the process that was refused.
  * @out_name: The region's published name, or empty. Empty for a refusal.
  * @out_card: The card that was lost, whose index is zero.
+ * @out_revoker: Who caused a revocation or a loss. It is all zeros for a refusal,
+ *               and for a BAR that was only found moved or off.
  *
  * Without CAP_SYS_ADMIN only the caller's own events, and the revocations and
  * losses of published regions, are shown. A handle shows the same.
@@ -910,18 +968,20 @@ struct peermem_event {
 	struct peermem_process out_process;
 	__u8 out_name[PEERMEM_NAME_SIZE];
 	struct peermem_bar out_card;
+	struct peermem_process out_revoker;
 };
 
 #define PEERMEM_NEXT_EVENT _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_NEXT_EVENT)
 
 enum peermem_revoke_flags {
 	/*
-	 * Do not fail because of pinned dma-bufs or pinning cards. Every MR,
-	 * mapping and revocable importer is stopped, and no new one is admitted.
+	 * Do not fail because of pinned dma-bufs, pinning cards or direct I/O.
+	 * Every MR, mapping and revocable importer is stopped, and no new one is
+	 * admitted.
 	 *
 	 * If any of those are left, the call succeeds with
 	 * PEERMEM_REFUSAL_PINNED in its header: @out_asked counts the dma-bufs,
-	 * and @out_limit the mappings that their importers and the cards hold.
+	 * and @out_limit their importers' mappings, the cards and the transfers.
 	 * These can still reach the memory, so it stays allocated and the state
 	 * stays PEERMEM_STATE_REVOKING until the last one has let go.
 	 */
@@ -1000,7 +1060,8 @@ enum peermem_export_flags {
 	 * Admit importers that cannot be revoked, GPUs among them. CMA and host
 	 * regions only. Revoking without PEERMEM_REVOKE_FORCE fails with EBUSY
 	 * until the dma-buf is released. If it is writable, drivers can also
-	 * get a kernel address for it, as displays and capture drivers do.
+	 * get a kernel address for it, as displays and capture drivers do, and
+	 * the tables of cached RAM list its pages.
 	 */
 	PEERMEM_EXPORT_PINNED = 1 << 0,
 	/*
@@ -1092,7 +1153,8 @@ struct peermem_run {
  *
  * Maps a region for a card, with the rights of the handle. It needs
  * CAP_SYS_RAWIO, and a card that is bound to peermem or to a driver that uses the
- * DMA API. Attaching again gives the same runs.
+ * DMA API. Attaching again gives the same runs. A caller without that capability
+ * can only learn the runs of a card that is attached, and is not lost.
  *
  * peermem turns Bus Master on for its own cards. It first resets one that it has
  * not reset since it was taken, or that has attachments which are held back, if
@@ -1146,6 +1208,73 @@ struct peermem_detach {
 };
 
 #define PEERMEM_DETACH _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_DETACH)
+
+/**
+ * struct peermem_open_vector - ioctl(PEERMEM_OPEN_VECTOR)
+ * @header: No flags.
+ * @device: A card that is bound to peermem. Its index is zero.
+ * @index: Which vector, from zero.
+ * @count: How many the card gets: MSI-X if it has that, or else MSI. It is the
+ *         same for all of its vectors that are open.
+ * @out_fd: The vector. Closing it frees it.
+ * @reserved: Zero.
+ *
+ * Needs CAP_SYS_RAWIO. An interrupt arrives only while the card is attached,
+ * which may reset it, so attach it first.
+ *
+ * The descriptor reads like an eventfd: eight bytes, with the number of
+ * interrupts since the last read. It hangs up when the card is reset, unbound,
+ * removed or withheld, at a PCIe error, and before sleep. From then on poll
+ * reports POLLHUP, and read fails with EKEYREVOKED.
+ */
+struct peermem_open_vector {
+	struct peermem_header header;
+	struct peermem_bar device;
+	__u32 index;
+	__u32 count;
+	__s32 out_fd;
+	__u32 reserved;
+};
+
+#define PEERMEM_OPEN_VECTOR _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_OPEN_VECTOR)
+
+enum peermem_direction {
+	/* From the region to the file. It needs the read right. */
+	PEERMEM_SAVE = 1,
+	/* From the file to the region. It needs the write right. */
+	PEERMEM_LOAD = 2,
+};
+
+/**
+ * struct peermem_direct_io - ioctl(PEERMEM_DIRECT_IO)
+ * @header: No flags.
+ * @fd: A block device, or a file on ext4 or xfs, that was opened with O_DIRECT.
+ * @direction: An enum peermem_direction.
+ * @offset: Where the bytes are in the region.
+ * @length: How many. Not zero.
+ * @position: Where they are in the file. All three are whole blocks of the file.
+ * @out_count: How many were moved.
+ *
+ * Has the disk itself read or write a CMA or host region that is cached. A disk
+ * can stall for ever, so the call pins the region, and needs PEERMEM_RIGHT_PIN or
+ * CAP_SYS_ADMIN. It needs no PEERMEM_SYNC.
+ *
+ * The end of the file, a full disk, an error or a forced revocation cuts it
+ * short. If nothing was moved it fails instead, but for the end of the file, and
+ * an errno without a refusal is then the file's own. A load fills all of the
+ * block in which the file ends.
+ */
+struct peermem_direct_io {
+	struct peermem_header header;
+	__s32 fd;
+	__u32 direction;
+	__aligned_u64 offset;
+	__aligned_u64 length;
+	__aligned_u64 position;
+	__aligned_u64 out_count;
+};
+
+#define PEERMEM_DIRECT_IO _IO(PEERMEM_IOCTL_TYPE, PEERMEM_CMD_DIRECT_IO)
 
 enum peermem_sync_flags {
 	/* The range lies in a ring, as for PEERMEM_EXPORT_RING. */

@@ -11,11 +11,11 @@ use crate::{
     range::{self, PAGE_SIZE},
     refusal::{self, Outcome},
     region::{
-        Ending, Grant, Held, Holder, Listener, Mention, Reason, Region, RevocableMemory,
+        Ending, Grant, Held, Holder, Listener, Mention, Reach, Reason, Region, RevocableMemory,
         Subscription, Target,
     },
     sys::{
-        dma::{self, sg::Mapped, DeviceName},
+        dma::{self, sg::Mapped},
         module::ModuleRef,
         pci,
         task::{self, Identity, Process},
@@ -40,9 +40,8 @@ pub(super) struct Attachment {
     subscription: Option<Subscription>,
     mention: Option<Mention>,
     pub(super) region: Arc<RevocableMemory>,
-    name: DeviceName,
+    pub(super) reach: Reach,
     pub(super) pins: bool,
-    pub(super) writable: bool,
     /// Who has the addresses, and so can stop the card. `None` once they are held back.
     pub(super) owner: Option<(Identity, Process)>,
     _module: ModuleRef,
@@ -67,23 +66,18 @@ impl Attachment {
         limit: u64,
     ) -> Outcome<Self> {
         let device = &locked.pci.for_dma().ok_or(refusal::NO_DEVICE)?;
-        let (held, name) = (Held::Region(region.clone()), device.name());
+        let held = Held::Region(region.clone());
         held.check_usable()?;
         let facts = facts::of_device(device, &region.memory, Client::Card);
         let memory = facts::of_held(&held, writable);
         let plan = admit::admit(memory, facts, Client::Card, facts::policy())?;
         let (module, pins) = (ModuleRef::new()?, plan.stop == Stop::Never);
         let is_held_back = false;
-        let subscription = Subscription::new(
-            held,
-            Listener::Card {
-                name,
-                pins,
-                is_held_back,
-            },
-        )?;
-
+        let subscription = Subscription::new(held, Listener::Card { pins, is_held_back })?;
         let (all, alignment) = (range::bytes(0, region.length)?, alignment_of(region));
+        let reach = Reach::new(all, writable, Some(device));
+        subscription.describe(reach);
+
         let map = |offsets, alignment| {
             let target = Target {
                 device: Some(device),
@@ -118,9 +112,8 @@ impl Attachment {
             subscription: Some(subscription),
             mention: None,
             region: region.revocable().clone(),
-            name,
+            reach,
             pins,
-            writable,
             owner: Some((Identity::current(), Process::current())),
             _module: module,
         };
@@ -150,9 +143,12 @@ impl Attachment {
     /// Tells the region's holders that they wait in vain for the card at `address`.
     pub(super) fn report_lost(&self, address: pci::Address, reason: Reason) {
         if let Some((_, process)) = self.owner {
-            let listener = Listener::LostCard(self.name);
-            self.region
-                .report_loss(address, reason, Some(Holder { listener, process }));
+            let note = Holder {
+                listener: Listener::LostCard,
+                process,
+                reach: self.reach,
+            };
+            self.region.report_loss(address, reason, Some(note));
         }
     }
 

@@ -17,6 +17,12 @@ struct scatterlist *shim_sg_fill(struct scatterlist *entry, u64 address, u32 len
 	return sg_next(entry);
 }
 
+struct scatterlist *shim_sg_set_pages(struct scatterlist *entry, u64 phys, u32 length)
+{
+	sg_set_page(entry, pfn_to_page(PHYS_PFN(phys)), length, 0);
+	return sg_next(entry);
+}
+
 bool shim_behind_iommu(struct device *dev)
 {
 	struct iommu_domain *domain = iommu_get_domain_for_dev(dev);

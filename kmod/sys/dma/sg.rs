@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a NIC's driver is given: a scatter-gather table of addresses alone, and the mappings that
-//! keep them valid. The `kernel` crate's tables are made of pages.
+//! What a NIC's driver is given: a scatter-gather table of addresses, and the mappings that keep
+//! them valid. The `kernel` crate's tables are always made of pages.
 
 use super::{bus::BusAddresses, cut::Cuttable, direct::DirectMapping, iova::IovaMapping};
 use crate::{
@@ -10,7 +10,10 @@ use crate::{
     few::Few,
     range,
     refusal::Outcome,
-    sys::{memory::view::KernelView, shim, task},
+    sys::{
+        memory::{frames::Frames, view::KernelView},
+        shim, task,
+    },
 };
 use kernel::{bindings, error::to_result, prelude::*};
 
@@ -93,6 +96,30 @@ unsafe impl Send for SgTable {}
 unsafe impl Sync for SgTable {}
 
 impl SgTable {
+    fn new(entries: usize) -> Result<Self> {
+        let mut raw: bindings::sg_table = pin_init::zeroed();
+        let flags = bindings::GFP_KERNEL_ACCOUNT | bindings::__GFP_NOWARN;
+        // SAFETY: `raw` is writable, and is left empty on failure.
+        to_result(unsafe { bindings::sg_alloc_table(&mut raw, entries.try_into()?, flags) })?;
+        Ok(Self(raw))
+    }
+
+    /// Gives the first entries these addresses, and returns how many that took.
+    fn fill(&mut self, for_each_run: impl FnOnce(&mut dyn FnMut(Extent))) -> u32 {
+        let (mut next, mut count) = (self.0.sgl, 0u32);
+        for_each_run(&mut |run| {
+            for entry in run.cut_at_multiples(LONGEST_ENTRY) {
+                if !next.is_null() {
+                    let (start, length) = (entry.start(), entry.length() as u32);
+                    // SAFETY: `next` walks the table's entries, and is null after the last.
+                    next = unsafe { shim::shim_sg_fill(next, start, length) };
+                    count = count.saturating_add(1);
+                }
+            }
+        });
+        count
+    }
+
     /// A copy of the head, valid while `self` lives. Its user may edit the entries.
     pub(in crate::sys) fn head(&self) -> bindings::sg_table {
         self.0
@@ -129,6 +156,32 @@ impl Mapped {
         pieces.for_each(|piece| piece.for_each_run(&mut visit));
     }
 
+    /// Has the table list the pages at `offsets` too, which are those that it has addresses for. An
+    /// importer can map pages by itself, so they must be pinned.
+    pub(in crate::sys) fn list_pages(&mut self, frames: &Frames, offsets: Extent) -> Result {
+        if !frames.is_ram() || !frames.is_writable() {
+            return Err(EINVAL);
+        }
+        let extents = || frames.extents().slice(offsets);
+        let cut = |unit| extents().flat_map(move |extent| extent.cut_at_multiples(unit));
+        // Each address needs an entry, and each entry a page.
+        let units = [LONGEST_ENTRY, range::PAGE_SIZE].into_iter();
+        let mut counts = units.map(|unit| (unit, cut(unit).count()));
+        let enough = counts.find(|(_, count)| *count >= self.table.0.nents as usize);
+        let (unit, count) = enough.ok_or(EINVAL)?;
+
+        let mut table = SgTable::new(count)?;
+        table.0.nents = table.fill(|visit| self.for_each_run(visit));
+        let mut next = table.0.sgl;
+        for pages in cut(unit) {
+            let (start, length) = (pages.start().get(), pages.length() as u32);
+            // SAFETY: The table has an entry for each of these, and RAM has pages.
+            next = unsafe { shim::shim_sg_set_pages(next, start, length) };
+        }
+        self.table = table;
+        Ok(())
+    }
+
     pub(crate) fn new(pieces: Few<Piece>) -> Outcome<Self> {
         let for_each_run = |visit: &mut dyn FnMut(Extent)| {
             pieces
@@ -143,20 +196,10 @@ impl Mapped {
         range::check_extent_count(runs)?;
         task::pause_point()?;
 
-        let count = u32::try_from(entries).map_err(Error::from)?;
-        let mut raw: bindings::sg_table = pin_init::zeroed();
-        let flags = bindings::GFP_KERNEL_ACCOUNT | bindings::__GFP_NOWARN;
-        // SAFETY: `raw` is writable, and is left empty on failure.
-        to_result(unsafe { bindings::sg_alloc_table(&mut raw, count, flags) })?;
-        let mut next = raw.sgl;
-        for_each_run(&mut |run| {
-            for entry in run.cut_at_multiples(LONGEST_ENTRY) {
-                // SAFETY: The table has an entry for each of these, and `next` walks them in order.
-                next = unsafe { shim::shim_sg_fill(next, entry.start(), entry.length() as u32) };
-            }
-        });
+        let mut table = SgTable::new(entries)?;
+        table.fill(for_each_run);
         Ok(Self {
-            table: SgTable(raw),
+            table,
             mappings: Mappings {
                 pieces,
                 counted: Some(counters::MAPPINGS.hold(1)),

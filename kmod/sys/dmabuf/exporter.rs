@@ -59,7 +59,7 @@ pub(crate) trait Exporter: Send + Sync + Sized + 'static {
 
     /// `None` if it cannot be mapped into a process.
     fn cpu_access(&self) -> Option<&CpuAccess>;
-    /// `None` if drivers may not use it with the CPU. The answer never changes.
+    /// `None` if drivers may neither use it with the CPU nor have its pages. The answer never changes.
     fn linear_view(&self) -> Option<&LinearView>;
     fn length(&self) -> u64;
     fn is_writable(&self) -> bool;
@@ -260,11 +260,18 @@ impl<T: Exporter> Callbacks<T> {
             // Locals are dropped in reverse, so a failure ends the mapping first.
             let (_ending, mapped);
             (mapped, _ending) = exporter.map(importer?, state.kind)?;
-            let mapped = mapped.allowing(exporter.is_writable())?;
+            let mut mapped = mapped.allowing(exporter.is_writable())?;
+            let view = exporter.linear_view();
+            let frames = view.map(LinearView::cached_frames).transpose()?.flatten();
+            // No `orig_nents` is how an importer learns that there are no pages.
+            let mut orig_nents = 0;
+            if let Some((frames, view)) = frames.zip(view) {
+                mapped.list_pages(&frames, view.offsets)?;
+                orig_nents = mapped.table.head().orig_nents;
+            }
             let table = Table {
-                // No `orig_nents` is how an importer learns that there are no pages.
                 head: bindings::sg_table {
-                    orig_nents: 0,
+                    orig_nents,
                     ..mapped.table.head()
                 },
                 _mapped: mapped,

@@ -20,6 +20,11 @@ void shim_wake_up_all(struct wait_queue_head *queue)
 	wake_up_all(queue);
 }
 
+int shim_wait_event(struct wait_queue_head *queue, bool (*holds)(const void *), const void *data)
+{
+	return wait_event_interruptible(*queue, holds(data));
+}
+
 void shim_poll_wait(struct file *file, struct wait_queue_head *queue,
 		    struct poll_table_struct *table)
 {

@@ -15,7 +15,7 @@ use crate::{
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
     bindings,
-    error::{from_err_ptr, from_result},
+    error::{from_err_ptr, from_result, to_result},
     fs::{file::FileDescriptorReservation, File},
     mm::virt::VmaNew,
     prelude::*,
@@ -69,6 +69,32 @@ impl WaitQueue {
         // SAFETY: `new` initialised it.
         unsafe { shim::shim_wake_up_all(self.raw.get()) };
     }
+
+    /// Sleeps until `holds`, or until a signal comes.
+    pub(super) fn wait_until<F: Fn() -> bool>(&self, holds: F) -> Result {
+        /// # Safety
+        ///
+        /// `holds` points to an `F`.
+        unsafe extern "C" fn ask<F: Fn() -> bool>(holds: *const c_void) -> bool {
+            // SAFETY: By the caller's promise.
+            unsafe { (*holds.cast::<F>())() }
+        }
+        let holds = (&raw const holds).cast();
+        // SAFETY: `new` initialised it, and the closure outlives the call.
+        to_result(unsafe { shim::shim_wait_event(self.raw.get(), Some(ask::<F>), holds) })
+    }
+
+    /// # Safety
+    ///
+    /// The VFS is polling `file` with `table`, and the queue lives as long as that file.
+    pub(super) unsafe fn enlist(
+        &self,
+        file: *mut bindings::file,
+        table: *mut bindings::poll_table_struct,
+    ) {
+        // SAFETY: By the caller's promise.
+        unsafe { shim::shim_poll_wait(file, self.raw.get(), table) };
+    }
 }
 
 /// A file and the number that it will have. User space sees neither until [`Self::install`].
@@ -79,25 +105,38 @@ pub(crate) struct NewFile {
 
 impl NewFile {
     pub(crate) fn new<T: FileOperations>(data: T, writable: bool) -> Result<Self> {
-        let descriptor = Self::reserve()?;
-        let data = KBox::new(data, charged())?.into_foreign();
         let mode = if writable {
             bindings::O_RDWR
         } else {
             bindings::O_RDONLY
         };
-        // SAFETY: The table expects this private data.
-        let file = unsafe { shim::shim_anon_file(&Table::<T>::ANONYMOUS, data, mode as c_int) };
+        // SAFETY: The table expects a `T`. The file is new, and its one reference is ours.
+        unsafe {
+            let this = Self::anonymous(&Table::<T>::ANONYMOUS, data, mode)?;
+            shim::shim_file_allow_positions(this.file.as_ptr());
+            Table::<T>::redirect_mapping(this.file.as_ptr());
+            Ok(this)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `table` expects a `KBox<T>` as its private data, and drops that at the release.
+    pub(super) unsafe fn anonymous<T: 'static>(
+        table: &'static bindings::file_operations,
+        data: T,
+        mode: u32,
+    ) -> Result<Self> {
+        let descriptor = Self::reserve()?;
+        let data = KBox::new(data, charged())?.into_foreign();
+        // SAFETY: By the caller's promise.
+        let file = unsafe { shim::shim_anon_file(table, data, mode as c_int) };
         let file = from_err_ptr(file).inspect_err(|_| {
             // SAFETY: No file took it.
             drop(unsafe { KBox::<T>::from_foreign(data) });
         })?;
-        // SAFETY: The file is new, holds a `T`, and its one reference is ours.
-        unsafe {
-            shim::shim_file_allow_positions(file);
-            Table::<T>::redirect_mapping(file);
-            Self::from_raw(descriptor, file)
-        }
+        // SAFETY: The file is new, and its one reference is ours.
+        unsafe { Self::from_raw(descriptor, file) }
     }
 
     pub(in crate::sys) fn sharing(file: &File) -> Result<Self> {
@@ -298,7 +337,7 @@ impl<T: FileOperations> Table<T> {
         // SAFETY: The VFS holds the file.
         let data = unsafe { Self::data(file) };
         // SAFETY: The queue lives as long as the file's data.
-        unsafe { shim::shim_poll_wait(file, data.wait_queue().raw.get(), table) };
+        unsafe { data.wait_queue().enlist(file, table) };
         let only_if = |holds: bool, events: u32| if holds { events } else { 0 };
         only_if(data.has_hung_up(), bindings::POLLIN | bindings::POLLHUP)
             | only_if(data.has_news(), bindings::POLLPRI)

@@ -4,6 +4,7 @@
 /* Declared ahead of its definition, this enum is bound as the int that the shim takes. */
 enum dma_data_direction;
 
+#include <linux/bvec.h>
 #include <linux/cdev.h>
 #include <linux/cma.h>
 #include <linux/cred.h>
@@ -14,6 +15,7 @@ enum dma_data_direction;
 #include <linux/file.h>
 #include <linux/fs.h>
 #include <linux/fs_context.h>
+#include <linux/interrupt.h>
 #include <linux/io.h>
 #include <linux/iommu.h>
 #include <linux/magic.h>

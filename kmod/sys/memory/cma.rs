@@ -167,8 +167,8 @@ enum Origin {
 
 /// # Invariants
 ///
-/// `bytes` bytes from `first` came from `origin`. Nobody takes a reference on them, which would make
-/// `cma_release` leak the whole run.
+/// `bytes` bytes from `first` came from `origin`. A reference on one of them would make `cma_release`
+/// leak the whole run, so whoever lends the pages first waits for those to go.
 struct Run {
     origin: Origin,
     first: NonNull<bindings::page>,

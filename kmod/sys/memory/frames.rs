@@ -2,7 +2,14 @@
 
 //! Physical memory together with what keeps it there.
 
-use crate::{address::PhysAddr, allocation::charged, range::ExtentList, refusal::Outcome};
+use crate::{
+    address::PhysAddr,
+    allocation::charged,
+    extent::Position,
+    range::{ExtentList, PAGE_SIZE},
+    refusal::Outcome,
+    sys::{shim, task},
+};
 use kernel::{prelude::*, sync::Arc};
 
 /// The proof that every wrapper asks for before it maps memory. Each mapping keeps a clone, so the
@@ -75,6 +82,17 @@ impl Frames {
         }
         // SAFETY: The clone keeps every one of them.
         Ok(unsafe { Self::owned_by(self.clone(), extents, self.0.nature) }?)
+    }
+
+    /// For RAM of our own whose pages others have seen. A socket can keep one after its I/O has ended.
+    pub(crate) fn wait_for_borrowers(&self) {
+        let extents = self.extents().iter().filter(|_| self.is_ram());
+        for page in extents.flat_map(|extent| extent.cut_at_multiples(PAGE_SIZE)) {
+            // SAFETY: RAM has pages, and `self` keeps them.
+            while unsafe { shim::shim_block_references(page.start().get()) } > 1 {
+                _ = task::nap(1);
+            }
+        }
     }
 
     pub(crate) fn extents(&self) -> &ExtentList<PhysAddr> {

@@ -51,6 +51,13 @@ impl LinearView {
         self.address().map(drop)
     }
 
+    /// The frames that its offsets lie in, unless their pages would be mapped in another cache mode.
+    pub(in crate::sys) fn cached_frames(&self) -> Result<Option<Frames>> {
+        let LinearMappings { frames, cached, .. } = &*self.mappings;
+        let frames = cached.then(|| frames.reaching_to(self.offsets.end()));
+        Ok(frames.transpose()?)
+    }
+
     /// Valid until the view is dropped.
     pub(in crate::sys) fn address(&self) -> Result<*mut c_void> {
         let LinearMappings { frames, cached, .. } = &*self.mappings;

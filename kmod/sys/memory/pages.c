@@ -10,6 +10,7 @@
 const u32 shim_gfp_noretry = (__force u32)__GFP_NORETRY;
 const u32 shim_gfp_retry_mayfail = (__force u32)__GFP_RETRY_MAYFAIL;
 const u32 shim_gfp_hardwall = (__force u32)__GFP_HARDWALL;
+const u32 shim_gfp_compound = (__force u32)__GFP_COMP;
 const u32 shim_gfp_dma = (__force u32)GFP_DMA;
 const u32 shim_gfp_dma32 = (__force u32)GFP_DMA32;
 
@@ -76,6 +77,11 @@ u32 shim_phys_to_node(u64 phys)
 int shim_page_references(struct page *first, u64 index)
 {
 	return page_ref_count(pfn_to_page(page_to_pfn(first) + index));
+}
+
+int shim_block_references(u64 phys)
+{
+	return page_count(pfn_to_page(PHYS_PFN(phys)));
 }
 
 u64 shim_page_to_phys(struct page *page)

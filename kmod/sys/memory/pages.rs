@@ -171,11 +171,13 @@ impl PageBlock {
         Self::new(order, node, flags | effort | zone)
     }
 
-    /// It lies within the caller's cpuset.
+    /// It lies within the caller's cpuset. It is compound, or whoever took and dropped a reference on a
+    /// later page would free that.
     fn new(order: u32, node: Option<NumaNode>, flags: u32) -> Option<Self> {
         // SAFETY: The static is constant, and the allocator has this order and this node.
         let first = unsafe {
-            let flags = flags | bindings::__GFP_NOWARN | shim::shim_gfp_hardwall;
+            let flags = flags | shim::shim_gfp_compound | shim::shim_gfp_hardwall;
+            let flags = flags | bindings::__GFP_NOWARN;
             match node {
                 Some(node) => shim::shim_alloc_pages_on(node.number(), flags, order),
                 None => shim::shim_alloc_pages(flags, order),

@@ -73,7 +73,7 @@ impl Device {
         NonNull::new(unsafe { bindings::pci_dev_get(raw) }).map(Self)
     }
 
-    fn as_raw(&self) -> *mut bindings::pci_dev {
+    pub(super) fn as_raw(&self) -> *mut bindings::pci_dev {
         self.0.as_ptr()
     }
 

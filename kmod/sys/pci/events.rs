@@ -31,6 +31,8 @@ pub(crate) enum DeviceEvent {
     /// The PCI core does not say whether the reset has worked.
     ResetDone,
     Error,
+    /// The recovery from an error has ended.
+    Recovered,
 }
 
 /// Each event goes ahead when its method returns.
@@ -194,6 +196,7 @@ impl<T: Observer> Callbacks<T> {
     const ERROR_HANDLERS: &'static bindings::pci_error_handlers = &bindings::pci_error_handlers {
         error_detected: Some(Self::error_detected),
         slot_reset: Some(Self::slot_reset),
+        resume: Some(Self::resume),
         reset_prepare: Some(Self::reset_prepare),
         reset_done: Some(Self::reset_done),
         ..pin_init::zeroed()
@@ -269,6 +272,14 @@ impl<T: Observer> Callbacks<T> {
         };
         T::sleep(beginnings.contains(&action));
         bindings::NOTIFY_OK as c_int
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn resume(dev: *mut bindings::pci_dev) {
+        // SAFETY: By the caller's promise.
+        unsafe { Self::report(dev, DeviceEvent::Recovered) };
     }
 
     /// # Safety

@@ -68,3 +68,8 @@ struct pci_dev *shim_pci_upstream_bridge(struct pci_dev *dev)
 {
 	return pci_upstream_bridge(dev);
 }
+
+int shim_pci_alloc_vectors(struct pci_dev *dev, u32 count)
+{
+	return pci_alloc_irq_vectors(dev, count, count, PCI_IRQ_MSIX | PCI_IRQ_MSI);
+}

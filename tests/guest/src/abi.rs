@@ -60,17 +60,17 @@ layouts! {
     peermem_process = 24 {
         uid: 0, pid: 4, comm: 8
     }
-    peermem_info = 328 {
+    peermem_info = 336 {
         header: 0, after_id: 32, out_id: 40, out_length: 48, out_start: 56, out_physical: 64,
         out_bar: 72, out_source: 80, out_state: 84, out_reason: 88, out_rights: 92, out_cache: 96,
         out_device_mode: 100, out_extents: 104, out_mrs: 108, out_dmabufs: 112, out_pinned: 116,
         out_creator: 120, out_name: 144, out_flags: 208, out_numa_node: 212, out_cards: 216,
         out_pinning_cards: 220, out_placement: 224, overlapping_id: 312, out_held_back: 320,
-        out_lost_cards: 324
+        out_lost_cards: 324, out_transfers: 328
     }
-    peermem_holder = 120 {
+    peermem_holder = 144 {
         header: 0, id: 32, after_key: 40, out_key: 48, out_hold: 56, out_pins: 60, out_process: 64,
-        out_device: 88
+        out_device: 88, out_range: 120, out_rights: 136
     }
     peermem_device = 56 {
         header: 0, device: 32, out_was_withheld: 40, reserved: 44, out_held_back: 48
@@ -84,13 +84,19 @@ layouts! {
     peermem_detach = 48 {
         header: 0, device: 32, id: 40
     }
+    peermem_open_vector = 56 {
+        header: 0, device: 32, index: 40, count: 44, out_fd: 48, reserved: 52
+    }
+    peermem_direct_io = 72 {
+        header: 0, fd: 32, direction: 36, offset: 40, length: 48, position: 56, out_count: 64
+    }
     peermem_sync = 56 {
         header: 0, offset: 32, length: 40, target: 48, reserved: 52
     }
-    peermem_event = 208 {
+    peermem_event = 232 {
         header: 0, after_sequence: 32, log: 40, out_cause: 44, out_sequence: 48, out_lost: 56,
         out_time_ns: 64, out_id: 72, out_address: 80, out_length: 88, out_asked: 96, out_limit: 104,
-        out_process: 112, out_name: 136, out_card: 200
+        out_process: 112, out_name: 136, out_card: 200, out_revoker: 208
     }
     peermem_revoke = 40 {
         header: 0, id: 32
@@ -133,12 +139,15 @@ numbers! {
         CARD_UNDER_VFIO: 79, CARD_NOT_CONFINED: 80, ALREADY_ATTACHED: 81, NOT_ATTACHED: 82,
         CARD_ATTACHED: 83, OPAQUE_MAPPING: 84, UNRESERVED_MEMORY: 85, PINNABLE_PAGES: 86,
         ASLEEP: 87, GPU_MAPPING: 88, NIC_DOES_NOT_STOP: 89, BUS_ALIGNMENT: 90, NODE_FORBIDDEN: 91,
-        CMA_SHARE: 92, HOST_SHARE: 93, RUN_TOO_LONG: 94, ADDRESS_CLAIMED: 95
+        CMA_SHARE: 92, HOST_SHARE: 93, RUN_TOO_LONG: 94, ADDRESS_CLAIMED: 95, IN_TRANSFER: 96,
+        BAD_FILE: 97, NOT_DIRECT: 98, CACHED_FILE: 99, UNALIGNED_IO: 100, NOT_CACHED_RAM: 101,
+        NOT_TAKEN: 102, NO_SUCH_VECTOR: 103, TOO_MANY_VECTORS: 104, OTHER_VECTOR_COUNT: 105,
+        VECTOR_TAKEN: 106, CARD_LOST: 107
     }
     UNMAPPABLE { BOUNCED: 1, OFF_BUS: 2 }
     PLACEMENT { ON_NODE: 1 }
-    INFO { ON_NODE: 1, WILL_SYNC: 2 }
-    HOLD { MR: 1, DMABUF: 2, IMPORTER: 3, CARD: 4, HELD_BACK: 5, LOST_CARD: 6 }
+    INFO { ON_NODE: 1, WILL_SYNC: 2, REVOKE_REQUESTED: 4 }
+    HOLD { MR: 1, DMABUF: 2, IMPORTER: 3, CARD: 4, HELD_BACK: 5, LOST_CARD: 6, TRANSFER: 7 }
     ADMIT { DRY_RUN: 1, FIND: 2 }
     DETACH { STOPPED: 1 }
     SYNC {
@@ -173,7 +182,7 @@ numbers! {
         QUERY: 0xA5, NEXT_REGION: 0xA6, NEXT_EVENT: 0xA7, REVOKE_ID: 0xA8, UNPUBLISH: 0xA9,
         GET_INFO: 0xC0, REVOKE: 0xC1, LEND: 0xC2, EXPORT: 0xC3, PUBLISH: 0xC4,
         EXPORT_ADDRESS: 0xE0, REVOKE_DEVICE: 0xAA, ADMIT_DEVICE: 0xAB, NEXT_HOLDER: 0xAC,
-        ATTACH: 0xC5, SYNC: 0xC6, DETACH: 0xE1
+        ATTACH: 0xC5, SYNC: 0xC6, DETACH: 0xE1, OPEN_VECTOR: 0xAD, DIRECT_IO: 0xC7
     }
     FEATURE {
         PEER_ROUTE: 1, DMABUF_ROUTE: 2, CMA: 4, ADOPT_BARS: 8, ADOPT_RAM: 16, CLAIMED_BARS: 32,

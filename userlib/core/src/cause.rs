@@ -4,7 +4,7 @@
 
 use crate::codes::open_enum;
 use crate::missing;
-use crate::{Bytes, Lacks, Reason, Rights, abi};
+use crate::{Bytes, Lacks, Reason, Rights, Source, abi};
 
 /// Makes [`Cause`] from the table. Its first line names the values that a sentence can use; a
 /// remedy can use the first two.
@@ -359,6 +359,63 @@ causes! {
     AddressClaimed = PEERMEM_REFUSAL_ADDRESS_CLAIMED, "address-claimed", EBUSY,
         ("a driver has claimed some of the range at physical address {asked:#x}"),
         "unbind that driver, which /proc/iomem names";
+    InTransfer = PEERMEM_REFUSAL_IN_TRANSFER, "in-transfer", EBUSY,
+        ("transfers to or from files are still in progress: {asked}"),
+        "try again, or stop all other access now with --force (PEERMEM_REVOKE_FORCE)";
+    BadFile = PEERMEM_REFUSAL_BAD_FILE, "bad-file", EBADF,
+        ("descriptor {} is not open in that direction", asked as i32),
+        "open the file for writing to save, and for reading to load";
+    NotDirect = PEERMEM_REFUSAL_NOT_DIRECT, "not-direct", EOPNOTSUPP,
+        ("descriptor {asked} would copy through the page cache"),
+        "open the file with O_DIRECT";
+    CachedFile = PEERMEM_REFUSAL_CACHED_FILE, "cached-file", EOPNOTSUPP,
+        ("the file is on {}, where the bytes might be copied", file_system(asked)),
+        "use a block device, or a regular file on xfs or on ext4 without data=journal; or copy with dd";
+    UnalignedIo = PEERMEM_REFUSAL_UNALIGNED_IO, "unaligned-io", EINVAL,
+        ("{asked} ({asked:#x}) is not a multiple of the file's block size, {limit}"),
+        "make the offset, the length and the position whole blocks";
+    NotCachedRam = PEERMEM_REFUSAL_NOT_CACHED_RAM, "not-cached-ram", EMEDIUMTYPE,
+        ("a disk can reach only cached RAM, and this is {}", match Source::from_raw(asked as u32) {
+            Source::Bar => "a BAR",
+            Source::Reserved => "reserved memory",
+            _ => "uncached",
+        }),
+        "use a CMA or host region without a cache mode, or copy with dd";
+    NotTaken = PEERMEM_REFUSAL_NOT_TAKEN, "not-taken", EHOSTDOWN,
+        ("peermem is not the card's driver"),
+        "let peermem take it (--take-device), or get the interrupts from its own driver";
+    NoSuchVector = PEERMEM_REFUSAL_NO_SUCH_VECTOR, "no-such-vector", EINVAL,
+        ("there is no vector {asked} among {limit}"),
+        "count the vectors from zero";
+    TooManyVectors = PEERMEM_REFUSAL_TOO_MANY_VECTORS, "too-many-vectors", ENOSPC,
+        ("the card cannot get that many MSI or MSI-X vectors: {asked}"),
+        "ask for no more than `lspci -v` shows for it";
+    OtherVectorCount = PEERMEM_REFUSAL_OTHER_VECTOR_COUNT, "other-vector-count", EBUSY,
+        ("the card's number of vectors is {limit}, and not {asked}"),
+        "give that number, or close its vectors first";
+    VectorTaken = PEERMEM_REFUSAL_VECTOR_TAKEN, "vector-taken", EBUSY,
+        ("vector {asked} is open already"),
+        "close that descriptor, or share it";
+    CardLost = PEERMEM_REFUSAL_CARD_LOST, "card-lost", EHOSTDOWN,
+        ("the region has lost the card"),
+        "wait until it is attached again, as by `peermem apply`";
+}
+
+fn file_system(magic: u64) -> String {
+    let known = [
+        (libc::TMPFS_MAGIC, "tmpfs"),
+        (libc::BTRFS_SUPER_MAGIC, "btrfs"),
+        (libc::NFS_SUPER_MAGIC, "NFS"),
+        (libc::FUSE_SUPER_MAGIC, "FUSE"),
+        (libc::OVERLAYFS_SUPER_MAGIC, "overlayfs"),
+        (libc::EXT4_SUPER_MAGIC, "ext4"),
+        (libc::XFS_SUPER_MAGIC, "xfs"),
+    ];
+    let found = known.into_iter().find(|it| it.0 as u64 == magic);
+    found.map_or_else(
+        || format!("a file system of type {magic:#x}"),
+        |it| it.1.into(),
+    )
 }
 
 /// The end of the sentence, and the remedy.
@@ -417,6 +474,7 @@ fn rights(bits: u64) -> Rights {
 fn pin_hint(needed: u64) -> &'static str {
     match rights(needed) {
         Rights::REVOKE => " (a node's users may export as pinned if it was made with --allow-pin)",
+        Rights::PIN => " (a node's users may pin it if it was made with --allow-pin)",
         _ => "",
     }
 }

@@ -161,6 +161,7 @@ open_enum! {
         Card = PEERMEM_HOLD_CARD, "card";
         HeldBack = PEERMEM_HOLD_HELD_BACK, "held-back";
         LostCard = PEERMEM_HOLD_LOST_CARD, "lost-card";
+        Transfer = PEERMEM_HOLD_TRANSFER, "transfer";
     }
 }
 
@@ -193,7 +194,7 @@ bitflags::bitflags! {
         const WRITE = abi::PEERMEM_RIGHT_WRITE;
         /// Revoke, publish, and export as pinned.
         const REVOKE = abi::PEERMEM_RIGHT_REVOKE;
-        /// Export as pinned. `REVOKE` includes it, so a creator's handle does not list it.
+        /// Export as pinned, and do direct I/O. `REVOKE` includes it, so a creator's handle does not list it.
         const PIN = abi::PEERMEM_RIGHT_PIN;
     }
 

@@ -64,6 +64,8 @@ arguments! {
     peermem_holder: PEERMEM_NEXT_HOLDER;
     peermem_attach: PEERMEM_ATTACH;
     peermem_detach: PEERMEM_DETACH;
+    peermem_open_vector: PEERMEM_OPEN_VECTOR => out_fd;
+    peermem_direct_io: PEERMEM_DIRECT_IO;
     peermem_sync: PEERMEM_SYNC;
     peermem_lend: PEERMEM_LEND => out_fd;
     peermem_export: PEERMEM_EXPORT => out_fd;

@@ -29,9 +29,10 @@ const SIZES: [(u32, usize); 15] = [
 ];
 
 /// The first sizes of later structs that have grown since.
-const LATER_SIZES: [(u32, usize); 2] = [
-    (0xb9aa, 48), // REVOKE_DEVICE
-    (0xb9ab, 48), // ADMIT_DEVICE
+const LATER_SIZES: [(u32, usize); 3] = [
+    (0xb9aa, 48),  // REVOKE_DEVICE
+    (0xb9ab, 48),  // ADMIT_DEVICE
+    (0xb9ac, 120), // NEXT_HOLDER
 ];
 
 /// The least size that the module must accept.

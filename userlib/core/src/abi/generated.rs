@@ -27,6 +27,8 @@ pub const PEERMEM_EXPORT: u32 = 47555;
 pub const PEERMEM_EXPORT_ADDRESS: u32 = 47584;
 pub const PEERMEM_ATTACH: u32 = 47557;
 pub const PEERMEM_DETACH: u32 = 47585;
+pub const PEERMEM_OPEN_VECTOR: u32 = 47533;
+pub const PEERMEM_DIRECT_IO: u32 = 47559;
 pub const PEERMEM_SYNC: u32 = 47558;
 pub const PEERMEM_PUBLISH: u32 = 47556;
 pub const PEERMEM_UNPUBLISH: u32 = 47529;
@@ -130,6 +132,18 @@ pub const PEERMEM_REFUSAL_CMA_SHARE: peermem_refusal = 92;
 pub const PEERMEM_REFUSAL_HOST_SHARE: peermem_refusal = 93;
 pub const PEERMEM_REFUSAL_RUN_TOO_LONG: peermem_refusal = 94;
 pub const PEERMEM_REFUSAL_ADDRESS_CLAIMED: peermem_refusal = 95;
+pub const PEERMEM_REFUSAL_IN_TRANSFER: peermem_refusal = 96;
+pub const PEERMEM_REFUSAL_BAD_FILE: peermem_refusal = 97;
+pub const PEERMEM_REFUSAL_NOT_DIRECT: peermem_refusal = 98;
+pub const PEERMEM_REFUSAL_CACHED_FILE: peermem_refusal = 99;
+pub const PEERMEM_REFUSAL_UNALIGNED_IO: peermem_refusal = 100;
+pub const PEERMEM_REFUSAL_NOT_CACHED_RAM: peermem_refusal = 101;
+pub const PEERMEM_REFUSAL_NOT_TAKEN: peermem_refusal = 102;
+pub const PEERMEM_REFUSAL_NO_SUCH_VECTOR: peermem_refusal = 103;
+pub const PEERMEM_REFUSAL_TOO_MANY_VECTORS: peermem_refusal = 104;
+pub const PEERMEM_REFUSAL_OTHER_VECTOR_COUNT: peermem_refusal = 105;
+pub const PEERMEM_REFUSAL_VECTOR_TAKEN: peermem_refusal = 106;
+pub const PEERMEM_REFUSAL_CARD_LOST: peermem_refusal = 107;
 pub type peermem_refusal = ::std::os::raw::c_uint;
 pub const PEERMEM_UNMAPPABLE_BOUNCED: peermem_unmappable = 1;
 pub const PEERMEM_UNMAPPABLE_OFF_BUS: peermem_unmappable = 2;
@@ -229,6 +243,7 @@ pub const PEERMEM_CMD_UNPUBLISH: peermem_command = 169;
 pub const PEERMEM_CMD_REVOKE_DEVICE: peermem_command = 170;
 pub const PEERMEM_CMD_ADMIT_DEVICE: peermem_command = 171;
 pub const PEERMEM_CMD_NEXT_HOLDER: peermem_command = 172;
+pub const PEERMEM_CMD_OPEN_VECTOR: peermem_command = 173;
 pub const PEERMEM_CMD_GET_INFO: peermem_command = 192;
 pub const PEERMEM_CMD_REVOKE: peermem_command = 193;
 pub const PEERMEM_CMD_LEND: peermem_command = 194;
@@ -236,6 +251,7 @@ pub const PEERMEM_CMD_EXPORT: peermem_command = 195;
 pub const PEERMEM_CMD_PUBLISH: peermem_command = 196;
 pub const PEERMEM_CMD_ATTACH: peermem_command = 197;
 pub const PEERMEM_CMD_SYNC: peermem_command = 198;
+pub const PEERMEM_CMD_DIRECT_IO: peermem_command = 199;
 pub const PEERMEM_CMD_NEXT_EVENT: peermem_command = 167;
 pub const PEERMEM_CMD_EXPORT_ADDRESS: peermem_command = 224;
 pub const PEERMEM_CMD_DETACH: peermem_command = 225;
@@ -377,6 +393,7 @@ pub struct peermem_process {
 }
 pub const PEERMEM_INFO_ON_NODE: peermem_info_flags = 1;
 pub const PEERMEM_INFO_WILL_SYNC: peermem_info_flags = 2;
+pub const PEERMEM_INFO_REVOKE_REQUESTED: peermem_info_flags = 4;
 pub type peermem_info_flags = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -408,6 +425,8 @@ pub struct peermem_info {
     pub overlapping_id: __u64,
     pub out_held_back: __u32,
     pub out_lost_cards: __u32,
+    pub out_transfers: __u32,
+    pub out_padding: __u32,
 }
 impl Default for peermem_info {
     fn default() -> Self {
@@ -424,6 +443,7 @@ pub const PEERMEM_HOLD_IMPORTER: peermem_hold = 3;
 pub const PEERMEM_HOLD_CARD: peermem_hold = 4;
 pub const PEERMEM_HOLD_HELD_BACK: peermem_hold = 5;
 pub const PEERMEM_HOLD_LOST_CARD: peermem_hold = 6;
+pub const PEERMEM_HOLD_TRANSFER: peermem_hold = 7;
 pub type peermem_hold = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -436,6 +456,9 @@ pub struct peermem_holder {
     pub out_pins: __u32,
     pub out_process: peermem_process,
     pub out_device: [__u8; 32usize],
+    pub out_range: peermem_range,
+    pub out_rights: __u32,
+    pub out_padding: __u32,
 }
 pub const PEERMEM_LOG_REVOCATIONS: peermem_log = 1;
 pub const PEERMEM_LOG_REFUSALS: peermem_log = 2;
@@ -461,6 +484,7 @@ pub struct peermem_event {
     pub out_process: peermem_process,
     pub out_name: [__u8; 64usize],
     pub out_card: peermem_bar,
+    pub out_revoker: peermem_process,
 }
 impl Default for peermem_event {
     fn default() -> Self {
@@ -546,6 +570,30 @@ pub struct peermem_detach {
     pub header: peermem_header,
     pub device: peermem_bar,
     pub id: __u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct peermem_open_vector {
+    pub header: peermem_header,
+    pub device: peermem_bar,
+    pub index: __u32,
+    pub count: __u32,
+    pub out_fd: __s32,
+    pub reserved: __u32,
+}
+pub const PEERMEM_SAVE: peermem_direction = 1;
+pub const PEERMEM_LOAD: peermem_direction = 2;
+pub type peermem_direction = ::std::os::raw::c_uint;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct peermem_direct_io {
+    pub header: peermem_header,
+    pub fd: __s32,
+    pub direction: __u32,
+    pub offset: __u64,
+    pub length: __u64,
+    pub position: __u64,
+    pub out_count: __u64,
 }
 pub const PEERMEM_SYNC_RING: peermem_sync_flags = 1;
 pub type peermem_sync_flags = ::std::os::raw::c_uint;
