@@ -177,6 +177,11 @@ int peermem_unpublish_name(const struct peermem_control *control, const char *na
 
 /* Opens a published region; @flags may be PEERMEM_CREATE_READ_ONLY. */
 struct peermem_handle *peermem_open(const char *name, uint32_t flags);
+/*
+ * The same, once the region exists, is live and has lost no card. It fails with
+ * ETIMEDOUT after @timeout_ms, unless that is negative.
+ */
+struct peermem_handle *peermem_open_when_live(const char *name, uint32_t flags, int timeout_ms);
 /* Duplicates @fd, which stays yours. */
 struct peermem_handle *peermem_from_fd(int fd);
 /* @rights is a mask of enum peermem_rights. */
@@ -224,12 +229,20 @@ int peermem_read(const struct peermem_handle *handle, uint64_t offset,
 int peermem_write(const struct peermem_handle *handle, uint64_t offset,
 		  const void *buffer, size_t length);
 
+/*
+ * Has a disk itself move the bytes, and returns how many it has; see
+ * PEERMEM_DIRECT_IO. @direction is an enum peermem_direction.
+ */
+int64_t peermem_transfer_file(const struct peermem_handle *handle, uint32_t direction,
+			      uint64_t offset, size_t length, int fd, uint64_t position);
+
 /* Cards */
 
 /*
  * Maps a region for the card at a PCI address; see PEERMEM_ATTACH. It stores up
  * to @capacity runs, and returns how many there are. Attaching again gives the
- * same runs. The attachment holds the region, and outlives this process.
+ * same runs, and needs no capability unless the region has lost the card. The
+ * attachment holds the region, and outlives this process.
  */
 int peermem_attach_card(const struct peermem_handle *handle, const char *address,
 			uint32_t address_bits, struct peermem_run *runs, size_t capacity);
@@ -240,6 +253,12 @@ int peermem_attach_card(const struct peermem_handle *handle, const char *address
 int peermem_detach_card(const struct peermem_handle *handle, const char *address);
 int peermem_detach_id(const struct peermem_control *control, uint64_t id,
 		      const char *address);
+/*
+ * A descriptor for one interrupt vector, yours to close; see PEERMEM_OPEN_VECTOR.
+ * It does not block, so poll it.
+ */
+int peermem_card_vector(const struct peermem_control *control, const char *address,
+			uint32_t index, uint32_t count);
 
 /* Forced revocation */
 
@@ -247,7 +266,7 @@ int peermem_detach_id(const struct peermem_control *control, uint64_t id,
 struct peermem_revocation {
 	/* Dma-bufs that were exported as pinned and are still open. */
 	uint64_t pinned;
-	/* Mappings by their importers, and by cards that no IOMMU can cut off. */
+	/* Their importers' mappings, cards that no IOMMU can cut off, and transfers. */
 	uint64_t mappings;
 };
 

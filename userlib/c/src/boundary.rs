@@ -23,7 +23,7 @@ macro_rules! returned {
         }
     )*};
 }
-returned!(() = (), c_int = -1, u32 = 0, u64 = 0, usize = 0);
+returned!(() = (), c_int = -1, i64 = -1, u32 = 0, u64 = 0, usize = 0);
 
 impl<T> Returned for *mut T {
     const FAILED: Self = ptr::null_mut();

@@ -3,6 +3,7 @@
 //! Cards that do DMA to a region.
 
 use std::ffi::c_int;
+use std::os::fd::{IntoRawFd, OwnedFd};
 
 use peermem::{Control, Handle, Run, sys::peermem_run};
 
@@ -28,6 +29,10 @@ export! {
     fn peermem_detach_card(handle: &Handle, address: &str) -> c_int {
         region(handle)?.detach(address.parse()?)?;
         Ok(0)
+    }
+
+    fn peermem_card_vector(control: &Control, address: &str, index: u32, count: u32) -> c_int {
+        Ok(OwnedFd::from(control.open_vector(address.parse()?, index, count)?).into_raw_fd())
     }
 
     fn peermem_detach_id(control: &Control, id: u64, address: &str) -> c_int {

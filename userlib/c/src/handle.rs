@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
 use std::{slice, time::Duration};
 
-use peermem::{Handle, Permissions, Reason, Region, Rights, sys};
+use peermem::{Direction, Handle, Permissions, Reason, Region, Rights, sys};
 
 use crate::boundary::{
     Result, check_flags, descriptor, export, export_destructor, fill, give, non_null,
@@ -24,6 +24,10 @@ pub(crate) fn resolve_length(length: usize, offset: u64, size: u64) -> usize {
         usize::MAX => size.saturating_sub(offset) as usize,
         _ => length,
     }
+}
+
+fn timeout(milliseconds: c_int) -> Option<Duration> {
+    u64::try_from(milliseconds).ok().map(Duration::from_millis)
 }
 
 /// No slice is null, or as long as `PEERMEM_TO_END`.
@@ -51,6 +55,11 @@ export! {
     fn peermem_open(name: &str, flags: u32) -> *mut Handle {
         let open = if is_read_only(flags)? { Region::open_read_only } else { Region::open };
         give_region(open(name)?)
+    }
+
+    fn peermem_open_when_live(name: &str, flags: u32, timeout_ms: c_int) -> *mut Handle {
+        let rights = if is_read_only(flags)? { Rights::READ } else { Rights::READ | Rights::WRITE };
+        give_region(Region::open_when_live(name, rights, timeout(timeout_ms))?)
     }
 
     fn peermem_from_fd(fd: c_int) -> *mut Handle {
@@ -87,8 +96,7 @@ export! {
     }
 
     fn peermem_wait(handle: &Handle, timeout_ms: c_int) -> c_int {
-        let timeout = u64::try_from(timeout_ms).ok().map(Duration::from_millis);
-        Ok(handle.wait(timeout)?.unwrap_or(Reason::None).to_raw() as c_int)
+        Ok(handle.wait(timeout(timeout_ms))?.unwrap_or(Reason::None).to_raw() as c_int)
     }
 
     fn peermem_read(handle: &Handle, offset: u64, buffer: *mut c_void, length: usize) -> c_int {
@@ -103,6 +111,23 @@ export! {
         // SAFETY: The header asks for a buffer of `length` bytes, which only the kernel touches.
         region(handle)?.write_at(offset, unsafe { slice::from_raw_parts(start, length) })?;
         Ok(0)
+    }
+
+    fn peermem_transfer_file(
+        handle: &Handle, direction: u32, offset: u64, length: usize, fd: c_int, position: u64
+    ) -> i64 {
+        let direction = match direction {
+            sys::PEERMEM_SAVE => Direction::Save,
+            sys::PEERMEM_LOAD => Direction::Load,
+            _ => {
+                let text = format!("the direction {direction} is neither PEERMEM_SAVE nor PEERMEM_LOAD");
+                return Err(Failure::new(libc::EINVAL, text));
+            }
+        };
+        // SAFETY: The descriptor is the caller's, and is borrowed for this call only.
+        let file = unsafe { descriptor(fd) }?;
+        let length = resolve_length(length, offset, handle.length());
+        Ok(region(handle)?.direct_io(direction, offset, length, file, position)? as i64)
     }
 
     fn peermem_export_dmabuf(handle: &Handle, flags: u32) -> c_int {

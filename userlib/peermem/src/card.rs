@@ -26,9 +26,23 @@ pub struct Attachment {
     pub pins: bool,
 }
 
+impl Attachment {
+    /// Where the card finds the byte at `offset` of the region.
+    pub fn address_of(&self, mut offset: u64) -> Option<u64> {
+        for run in &self.runs {
+            match offset.checked_sub(run.length) {
+                None => return Some(run.address + offset),
+                Some(rest) => offset = rest,
+            }
+        }
+        None
+    }
+}
+
 impl Region {
     /// Maps the region for a card, with this handle's rights. Needs `CAP_SYS_RAWIO`, and a card that is
-    /// bound to its own driver or [taken](crate::TakenDevice). Attaching again gives the same runs.
+    /// bound to its own driver or [taken](crate::TakenDevice). Attaching again gives the same runs,
+    /// and needs no capability unless the region has lost the card.
     ///
     /// `address_bits` is how many the card can drive. `None` means what its driver has set, and 32 for
     /// a taken card.

@@ -6,14 +6,12 @@ use std::mem::offset_of;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering, fence};
-use std::time::{Duration, Instant};
-
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
+use std::time::Duration;
 
 use crate::error::{During, Failure};
 use crate::io::Widest;
 use crate::mmap::Mmap;
+use crate::waiting::Deadline;
 use crate::{Bytes, Cause, Info, Reason, Result, Revocation, Rights, Source, State, abi, ioctl};
 
 /// The state of a region or adopted range at one moment.
@@ -234,8 +232,8 @@ impl Handle {
 
     /// Revokes the memory, and returns once no NIC can touch it. Revoking twice succeeds.
     ///
-    /// Fails with `EBUSY`, and changes nothing, while a dma-buf that was exported as pinned is open, or
-    /// a card that no IOMMU can cut off is attached or held back.
+    /// Fails with `EBUSY`, and changes nothing, while a dma-buf that was exported as pinned is open, a
+    /// card that no IOMMU can cut off is attached or held back, or direct I/O is in progress.
     pub fn revoke(&self) -> Result<()> {
         self.revoke_with(0).map(drop)
     }
@@ -262,21 +260,9 @@ impl Handle {
     ///
     /// To wait for other things too, poll the descriptor for reading.
     pub fn wait(&self, timeout: Option<Duration>) -> Result<Option<Reason>> {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        loop {
-            let left = deadline.map(|end| end.saturating_duration_since(Instant::now()).into());
-            match ppoll(
-                &mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)],
-                left,
-                None,
-            ) {
-                Err(Errno::EINTR) => {}
-                ready => {
-                    let reason = ready.map(|count| (count > 0).then(|| self.status().reason));
-                    return reason.during(|| format!("wait for region {}", self.id()));
-                }
-            }
-        }
+        let has_ended = Deadline::after(timeout).wait_for(self);
+        let reason = has_ended.map(|has_ended| has_ended.then(|| self.status().reason));
+        reason.during(|| format!("wait for region {}", self.id()))
     }
 
     /// Exports whole pages as a dma-buf, for importers that can be revoked. An importer maps all of

@@ -3,10 +3,11 @@
 //! Regions: memory that the module provides, and that can be mapped, exported and published.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::{fs::File, io, ops::Deref};
+use std::{fs::File, io, ops::Deref, time::Duration};
 
 use crate::error::{During, Failure};
 use crate::node::explain_open;
+use crate::waiting::{Deadline, Uevents};
 use crate::{Cause, Error, Handle, Mapping, Result, Rights, Source, abi, ioctl, name};
 
 /// Who may open the node of a published region. The default admits root alone.
@@ -35,6 +36,32 @@ impl Region {
     /// Opens a published region for reading, which needs only read permission on its node.
     pub fn open_read_only(name: &str) -> Result<Self> {
         Self::open_node(name, false)
+    }
+
+    /// As [`Self::open`], or [`Self::open_read_only`] if `rights` lack writing, once the region exists, is
+    /// live and has lost no card. It sleeps until then, and fails with `ETIMEDOUT` after `timeout`.
+    ///
+    /// It listens to uevents, which a container with a user and a network namespace of its own lacks.
+    pub fn open_when_live(name: &str, rights: Rights, timeout: Option<Duration>) -> Result<Self> {
+        let operation = || format!("wait for the region {name:?}");
+        let (deadline, uevents) = (
+            Deadline::after(timeout),
+            Uevents::listen().during(operation)?,
+        );
+        loop {
+            let state = match Self::open_node(name, rights.contains(Rights::WRITE)) {
+                Ok(region) if !region.is_live() => "is revoked",
+                Ok(region) if region.status().lost_cards != 0 => "has lost its card",
+                Err(error) if matches!(error.errno(), libc::ENOENT | libc::ENXIO) => {
+                    "does not exist"
+                }
+                opened => return opened,
+            };
+            if !uevents.wait(deadline).during(operation)? {
+                let text = format!("the time is up, and it {state}; `peermem doctor` tells why");
+                return Err(Failure::new(libc::ETIMEDOUT, text).during(operation()));
+            }
+        }
     }
 
     fn open_node(name: &str, write: bool) -> Result<Self> {

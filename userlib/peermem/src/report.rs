@@ -74,12 +74,12 @@ pub enum Revocation {
     /// The state is [`State::Revoked`]: nothing touches the memory again.
     Complete,
     /// Every mapping, peer-route MR and revocable importer has stopped, but the importers of pinned
-    /// dma-bufs, and cards that no IOMMU can cut off, can still reach the memory. It stays allocated,
-    /// and the state stays [`State::Revoking`], until the last of those has let go.
+    /// dma-bufs, cards that no IOMMU can cut off, and direct I/O can still reach the memory. It stays
+    /// allocated, and the state stays [`State::Revoking`], until the last of those has let go.
     Pinned {
         /// The pinned dma-bufs that are still open.
         dmabufs: u64,
-        /// The mappings that their importers and the cards hold. Some drivers use a dma-buf without one.
+        /// Their importers' mappings, the cards and the transfers. Some drivers use a dma-buf unmapped.
         mappings: u64,
     },
 }
@@ -171,6 +171,10 @@ pub struct Info {
     pub held_back: u32,
     /// The cards that were attached, and now neither fill nor read it.
     pub lost_cards: u32,
+    /// The calls of [`Region::direct_io`](crate::Region::direct_io) that are in progress.
+    pub transfers: u32,
+    /// Whether someone has asked for its revocation, whichever reason came first.
+    pub revoke_requested: bool,
 }
 
 /// A PCI function that is withheld, or has addresses held back.
@@ -185,7 +189,7 @@ pub struct Restricted {
     pub held_back: u64,
 }
 
-/// An MR, a dma-buf, an importer or a card that holds a region or an adopted range.
+/// An MR, a dma-buf, an importer, a card or a transfer that holds a region or an adopted range.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Holder {
@@ -195,8 +199,14 @@ pub struct Holder {
     pub pins: bool,
     /// Who made it, which need not be who has it now.
     pub process: Process,
-    /// The kernel's name for the importer or the card.
+    /// The kernel's name for the NIC, importer or card. A software NIC has none on the peer route.
     pub device: Option<String>,
+    /// Where the bytes begin that it can reach.
+    pub offset: u64,
+    /// How many they are. In a ring they may run past the end.
+    pub length: u64,
+    /// Whether it can read them, or write them too.
+    pub rights: Rights,
 }
 
 impl From<abi::peermem_holder> for Holder {
@@ -206,6 +216,9 @@ impl From<abi::peermem_holder> for Holder {
             pins: raw.out_pins != 0,
             process: raw.out_process.into(),
             device: name::decode(&raw.out_device),
+            offset: raw.out_range.offset,
+            length: raw.out_range.length,
+            rights: Rights::from_bits_retain(raw.out_rights),
         }
     }
 }
@@ -245,6 +258,8 @@ impl From<abi::peermem_info> for Info {
             pinning_cards: raw.out_pinning_cards,
             held_back: raw.out_held_back,
             lost_cards: raw.out_lost_cards,
+            transfers: raw.out_transfers,
+            revoke_requested: raw.out_flags & abi::PEERMEM_INFO_REVOKE_REQUESTED != 0,
             name: name::decode(&raw.out_name),
         }
     }
@@ -334,6 +349,8 @@ pub struct Event {
     pub process: Process,
     /// The region's published name. A refusal has none.
     pub name: Option<String>,
+    /// Who caused a revocation or a loss, unless a BAR was only found moved or off.
+    pub revoker: Option<Process>,
 }
 
 impl From<abi::peermem_event> for Event {
@@ -358,6 +375,8 @@ impl From<abi::peermem_event> for Event {
             length: raw.out_length,
             process: raw.out_process.into(),
             name: name::decode(&raw.out_name),
+            revoker: Some(Process::from(raw.out_revoker))
+                .filter(|it| (it.uid, it.pid, &*it.comm) != (0, 0, "")),
         }
     }
 }
