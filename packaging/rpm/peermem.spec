@@ -145,7 +145,8 @@ rm -rf %{_localstatedir}/cache/peermem
 %{_bindir}/peermem
 %{_libdir}/libpeermem-preload.so
 %{system_dir}/peermem/
-%{system_dir}/systemd/system/peermem-regions.service
+%{system_dir}/systemd/system/peermem-*.service
+%{system_dir}/udev/rules.d/60-peermem-recover.rules
 %{_datadir}/bash-completion/
 %{_datadir}/fish/
 %{_datadir}/zsh/

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use peermem::PciAddress;
 
-use crate::{attach, doctor, output::Format, run, selftest, spec::Spec, values, watch};
+use crate::{
+    apply, attach, doctor, output::Format, record, run, selftest, spec::Spec, values, watch,
+};
 
 macro_rules! example {
     ($($line:literal),+) => {
@@ -63,16 +65,7 @@ pub enum Command {
     /// `name` and the options of create. A region that exists as described is left alone; one that
     /// differs or is revoked is an error.
     #[command(after_help = example!("peermem apply --replace /etc/peermem/regions.toml"))]
-    Apply {
-        /// The region file
-        file: PathBuf,
-        /// Only read the file, and show what it asks for
-        #[arg(long)]
-        check: bool,
-        /// Also renew the regions that are revoked, and make anew those that differ
-        #[arg(long, conflicts_with = "check")]
-        replace: bool,
-    },
+    Apply(apply::Options),
     /// Put a fresh region like the revoked one behind the same node
     ///
     /// Old handles, mappings and MRs stay dead.
@@ -84,8 +77,8 @@ pub enum Command {
     },
     /// Cut off every NIC and mapping from a region, and keep its name
     ///
-    /// While a dma-buf that was exported as pinned is open, or a card is attached that no IOMMU can cut
-    /// off, the command fails and changes nothing.
+    /// While a dma-buf that was exported as pinned is open, a card is attached that no IOMMU can cut
+    /// off, or a disk is reading or writing it, the command fails and changes nothing.
     #[command(group = clap::ArgGroup::new("region").required(true))]
     #[command(after_help = example!("peermem revoke cam", "peermem revoke --device 3b:00.0"))]
     Revoke {
@@ -142,7 +135,15 @@ pub enum Command {
         /// The device's PCI address
         device: PciAddress,
     },
-    /// Run a program whose ibv_reg_mr falls back on a dma-buf, for a NIC without the peer route
+    /// Write a region to a disk, with no copy
+    ///
+    /// It pins the region meanwhile, so a user other than root needs a region with --allow-pin.
+    #[command(after_help = example!("peermem save frames /data/frames.raw"))]
+    Save(record::Options),
+    /// Read a file into a region, with no copy
+    #[command(after_help = example!("peermem load frames /data/frames.raw --offset 1M"))]
+    Load(record::Options),
+    /// Run a program so that its ibv_reg_mr works on this memory, on either route
     ///
     /// With PEERMEM_LOG=1 in the environment, each registration is explained on standard error.
     #[command(after_help = example!("peermem run -- ib_write_bw --mmap=/dev/peermem-cam"))]

@@ -19,7 +19,7 @@ pub struct Attach {
     #[arg(value_name = "BDF")]
     card: PciAddress,
     /// How many address bits the card can drive [default: what its driver has set; 32 for peermem]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(12..=64))]
+    #[arg(long, value_name = "N", value_parser = values::address_bits)]
     address_bits: Option<u32>,
     /// Let the card only read, which needs the IOMMU
     #[arg(long)]

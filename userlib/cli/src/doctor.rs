@@ -34,6 +34,10 @@ pub struct Options {
     /// Read the paths, NIC drivers, CMA areas and KVM settings from a saved copy of sysfs
     #[arg(long, value_name = "DIR", default_value = "/sys")]
     sysfs: PathBuf,
+    /// Fail on a warning too; or only on one of these topics, such as --strict=revoke,card
+    #[arg(long, value_name = "TOPIC", num_args = 0.., require_equals = true, value_delimiter = ',')]
+    #[arg(value_parser = finding::TOPICS)]
+    strict: Option<Vec<String>>,
 }
 
 pub fn run(options: &Options, format: Format) -> Result<ExitCode> {
@@ -45,6 +49,7 @@ pub fn run(options: &Options, format: Format) -> Result<ExitCode> {
     let mut findings = module::state(&opened, &regions)?;
     findings.extend(regions.iter().filter_map(module::revocation));
     findings.extend(regions.iter().filter_map(module::lost_cards));
+    findings.extend(control.iter().flat_map(|_| module::never_made(&regions)));
     let restricted = control.map(Control::restricted).transpose()?;
     findings.extend(restricted.iter().flatten().flat_map(module::restrictions));
     findings.extend(module.iter().flat_map(kernel::lacks));
@@ -65,7 +70,12 @@ pub fn run(options: &Options, format: Format) -> Result<ExitCode> {
 
     let healthy = findings
         .iter()
-        .all(|finding| finding.status != Status::Problem);
+        .all(|finding| match (finding.status, &options.strict) {
+            (Status::Warning, Some(topics)) => {
+                !topics.is_empty() && !topics.iter().any(|topic| topic == finding.topic)
+            }
+            (status, _) => status != Status::Problem,
+        });
     let lacks = module.as_ref().map(kernel::lack_names);
     let report = json!({ "healthy": healthy, "findings": findings, "lacks": lacks });
     format.print(&report, || {

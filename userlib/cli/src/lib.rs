@@ -18,6 +18,7 @@ mod manual;
 mod output;
 mod pci_names;
 mod publish;
+mod record;
 mod region_file;
 mod run;
 pub mod selftest;
@@ -77,12 +78,9 @@ fn run(Arguments { command, format }: Arguments) -> Result<ExitCode> {
         Command::Selftest(options) => return selftest::run(&options, format),
         Command::Run(options) => return run::run(&options),
         Command::Create(spec) => publish::create(&spec, format)?,
-        Command::Apply {
-            file, check: true, ..
-        } => region_file::check(&file, format)?,
-        Command::Apply { file, replace, .. } => {
-            apply::apply(&region_file::read(&file)?, replace, format)?
-        }
+        Command::Apply(options) => apply::run(&options, format)?,
+        Command::Save(options) => record::save(&options, format)?,
+        Command::Load(options) => record::load(&options, format)?,
         Command::Renew { name } => apply::renew(&name, format)?,
         Command::Revoke {
             device: Some(device),

@@ -3,7 +3,7 @@
 //! `list`, and how every command shows a region.
 
 use anyhow::Result;
-use peermem::{Bytes, Control, Info, Module, Process, Source, State};
+use peermem::{Bytes, Control, Info, Module, Process, Rights, Source, State};
 use serde_json::{Value, json};
 
 use crate::output::{Format, hex, or_dash, table};
@@ -34,16 +34,25 @@ pub fn run(format: Format) -> Result<()> {
 }
 
 /// What keeps a region within the reach of devices, if anything does.
-pub fn pinners(dmabufs: u64, cards: u32) -> Option<String> {
-    let dmabufs = (dmabufs > 0).then(|| format!("pinned dma-bufs (open: {dmabufs})"));
-    let cards = (cards > 0).then(|| format!("attachments that no IOMMU can end (cards: {cards})"));
-    let both: Vec<_> = dmabufs.into_iter().chain(cards).collect();
-    (!both.is_empty()).then(|| both.join(" and "))
+pub fn pinners(info: &Info) -> Option<String> {
+    let kinds = [
+        ("pinned dma-bufs (open", info.pinned),
+        (
+            "attachments that no IOMMU can end (cards",
+            info.pinning_cards,
+        ),
+        ("direct I/O (transfers", info.transfers),
+    ];
+    let present = kinds.into_iter().filter(|(_, count)| *count > 0);
+    let all: Vec<_> = present
+        .map(|(kind, count)| format!("{kind}: {count})"))
+        .collect();
+    (!all.is_empty()).then(|| all.join(" and "))
 }
 
 /// Describes a region whose forced revocation waits for those.
 pub fn still_reachable(info: &Info) -> Option<String> {
-    let pinners = pinners(info.pinned.into(), info.pinning_cards)?;
+    let pinners = pinners(info)?;
     let label = label(info);
     (info.state == State::Revoking).then(|| {
         format!("{label} is not revoked yet: devices can still reach it through {pinners}")
@@ -63,12 +72,7 @@ fn row(info: &Info) -> [String; 10] {
         or_dash(info.name.as_ref()),
         info.source.to_string(),
         Bytes(info.length).to_string(),
-        if info.rights.contains(peermem::Rights::WRITE) {
-            "rw"
-        } else {
-            "ro"
-        }
-        .into(),
+        access(info.rights).into(),
         state(info),
         info.mrs.to_string(),
         info.dmabufs.to_string(),
@@ -125,12 +129,19 @@ pub fn process_json(process: &Process) -> Value {
     json!({ "uid": process.uid, "pid": process.pid, "comm": process.comm })
 }
 
+pub fn access(rights: Rights) -> &'static str {
+    if rights.contains(Rights::WRITE) {
+        "rw"
+    } else {
+        "ro"
+    }
+}
+
+pub fn rights_json(rights: Rights) -> Value {
+    rights.iter_names().map(|it| it.0.to_lowercase()).collect()
+}
+
 pub fn region_json(info: &Info) -> Value {
-    let rights: Vec<_> = info
-        .rights
-        .iter_names()
-        .map(|(name, _)| name.to_lowercase())
-        .collect();
     json!({
         "id": info.id,
         "name": info.name,
@@ -142,7 +153,7 @@ pub fn region_json(info: &Info) -> Value {
         "bar": info.bar.map(|bar| bar.index),
         "device_mode": info.bar.map(|_| info.device_mode.name()),
         "cache": info.cache.name(),
-        "rights": rights,
+        "rights": rights_json(info.rights),
         "state": info.state.name(),
         "reason": (info.state != State::Live).then(|| info.reason.name()),
         "extents": info.extents,
@@ -153,6 +164,7 @@ pub fn region_json(info: &Info) -> Value {
         "pinning_cards": info.pinning_cards,
         "held_back": info.held_back,
         "lost_cards": info.lost_cards,
+        "transfers": info.transfers,
         "numa_node": info.numa_node,
         "will_sync": info.will_sync,
         "creator": process_json(&info.creator),

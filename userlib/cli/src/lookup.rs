@@ -26,13 +26,18 @@ pub fn find_either(control: &Control, name: Option<&str>, id: Option<u64>) -> Re
         .with_context(|| missing.to_string())
 }
 
+/// The ways in which `card` is listed among the holders of a region.
+pub fn holds(control: &Control, info: &Info, card: PciAddress) -> Result<Vec<Hold>> {
+    let mut holders = control.holders(info.id)?;
+    holders.retain(|it| it.device == Some(card.to_string()));
+    Ok(holders.into_iter().map(|it| it.hold).collect())
+}
+
 /// The labels of the regions that `card` is attached to.
 pub fn regions_of(control: &Control, card: PciAddress) -> Result<Vec<String>> {
     let mut labels = Vec::new();
     for info in control.regions()?.iter().filter(|info| info.cards > 0) {
-        let is_card =
-            |it: &peermem::Holder| it.hold == Hold::Card && it.device == Some(card.to_string());
-        if control.holders(info.id)?.iter().any(is_card) {
+        if holds(control, info, card)?.contains(&Hold::Card) {
             labels.push(list::label(info));
         }
     }

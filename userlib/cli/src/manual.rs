@@ -19,7 +19,8 @@ const SECTIONS: [(&str, &str); 3] = [
     (
         "FILES",
         "/dev/peermem is the control device. peermem-regions.service applies the region file \
-         /etc/peermem/regions.toml at boot; see peermem-apply(8).",
+         /etc/peermem/regions.toml at boot, and peermem-recover.service after a reset or a rescan; \
+         see peermem-apply(8).",
     ),
     (
         "EXIT STATUS",

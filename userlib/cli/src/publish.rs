@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use peermem::{
-    Bar, BarRange, Bytes, CacheMode, Cause, Control, Info, Permissions, Refusal, Region,
+    Bar, BarRange, Bytes, CacheMode, Cause, Control, Info, PciAddress, Permissions, Refusal, Region,
 };
 
 use crate::output::{self, Format};
@@ -45,18 +45,30 @@ pub fn create(spec: &Spec, format: Format) -> Result<()> {
 pub fn publish_all(control: &Control, wanted: &[(&Spec, Node)]) -> Result<Vec<Info>> {
     // Taking a device disturbs its driver, so all that can fail without it goes first.
     let mut to_take = BTreeSet::new();
-    for (spec, _) in wanted.iter().filter(|(spec, _)| spec.take_device) {
-        to_take.extend(
-            device_to_take(control, spec).with_context(|| format!("region {:?}", spec.name))?,
-        );
+    for (spec, _) in wanted {
+        let mut prepare = || {
+            let Some(device) = device_to_take(spec)? else {
+                return anyhow::Ok(());
+            };
+            check_takable(control, spec, device).map(|()| _ = to_take.insert(device))
+        };
+        prepare().with_context(|| format!("region {:?}", spec.name))?;
     }
+    // A card is reset for its first attachment, unless a region in its BARs is live by then.
+    let cards: BTreeSet<_> = wanted.iter().filter_map(|(spec, _)| spec.card).collect();
     let (late, early): (Vec<_>, _) = wanted.iter().copied().partition(|(spec, _)| {
         let range = bar_range(spec).ok().flatten();
-        range.is_some_and(|(bar, _)| to_take.contains(&bar.device))
+        range.is_some_and(|(bar, _)| to_take.contains(&bar.device) || cards.contains(&bar.device))
     });
+    let (with_cards, early): (Vec<_>, Vec<_>) =
+        early.into_iter().partition(|it| it.0.card.is_some());
     let mut transaction = Transaction::begin(control)?;
     let add = |transaction: &mut Transaction, (spec, node): (&Spec, Node)| {
-        let region = make(control, spec).with_context(|| format!("region {:?}", spec.name))?;
+        let name = || format!("region {:?}", spec.name);
+        let region = match node {
+            Node::Kept => Region::open(&spec.name).with_context(name)?,
+            _ => make(control, spec).with_context(name)?,
+        };
         if node == Node::Replaced && spec.cache.is_some() {
             ensure!(
                 spec.cache == Some(region.info()?.cache),
@@ -65,6 +77,7 @@ pub fn publish_all(control: &Control, wanted: &[(&Spec, Node)]) -> Result<Vec<In
                 spec.name
             );
         }
+        transaction.attach(spec, node, &region).with_context(name)?;
         transaction.add(spec.clone(), node, region)
     };
     early
@@ -73,8 +86,7 @@ pub fn publish_all(control: &Control, wanted: &[(&Spec, Node)]) -> Result<Vec<In
     to_take
         .into_iter()
         .try_for_each(|device| transaction.take(device))?;
-    late.into_iter()
-        .try_for_each(|one| add(&mut transaction, one))?;
+    (with_cards.into_iter().chain(late)).try_for_each(|one| add(&mut transaction, one))?;
     let mut made = transaction.commit()?;
     Ok(wanted
         .iter()
@@ -106,31 +118,55 @@ pub fn bar_range(spec: &Spec) -> Result<Option<(Bar, BarRange)>> {
     })
 }
 
-/// The device of `spec`, unless peermem has it already. Fails if taking it would be in vain.
-fn device_to_take(control: &Control, spec: &Spec) -> Result<Option<peermem::PciAddress>> {
-    // These are the refusals that taking the device can cure.
+/// The device that `spec` wants peermem to take, unless it has that already.
+pub fn device_to_take(spec: &Spec) -> Result<Option<PciAddress>> {
+    let device = match (spec.take_device, spec.is_ram()) {
+        (false, _) => None,
+        (true, true) => spec.card,
+        (true, false) => {
+            let missing = "take-device applies only to a BAR, and none has the address";
+            Some(bar_range(spec)?.context(missing)?.0.device)
+        }
+    };
+    Ok(device.filter(|device| device.driver().as_deref() != Some("peermem")))
+}
+
+/// Makes the region for a moment. It passes over `excused`, and what taking the device would cure.
+pub fn try_out(control: &Control, spec: &Spec, excused: &[Cause]) -> Result<()> {
     let curable = [
         Cause::BarClaimed,
         Cause::BarExclusive,
         Cause::DeviceOff,
         Cause::CacheConflict,
     ];
-    if let Err(error) = make(control, spec) {
-        let cause = error.downcast_ref().and_then(peermem::Error::cause);
-        if !cause.is_some_and(|cause| curable.contains(&cause)) {
-            return Err(error);
+    make(control, spec).map(drop).or_else(|error| {
+        match error.downcast_ref().and_then(peermem::Error::cause) {
+            Some(cause) if excused.contains(&cause) => Ok(()),
+            Some(cause) if spec.take_device && curable.contains(&cause) => Ok(()),
+            _ => Err(error),
         }
+    })
+}
+
+/// Fails if taking `device` would be in vain, or would disturb its users.
+pub fn check_takable(control: &Control, spec: &Spec, device: PciAddress) -> Result<()> {
+    if !spec.is_ram() {
+        try_out(control, spec, &[])?;
+    } else if !device.sysfs().exists() {
+        bail!("card {device}: {}", Refusal::new(Cause::NoDevice, 0, 0));
+    } else if control.is_withheld(device)? {
+        bail!(
+            "card {device}: {}",
+            Refusal::new(Cause::DeviceWithheld, 0, 0)
+        );
     }
-    let (bar, _) =
-        bar_range(spec)?.context("take-device applies only to a BAR, and none has the address")?;
-    if bar.device.driver().as_deref() == Some("peermem") {
-        return Ok(None);
-    }
-    lookup::check_unused(control, bar.device, "take")?;
-    Ok(Some(bar.device))
+    lookup::check_unused(control, device, "take")
 }
 
 pub fn describe(spec: &Spec, node: Node, info: &Info) -> String {
+    if let (Node::Kept, Some(card)) = (node, spec.card) {
+        return format!("attached {card} to {}", spec.name);
+    }
     let Permissions { uid, gid, mode } = spec.permissions();
     let mut memory = format!("{} of {}", Bytes(info.length), info.source);
     if info.bar.is_some() {
@@ -149,6 +185,9 @@ pub fn describe(spec: &Spec, node: Node, info: &Info) -> String {
     }
     if spec.allow_pin {
         memory += ", may be pinned";
+    }
+    if let Some(card) = spec.card {
+        memory += &format!(", for the card {card}");
     }
     let (user, group) = (system::user_name(uid), system::group_name(gid));
     format!(

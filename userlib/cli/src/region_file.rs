@@ -7,17 +7,15 @@ use std::{borrow::Cow, fs::File, io::Read, ops::Range, path::Path};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use peermem::Bytes;
 use serde::Deserialize;
-use serde_json::json;
 use toml::{Spanned, Value};
 use toml_parser::lexer::TokenKind;
 
-use crate::output::{Format, hex};
-use crate::spec::{Memory, Spec};
+use crate::spec::Spec;
 use crate::values;
 
 const VERSION: i64 = 1;
 const MAX_SIZE: u64 = 16 << 20;
-/// A region with every key has about 70 tokens, apart from blanks and comments.
+/// A region with every key has about 80 tokens, apart from blanks and comments.
 const MOST_TOKENS_BETWEEN_NAMES: usize = 1000;
 
 /// Read first, so that a later format is reported as such and not by its unknown keys.
@@ -58,6 +56,8 @@ struct Entry {
     below: Field,
     align: Field,
     cma_area: Field,
+    card: Field,
+    address_bits: Field,
     #[serde(default)]
     take_device: bool,
     #[serde(default)]
@@ -215,6 +215,8 @@ impl Source<'_> {
             below: self.value("below", &entry.below, values::nonzero_size)?,
             align: self.value("align", &entry.align, values::nonzero_size)?,
             cma_area: self.value("cma-area", &entry.cma_area, values::cma_area)?,
+            card: self.value("card", &entry.card, |text| Ok(text.parse()?))?,
+            address_bits: self.value("address-bits", &entry.address_bits, values::address_bits)?,
             take_device: entry.take_device,
             allow_pin: entry.allow_pin,
             owner: self.value("owner", &entry.owner, values::user)?,
@@ -224,62 +226,10 @@ impl Source<'_> {
     }
 }
 
-/// Shows how the file was understood, as the commands that would do the same.
-pub fn check(path: &Path, format: Format) -> Result<()> {
-    let commands = read(path)?
-        .iter()
-        .map(create_arguments)
-        .collect::<Result<Vec<_>>>()?;
-    format.print(&json!({ "create": commands }), || {
-        commands
-            .iter()
-            .map(|words| format!("peermem create {}", words.join(" ")))
-            .collect()
-    })
-}
-
-fn create_arguments(spec: &Spec) -> Result<Vec<String>> {
-    let source = match spec.memory()? {
-        Memory::Cma(length) => format!("--cma={length}"),
-        Memory::Host(length) => format!("--host={length}"),
-        Memory::Bar(values::BarPart { bar, range: None }) => format!("--bar={bar}"),
-        Memory::Bar(values::BarPart {
-            bar,
-            range: Some(range),
-        }) => {
-            format!("--bar={bar}:{}:{}", hex(range.offset), range.length)
-        }
-        Memory::Physical(range) => format!("--phys={}:{}", hex(range.address), range.length),
-    };
-    let peermem::Permissions { uid, gid, mode } = spec.permissions();
-    let mut words = vec![spec.name.clone(), source];
-    words.extend(spec.read_only.then(|| "--read-only".into()));
-    words.extend(spec.cache.map(|cache| format!("--cache={cache}")));
-    words.extend(spec.will_sync.then(|| "--will-sync".into()));
-    words.extend(spec.numa_node.map(|node| format!("--numa-node={node}")));
-    words.extend(
-        spec.below
-            .map(|address| format!("--below={}", hex(address))),
-    );
-    words.extend(spec.align.map(|size| format!("--align={size}")));
-    words.extend(
-        spec.cma_area
-            .iter()
-            .map(|name| format!("--cma-area={name}")),
-    );
-    words.extend(spec.take_device.then(|| "--take-device".into()));
-    words.extend(spec.allow_pin.then(|| "--allow-pin".into()));
-    words.extend([
-        format!("--owner={uid}"),
-        format!("--group={gid}"),
-        format!("--mode={mode:04o}"),
-    ]);
-    Ok(words)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::apply::check::create_arguments;
 
     const SAMPLE: &str = include_str!("../regions.toml");
 
@@ -365,6 +315,13 @@ mod tests {
                 "numa-node = -1\ncma = ",
                 "line 6: numa-node: \"-1\" is neither",
             ),
+            (
+                "cma = ",
+                "card = \"3b\"\ncma = ",
+                "line 6: card: cannot read",
+            ),
+            ("cma = ", "address-bits = 48\ncma = ", "only to a card"),
+            ("cma = ", "address-bits = 65\ncma = ", "from 12 to 64"),
             ("cma = ", "below = 0\ncma = ", "zero cannot be met"),
             (
                 "\"video\"",

@@ -11,7 +11,7 @@ use peermem::{Bytes, Control, Hold, Holder, Info};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::output::{self, Format, or_dash, table};
+use crate::output::{self, Format, hex, or_dash, table};
 use crate::{list, lookup, system};
 
 /// A process that has a handle of the region, or a mapping of its node.
@@ -61,7 +61,7 @@ impl User {
         })
     }
 
-    fn row(&self) -> [String; 4] {
+    fn row(&self) -> [String; 6] {
         let handles = (self.handles > 0).then(|| format!("handles: {}", self.handles));
         let notes: Vec<_> = handles
             .into_iter()
@@ -73,15 +73,38 @@ impl User {
             self.pid,
             system::user_name(self.uid)
         );
-        ["process".into(), process, "-".into(), notes.join(", ")]
+        let none = || "-".into();
+        [
+            "process".into(),
+            process,
+            none(),
+            none(),
+            none(),
+            notes.join(", "),
+        ]
     }
 }
 
-fn row(holder: &Holder) -> [String; 4] {
+/// The RDMA device of a holder that is a NIC.
+fn nic(holder: &Holder) -> Option<String> {
+    let device = Path::new(system::PCI_DEVICES).join(holder.device.as_ref()?);
+    system::entries(device.join("infiniband"))
+        .into_iter()
+        .next()
+}
+
+fn row(holder: &Holder) -> [String; 6] {
+    let device = match (&holder.device, nic(holder)) {
+        (Some(device), Some(nic)) => format!("{nic} ({device})"),
+        (None, _) if holder.hold == Hold::Mr => "software NIC".into(),
+        (device, _) => or_dash(device.as_ref()),
+    };
     [
         holder.hold.to_string(),
         list::process(&holder.process),
-        or_dash(holder.device.as_ref()),
+        device,
+        format!("{} at {}", Bytes(holder.length), hex(holder.offset)),
+        list::access(holder.rights).into(),
         match (holder.hold, holder.pins) {
             (Hold::HeldBack, true) => "pins it until `peermem detach --stopped`",
             (Hold::HeldBack, false) => {
@@ -136,6 +159,10 @@ pub fn run(name: Option<&str>, id: Option<u64>, format: Format) -> Result<()> {
             "pins": holder.pins,
             "process": list::process_json(&holder.process),
             "device": holder.device,
+            "nic": nic(holder),
+            "offset": hex(holder.offset),
+            "length": holder.length,
+            "rights": list::rights_json(holder.rights),
         })
     };
     let report = json!({
@@ -163,7 +190,10 @@ pub fn run(name: Option<&str>, id: Option<u64>, format: Format) -> Result<()> {
             lines.push("no process, MR, dma-buf or card holds it".into());
         } else {
             let rows = users.iter().map(User::row).chain(holders.iter().map(row));
-            lines.extend(table(["HOLDER", "PROCESS", "DEVICE", "NOTE"], rows));
+            lines.extend(table(
+                ["HOLDER", "PROCESS", "DEVICE", "RANGE", "ACCESS", "NOTE"],
+                rows,
+            ));
         }
         lines
     })

@@ -5,7 +5,7 @@
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail, ensure};
-use peermem::{CacheMode, Options, Permissions, Placement};
+use peermem::{CacheMode, Options, PciAddress, Permissions, Placement};
 
 use crate::values::{self, BarPart, NumaNode, Physical};
 
@@ -60,11 +60,19 @@ pub struct Spec {
     /// Take the CMA from this area, such as a pool of the device tree
     #[arg(long, value_name = "NAME", value_parser = values::cma_area)]
     pub cma_area: Option<String>,
-    /// Replace the device's driver with peermem, so that resets and errors revoke too
+    /// Attach this PCI card, whose addresses the node's users may then read
+    #[arg(long, value_name = "BDF")]
+    pub card: Option<PciAddress>,
+    /// How many address bits that card can drive [default: what its driver has set; 32 for peermem]
+    #[arg(long, value_name = "N", value_parser = values::address_bits)]
+    pub address_bits: Option<u32>,
+    /// Replace the driver of the BAR's device with peermem, so that resets and errors revoke too
+    ///
+    /// For CMA and host memory it takes the card.
     #[arg(long)]
     pub take_device: bool,
-    /// Let the node's users export it as pinned, which cameras and displays need; it then takes
-    /// --force to revoke it
+    /// Let the node's users pin it, which cameras, displays and recording need; it then takes --force
+    /// to revoke it
     #[arg(long)]
     pub allow_pin: bool,
     /// The node's owner [default: root]
@@ -99,7 +107,10 @@ impl Spec {
             bail!("give exactly one of cma, host, bar and phys");
         };
         if let Memory::Cma(_) | Memory::Host(_) = memory {
-            ensure!(!self.take_device, "take-device applies only to a BAR");
+            ensure!(
+                !self.take_device || self.card.is_some(),
+                "take-device applies only to a BAR, or to a card"
+            );
         } else {
             ensure!(
                 !self.will_sync && self.numa_node.is_none() && self.below.is_none(),
@@ -114,7 +125,15 @@ impl Spec {
             self.cma.is_some() || (self.align.is_none() && self.cma_area.is_none()),
             "align and cma-area apply only to cma"
         );
+        ensure!(
+            self.card.is_some() || self.address_bits.is_none(),
+            "address-bits applies only to a card"
+        );
         Ok(memory)
+    }
+
+    pub fn is_ram(&self) -> bool {
+        self.cma.or(self.host).is_some()
     }
 
     pub fn placement(&self) -> Result<Placement> {
@@ -150,8 +169,7 @@ impl Spec {
         // A region file asks once for each region, and each lookup may go over the network.
         static GID: LazyLock<Option<u32>> = LazyLock::new(|| values::group(DEFAULT_GROUP).ok());
         let default_group = || GID.filter(|_| self.owner.is_none());
-        let is_bar = self.bar.is_some() || self.phys.is_some();
-        if is_bar && self.owner.or(self.group).or(self.mode).is_none() {
+        if !self.is_ram() && self.owner.or(self.group).or(self.mode).is_none() {
             // A BAR's registers can start DMA anywhere.
             return Permissions {
                 uid: 0,

@@ -123,6 +123,11 @@ pub fn numa_node(text: &str) -> Result<NumaNode> {
 }
 
 /// The characters are those of a node of the device tree.
+pub fn address_bits(text: &str) -> Result<u32> {
+    let bits = text.parse().ok().filter(|bits| (12..=64).contains(bits));
+    bits.with_context(|| format!("{text:?} is not a number of bits from 12 to 64"))
+}
+
 pub fn cma_area(text: &str) -> Result<String> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || ",._+-@".contains(c);
     ensure!(

@@ -113,7 +113,9 @@ pub fn describe(event: &Event) -> String {
         ),
         _ => format!("something happened to {memory}"),
     };
-    format!("{} {what}", time(event))
+    let revoker = event.revoker.as_ref().map(list::process);
+    let by = revoker.map_or_else(String::new, |it| format!(" (by {it})"));
+    format!("{} {what}{by}", time(event))
 }
 
 /// What happened to a card that was lost.
@@ -148,6 +150,7 @@ fn event_json(event: &Event) -> Value {
         "address": event.id.is_none().then(|| hex(event.address)),
         "length": event.length,
         "process": list::process_json(&event.process),
+        "revoker": event.revoker.as_ref().map(list::process_json),
         "message": describe(event),
     })
 }

@@ -121,7 +121,7 @@ fn what_is_left(outcome: Revocation) -> Option<String> {
         return None;
     };
     let through = match dmabufs {
-        0 => format!("attachments that no IOMMU can end (cards: {mappings})"),
+        0 => format!("attachments that no IOMMU can end, or direct I/O (in all: {mappings})"),
         _ => format!("pinned dma-bufs (open: {dmabufs}, mapped by devices: {mappings})"),
     };
     Some(format!(

@@ -4,6 +4,10 @@
 
 use serde::Serialize;
 
+pub const TOPICS: [&str; 15] = [
+    "module", "revoke", "card", "kernel", "nic", "copies", "cma", "memlock", "lockdown", "claims",
+    "iommu", "bounce", "kvm", "path", "refusal",
+];
 const ITEMS_SHOWN: usize = 10;
 
 /// Joins the first few items, for a summary that must stay one line.
@@ -25,7 +29,7 @@ pub enum Status {
 
 #[derive(Serialize)]
 pub struct Finding {
-    topic: &'static str,
+    pub topic: &'static str,
     pub status: Status,
     summary: String,
     advice: Option<String>,
@@ -33,6 +37,7 @@ pub struct Finding {
 
 impl Finding {
     pub fn ok(topic: &'static str, summary: impl Into<String>) -> Self {
+        debug_assert!(TOPICS.contains(&topic), "{topic}");
         Self {
             topic,
             status: Status::Ok,

@@ -9,6 +9,7 @@ use nix::libc::EACCES;
 use peermem::{Control, Features, Info, Log, Reason, Restricted, State, What};
 
 use super::finding::{Finding, abridge};
+use crate::apply::pending;
 use crate::{attach, list, system, watch};
 
 const REFUSALS_SHOWN: usize = 5;
@@ -79,6 +80,20 @@ pub fn revocation(info: &Info) -> Option<Finding> {
          `peermem remove {name}` takes the node away"
     );
     Some(Finding::warning("revoke", summary, advice))
+}
+
+pub fn never_made(regions: &[Info]) -> Option<Finding> {
+    let mut names = pending::names();
+    for name in regions.iter().filter_map(|info| info.name.as_ref()) {
+        names.remove(name);
+    }
+    (!names.is_empty()).then(|| {
+        Finding::warning(
+            "revoke",
+            format!("the region file still lacks {}", abridge(names.into_iter())),
+            "`peermem apply --keep-going` tries again, and tells why",
+        )
+    })
 }
 
 pub fn lost_cards(info: &Info) -> Option<Finding> {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Names and devices that are all kept, or all undone.
+//! Names, devices and attachments that are all kept, or all undone.
 
 use std::collections::HashMap;
 
@@ -22,6 +22,8 @@ pub enum Node {
     Renewed,
     /// It is new, and the region that has the name is removed first.
     Replaced,
+    /// It stays, and so does its region, which only lacks its card.
+    Kept,
 }
 
 impl Node {
@@ -30,6 +32,7 @@ impl Node {
             Self::New => "created",
             Self::Renewed => "renewed",
             Self::Replaced => "replaced",
+            Self::Kept => "kept",
         }
     }
 }
@@ -44,6 +47,8 @@ pub struct Transaction<'a> {
     room: usize,
     published: Vec<(String, Node, u64)>,
     made: HashMap<String, Info>,
+    /// The ids of its own regions, and their cards.
+    attached: Vec<(u64, PciAddress)>,
     taken: Vec<TakenDevice>,
 }
 
@@ -57,6 +62,7 @@ impl<'a> Transaction<'a> {
             room: (limit / 2).min(MOST_WAITING) as usize,
             published: Vec::new(),
             made: HashMap::new(),
+            attached: Vec::new(),
             taken: Vec::new(),
         })
     }
@@ -65,6 +71,16 @@ impl<'a> Transaction<'a> {
         self.waiting.push((spec, node, region));
         if self.waiting.len() >= self.room {
             self.publish_waiting()?;
+        }
+        Ok(())
+    }
+
+    pub fn attach(&mut self, spec: &Spec, node: Node, region: &Region) -> Result<()> {
+        let Some(card) = spec.card else { return Ok(()) };
+        block_signals()?;
+        region.attach(card, spec.address_bits)?;
+        if node != Node::Kept {
+            self.attached.push((region.id(), card));
         }
         Ok(())
     }
@@ -79,6 +95,7 @@ impl<'a> Transaction<'a> {
     pub fn commit(mut self) -> Result<HashMap<String, Info>> {
         self.publish_waiting()?;
         self.published.clear();
+        self.attached.clear();
         self.taken.drain(..).for_each(TakenDevice::keep);
         Ok(std::mem::take(&mut self.made))
     }
@@ -86,14 +103,23 @@ impl<'a> Transaction<'a> {
     fn publish_waiting(&mut self) -> Result<()> {
         block_signals()?;
         for (spec, node, region) in self.waiting.drain(..) {
+            let succeeds = spec.card.is_some() && matches!(node, Node::Renewed | Node::Replaced);
+            let old = succeeds
+                .then(|| Region::open_read_only(&spec.name))
+                .transpose()?;
             if node == Node::Replaced {
                 self.control.unpublish(&spec.name)?;
             }
             match (node, spec.allow_pin) {
+                (Node::Kept, _) => Ok(()),
                 (Node::Renewed, pinnable) => region.renew(&spec.name, pinnable),
                 (_, true) => region.publish_pinnable(&spec.name, spec.permissions()),
                 (_, false) => region.publish(&spec.name, spec.permissions()),
             }?;
+            // Nothing else would end the old attachment. Its addresses are held back, if it has any.
+            if let Some((old, card)) = old.zip(spec.card) {
+                let _ = old.detach(card);
+            }
             self.published.push((spec.name.clone(), node, region.id()));
             self.made.insert(spec.name, region.info()?);
         }
@@ -109,8 +135,17 @@ fn block_signals() -> nix::Result<()> {
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
+        let note = |undone: peermem::Result<()>| {
+            if let Err(error) = undone {
+                output::note(&format!("peermem: while undoing: {error}"));
+            }
+        };
+        for &(id, card) in &self.attached {
+            note(self.control.detach(id, card));
+        }
         for (name, node, id) in &self.published {
-            let undone = match node {
+            note(match node {
+                Node::Kept => continue,
                 Node::Renewed => self.control.revoke_id(*id),
                 Node::New => self.control.unpublish(name),
                 Node::Replaced => {
@@ -119,10 +154,7 @@ impl Drop for Transaction<'_> {
                     ));
                     continue;
                 }
-            };
-            if let Err(error) = undone {
-                output::note(&format!("peermem: while undoing: {error}"));
-            }
+            });
         }
     }
 }
