@@ -11,6 +11,7 @@
 #include <linux/dma-buf.h>
 #include <linux/dma-resv.h>
 #include <linux/miscdevice.h>
+#include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/pci.h>
 #include <linux/platform_device.h>
@@ -35,6 +36,13 @@ struct lax_attach {
 #define LAX_UNMAP _IO('l', 2)
 /* Returns the number of invalidations so far. It never waits. */
 #define LAX_INVALIDATIONS _IO('l', 3)
+/* Copies the pages that the table lists to the argument, and returns their size. */
+#define LAX_READ_PAGES _IO('l', 4)
+/* Keeps a reference on the last of them, as a socket might, until LAX_RETURN. */
+#define LAX_BORROW _IO('l', 5)
+#define LAX_RETURN _IO('l', 6)
+
+static struct page *borrowed;
 
 struct lax_import {
 	atomic_t invalidations;
@@ -133,6 +141,38 @@ static int lax_unmap(struct lax_import *import)
 	return 0;
 }
 
+static long lax_use_pages(struct lax_import *import, void __user *to)
+{
+	struct sg_page_iter iter;
+	struct page *page = NULL;
+	long done = 0;
+
+	if (!import->table)
+		return -EINVAL;
+
+	for_each_sgtable_page(import->table, &iter, 0) {
+		page = sg_page_iter_page(&iter);
+		if (to && copy_to_user(to + done, page_address(page), PAGE_SIZE))
+			return -EFAULT;
+		done += PAGE_SIZE;
+	}
+	if (!to && page && !borrowed) {
+		get_page(page);
+		borrowed = page;
+	}
+	return done;
+}
+
+static int lax_return(void)
+{
+	struct page *page = xchg(&borrowed, NULL);
+
+	if (!page)
+		return -EINVAL;
+	put_page(page);
+	return 0;
+}
+
 static long lax_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 {
 	struct lax_import *import = file->private_data;
@@ -148,6 +188,12 @@ static long lax_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 		return lax_map(import);
 	case LAX_UNMAP:
 		return lax_unmap(import);
+	case LAX_READ_PAGES:
+		return lax_use_pages(import, (void __user *)arg);
+	case LAX_BORROW:
+		return lax_use_pages(import, NULL);
+	case LAX_RETURN:
+		return lax_return();
 	default:
 		return -ENOTTY;
 	}

@@ -2,56 +2,75 @@
 
 //! A driver for the DMA engine of QEMU's `edu` card, through a region of its BAR.
 
-use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::Result;
-use peermem::{Bar, BarRange, Control, Mapping, Options, PciAddress};
+use anyhow::{Result, ensure};
+use peermem::{Region, Vector};
 
-/// The card's registers.
-pub struct Edu(Mapping);
+const LIMIT: Duration = Duration::from_secs(60);
+/// Where the card has 4 KiB of its own.
+const BUFFER: u64 = 0x40000;
+
+const RAISED: u64 = 0x24;
+const ACKNOWLEDGE: u64 = 0x64;
+const SOURCE: u64 = 0x80;
+const TARGET: u64 = 0x88;
+const LENGTH: u64 = 0x90;
+const COMMAND: u64 = 0x98;
+
+const RUN: u32 = 1;
+const TO_BUS: u32 = 2;
+const INTERRUPT: u32 = 4;
+
+/// It drives 32 address bits, and fails once the card has been reset or has gone.
+pub struct Edu {
+    registers: Region,
+    vector: Vector,
+}
 
 impl Edu {
-    /// Where the card has 4 KiB of its own.
-    const BUFFER: u64 = 0x40000;
-
-    pub fn new(control: &Control, card: PciAddress) -> Result<Self> {
-        let bar = Bar::new(card, 0);
-        let all = [BarRange::new(0, bar.size()?)];
-        Ok(Self(
-            control.create_bar(bar, &all, Options::default())?.map()?,
-        ))
+    pub fn new(registers: Region, vector: Vector) -> Result<Self> {
+        let this = Self { registers, vector };
+        // This card finishes its last transfer even after a reset.
+        while this.read(COMMAND)? & RUN != 0 {
+            this.vector.wait(Some(Duration::from_millis(100)))?;
+        }
+        Ok(this)
     }
 
-    /// Reads into the start of its own memory.
+    /// Reads into its own memory.
     pub fn fetch(&self, from: u64, length: usize) -> Result<()> {
-        self.transfer(from, Self::BUFFER, length, 0)
+        self.transfer(from, BUFFER, length, 0)
     }
 
-    /// Writes a part of its own memory.
-    pub fn store(&self, part: Range<usize>, to: u64) -> Result<()> {
-        const TO_BUS: u64 = 2;
-        match part.len() {
-            0 => Ok(()),
-            length => self.transfer(Self::BUFFER + part.start as u64, to, length, TO_BUS),
+    /// Writes its own memory out.
+    pub fn store(&self, to: u64, length: usize) -> Result<()> {
+        self.transfer(BUFFER, to, length, TO_BUS)
+    }
+
+    fn transfer(&self, from: u64, to: u64, length: usize, direction: u32) -> Result<()> {
+        self.write(SOURCE, from.try_into()?)?;
+        self.write(TARGET, to.try_into()?)?;
+        self.write(LENGTH, length.try_into()?)?;
+        self.write(COMMAND, RUN | INTERRUPT | direction)?;
+        // An interrupt may be left over from before a reset.
+        loop {
+            ensure!(self.vector.wait(Some(LIMIT))? > 0, "the card is silent");
+            self.write(ACKNOWLEDGE, self.read(RAISED)?)?;
+            if self.read(COMMAND)? & RUN == 0 {
+                return Ok(());
+            }
         }
     }
 
-    fn transfer(&self, from: u64, to: u64, length: usize, direction: u64) -> Result<()> {
-        const COMMAND: usize = 0x98;
-        const RUN: u64 = 1;
-        let registers = [
-            (0x80, from),
-            (0x88, to),
-            (0x90, length as u64),
-            (COMMAND, RUN | direction),
-        ];
-        for (register, value) in registers {
-            self.0.write(register, &value.to_le_bytes())?;
-        }
-        while u64::from(self.0.to_vec(COMMAND, 4)?[0]) & RUN != 0 {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        Ok(())
+    /// Through the handle, a revoke gives an error where a mapping would raise SIGBUS.
+    fn read(&self, register: u64) -> Result<u32> {
+        let mut value = [0; 4];
+        self.registers.read_at(register, &mut value)?;
+        Ok(u32::from_le_bytes(value))
+    }
+
+    fn write(&self, register: u64, value: u32) -> Result<()> {
+        Ok(self.registers.write_at(register, &value.to_le_bytes())?)
     }
 }

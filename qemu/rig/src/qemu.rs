@@ -17,6 +17,7 @@ use std::process::{Child, Command, Stdio};
 
 /// QEMU's own messages, in the guest's directory.
 pub const LOG: &str = "qemu.log";
+const DISK: &str = "disk";
 
 /// One end of the cable between two guests.
 pub struct Link {
@@ -73,7 +74,7 @@ pub fn describe(
         }
         Model::Edu(bits) => json!({"driver": "edu", "dma_mask": (1u64 << bits) - 1}),
         Model::E1000e => json!({"driver": "e1000e", "romfile": ""}),
-        Model::Nvme => json!({"driver": "nvme", "serial": "0", "cmb_size_mb": 16}),
+        Model::Nvme => json!({"driver": "nvme", "serial": "0", "cmb_size_mb": 16, "drive": DISK}),
         Model::BochsDisplay => json!({"driver": "bochs-display", "romfile": ""}),
         Model::ConnectX => json!({"driver": "connectx"}),
     };
@@ -191,6 +192,13 @@ impl Arguments {
     }
 
     fn devices(&mut self, directory: &Path) -> Result<()> {
+        let disk = device::NVME.backing_file(directory);
+        File::create_new(&disk)?.set_len(device::DISK_SIZE)?;
+        let cache = json!({"no-flush": true});
+        self.add(
+            "-blockdev",
+            json!({"driver": "file", "node-name": DISK, "filename": disk, "cache": cache}),
+        );
         for &device in device::ALL {
             let (memory, properties) = describe(device, directory, 0)?;
             if let Some(memory) = memory {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-/* Calls every function of libpeermem. The argument is an unbound ivshmem device. */
+/* Calls every function of libpeermem. The arguments are an unbound ivshmem device and a disk. */
+#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <peermem.h>
@@ -420,9 +421,43 @@ static void cards(const char *address)
 	peermem_close(region);
 }
 
+static void recording(const char *path)
+{
+	int disk = open(path, O_RDWR | O_DIRECT);
+	struct peermem_handle *region, *opened;
+	char found[6];
+
+	CHECK(!peermem_open_when_live("recorded", 0, 1) && errno == ETIMEDOUT);
+	CHECK(region = peermem_host_region(control, 2 * PAGE, 0));
+	CHECK(!peermem_publish_name(region, "recorded", 0, 0, 0));
+	CHECK(opened = peermem_open_when_live("recorded", PEERMEM_CREATE_READ_ONLY, -1));
+	CHECK(!peermem_write(region, 0, "frame", 6));
+	CHECK(peermem_transfer_file(opened, PEERMEM_SAVE, 0, PAGE, disk, 512) == (int64_t)PAGE);
+	CHECK(peermem_transfer_file(region, PEERMEM_LOAD, PAGE, PEERMEM_TO_END, disk, 512) > 0);
+	CHECK(!peermem_read(region, PAGE, found, 6) && !strcmp(found, "frame"));
+	CHECK(peermem_transfer_file(region, 0, 0, PAGE, disk, 0) == -1 && SAYS("PEERMEM_SAVE"));
+	CHECK(!peermem_unpublish_name(control, "recorded") && !close(disk));
+	peermem_close(opened);
+	peermem_close(region);
+}
+
+static void interrupts(void)
+{
+	const char *edu = "00:06.0";
+	struct peermem_taken_device *card;
+	uint64_t count;
+	int vector;
+
+	CHECK(card = peermem_take_device(edu));
+	CHECK((vector = peermem_card_vector(control, edu, 0, 1)) >= 0);
+	CHECK(read(vector, &count, sizeof(count)) == -1 && errno == EAGAIN);
+	CHECK(!peermem_give_back(card));
+	CHECK(read(vector, &count, sizeof(count)) == -1 && errno == EKEYREVOKED && !close(vector));
+}
+
 int main(int argc, char **argv)
 {
-	CHECK(argc == 2 && peermem_is_loaded() == 1 && peermem_memlock_left() == UINT64_MAX);
+	CHECK(argc == 3 && peermem_is_loaded() == 1 && peermem_memlock_left() == UINT64_MAX);
 	CHECK(peermem_version() == PEERMEM_VERSION);
 	CHECK(control = peermem_control_open());
 	loopback_open(&peer);
@@ -435,6 +470,8 @@ int main(int argc, char **argv)
 	registration();
 	device(argv[1]);
 	cards(argv[1]);
+	recording(argv[2]);
+	interrupts();
 	peermem_control_close(control);
 	return 0;
 }

@@ -106,6 +106,7 @@ fn errno_of(error: &anyhow::Error) -> Errno {
 
 #[guest_test(kernels = [Debug], seconds = 300)]
 fn every_ioctl() -> Result<()> {
+    let _disk = Disk::shared()?;
     let names: Vec<_> = Stage::new()?.calls().iter().map(|call| call.name).collect();
     for (index, name) in names.into_iter().enumerate() {
         let mut stage = Some(Stage::new()?);
@@ -125,8 +126,11 @@ fn every_ioctl() -> Result<()> {
                 "{name}, fault {nth}: {result:?}"
             );
             assert_eq!(open_descriptors()?, before);
-            allocates =
-                call.out_fd.is_some() || matches!(name, "PEERMEM_PUBLISH" | "PEERMEM_ATTACH");
+            allocates = call.out_fd.is_some()
+                || matches!(
+                    name,
+                    "PEERMEM_PUBLISH" | "PEERMEM_ATTACH" | "PEERMEM_DIRECT_IO"
+                );
             starved |= result == Err(Errno::ENOMEM);
             // A name or an attachment can be made or taken away only once.
             if name.ends_with("PUBLISH") || name.ends_with("TACH") {

@@ -4,9 +4,9 @@
 
 mod addresses;
 mod endings;
-#[path = "../../../userlib/examples/edu.rs"]
 pub mod engine;
 mod held_back;
+mod interrupts;
 mod losses;
 mod refusals;
 mod resets;
@@ -81,17 +81,8 @@ fn address(device: Device) -> PciAddress {
     pci::bar(device).device
 }
 
-fn bus_address(attachment: &Attachment, mut offset: u64) -> Result<u64> {
-    let found = attachment
-        .runs
-        .iter()
-        .find_map(|run| match offset.checked_sub(run.length) {
-            None => Some(run.address + offset),
-            Some(rest) => {
-                offset = rest;
-                None
-            }
-        });
+fn bus_address(attachment: &Attachment, offset: u64) -> Result<u64> {
+    let found = attachment.address_of(offset);
     found.context("the runs are shorter than the region")
 }
 

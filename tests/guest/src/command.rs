@@ -7,6 +7,7 @@ mod force;
 mod hardship;
 mod recovery;
 mod show;
+mod unattended;
 
 use crate::support::cli::{self, Background, Names, assert_says};
 use crate::support::*;

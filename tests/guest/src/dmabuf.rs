@@ -3,6 +3,7 @@
 //! Regions as dma-bufs: who may import them, the CPU's view, and their lifetime.
 
 mod gpus;
+mod pages;
 mod vgem;
 mod video;
 mod vivid;

@@ -5,10 +5,12 @@
 use crate::support::cli::{self, Background, Names, assert_says};
 use crate::support::*;
 use anyhow::{Result, ensure};
-use peermem_harness::device::{BAR, DISPLAY, EDU, SPARE};
+use peermem_harness::device::{BAR, DISPLAY, SPARE, SWITCH_EDU};
 use peermem_harness::{guest_test, host};
 use std::collections::BTreeSet;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 fn example(name: &str) -> Result<String> {
     Ok(format!(
@@ -91,19 +93,70 @@ fn on_peer(command: &[&str]) -> Result<String> {
     Ok(output.stdout)
 }
 
-#[guest_test(machines = [Pair], kernels = [Distro], needs = [Cma], seconds = 300)]
+/// Stands in for udev and systemd, which `make test-install` has.
+fn recover_on_uevents(uevents: &Uevents, file: &str, is_over: &AtomicBool) -> Result<()> {
+    let calls_for_it = |event: &Uevent| match event.get("SUBSYSTEM") {
+        "pci" => event.get("ACTION") == "add",
+        _ => event.get("PEERMEM_REASON") == "6",
+    };
+    while !is_over.load(SeqCst) {
+        if uevents.take()?.iter().any(calls_for_it) {
+            // It fails if the card has gone again, and runs again when that is back.
+            let _ = cli::text(&format!("apply --recover {file}"));
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    Ok(())
+}
+
+#[guest_test(machines = [Pair], kernels = [Distro], seconds = 400)]
 fn card_ring() -> Result<()> {
     const ADDRESS: &str = "10.0.0.1:7472";
-    assert_eq!(read_text(EDU.sysfs().join("iommu_group/type"))?, "DMA");
-    let program = example("card_ring")?;
-    let mut sender = Background::start(&[&program, "stream", EDU.bdf, ADDRESS])?;
-    assert_eq!(sender.line()?, "listening");
-    assert_says(
-        on_peer(&[&program, "receive", ADDRESS])?,
-        &["received 80000 bytes"],
+    const FILE: &str = "/src/userlib/examples/card_ring.toml";
+    /// It goes round the ring more than twice.
+    const FRAMES: u64 = 40;
+    let (_names, volume, program) = (
+        Names,
+        Volume::ext4("32M", "defaults")?,
+        example("card_ring")?,
     );
-    assert_says(sender.finish()?, &["streamed 20 records"]);
-    Ok(())
+    let (uevents, is_over) = (Uevents::listen()?, AtomicBool::new(false));
+    cli::text(&format!("apply --keep-going {FILE}"))?;
+    let (frames, recording) = (FRAMES.to_string(), volume.path("frames"));
+    let login = "setpriv --reuid=member --regid=member --init-groups --inh-caps=+sys_rawio \
+                 --ambient-caps=+sys_rawio";
+    let line = format!("{login} {program} stream {frames} {ADDRESS} {recording}");
+    let mut sender = Background::start(&line.split(' ').collect::<Vec<_>>())?;
+    assert_eq!(sender.line()?, "listening");
+
+    let mut disturb = || {
+        let mut read_until = |start: &str| loop {
+            let line = sender.line()?;
+            println!("{line}");
+            if line.starts_with(start) {
+                return anyhow::Ok(());
+            }
+        };
+        read_until("frame 5")?;
+        pci::write(SWITCH_EDU, "reset", "1")?;
+        read_until("lost the card")?;
+        read_until("frame 20")?;
+        let _removal = pci::Removal::new(SWITCH_EDU)?;
+        read_until("lost the card")
+    };
+    let received = std::thread::scope(|scope| {
+        scope.spawn(|| recover_on_uevents(&uevents, FILE, &is_over).expect("it hears them"));
+        let receiver = scope.spawn(|| on_peer(&[&program, "receive", &frames, ADDRESS]));
+        let (disturbed, received) = (disturb(), receiver.join());
+        is_over.store(true, SeqCst);
+        disturbed.and(received.expect("it does not panic"))
+    })?;
+    assert_says(received, &["received 40 frames"]);
+    assert_says(sender.finish()?, &["frame 39"]);
+    let words = (1..=FRAMES * 512).flat_map(u64::to_le_bytes);
+    assert_bytes(&std::fs::read(recording)?, &words.collect::<Vec<_>>());
+    std::fs::remove_file("/run/peermem/pending")?;
+    Ok(peermem::give_back(pci::bar(SWITCH_EDU).device)?)
 }
 
 #[guest_test(machines = [Pair], kernels = [Distro], needs = [Cma, DisplayImport], seconds = 600)]
@@ -153,7 +206,8 @@ fn every_function_works_from_c() -> Result<()> {
             "{symbol} is not tested"
         );
     }
-    run(&[compile(source)?, SPARE.bdf]).map(drop)
+    let disk = Disk::shared()?;
+    run(&[compile(source)?, SPARE.bdf, &disk.path.to_string_lossy()]).map(drop)
 }
 
 /// `symbols.txt` only ever gains lines.

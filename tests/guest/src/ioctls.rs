@@ -143,6 +143,11 @@ fn unknown_values() -> Result<()> {
             PEERMEM_SOURCE_BAR,
         ),
         (PEERMEM_NEXT_EVENT, offset_of!(peermem_event, log), 99),
+        (
+            PEERMEM_DIRECT_IO,
+            offset_of!(peermem_direct_io, direction),
+            3,
+        ),
         (PEERMEM_PUBLISH, offset_of!(peermem_publish, mode), 0o4666),
     ];
     for_each_call(|mut call| {
@@ -281,6 +286,7 @@ fn generated_arguments() -> Result<()> {
         Parameter::set("cma_quota_mib", "1")?,
         Parameter::set("host_quota_mib", "1")?,
     ];
+    let _disk = Disk::shared()?;
     let (before, mut outcomes) = (open_descriptors()?, BTreeSet::new());
     for seed in 0..4 {
         let (stage, mut random) = (Stage::new()?, fastrand::Rng::with_seed(seed));

@@ -23,6 +23,9 @@ mod ioctl {
     nix::ioctl_none!(map, b'l', 1);
     nix::ioctl_none!(unmap, b'l', 2);
     nix::ioctl_none!(invalidations, b'l', 3);
+    nix::ioctl_write_ptr_bad!(read_pages, nix::request_code_none!(b'l', 4), u8);
+    nix::ioctl_none!(borrow, b'l', 5);
+    nix::ioctl_none!(give_back, b'l', 6);
 }
 
 /// The device that the importer attaches as.
@@ -67,6 +70,12 @@ impl LaxImporter {
         Ok(Attachment(file))
     }
 
+    pub fn return_page(&self) -> Result<()> {
+        // SAFETY: the command takes no argument.
+        unsafe { ioctl::give_back(File::open("/dev/lax-importer")?.as_raw_fd()) }?;
+        Ok(())
+    }
+
     /// Attaches and maps.
     pub fn import(&self, device: Device, dmabuf: impl AsFd) -> Result<Attachment> {
         pci::set_up_dma(device)?;
@@ -88,6 +97,20 @@ impl Attachment {
     pub fn unmap(&self) -> Result<(), Errno> {
         // SAFETY: the command takes no argument.
         unsafe { ioctl::unmap(self.0.as_raw_fd()) }.map(drop)
+    }
+
+    /// The bytes of the pages that its table lists. The dma-buf has `length` bytes.
+    pub fn pages(&self, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        // SAFETY: the buffer is as long as the dma-buf.
+        let count = unsafe { ioctl::read_pages(self.0.as_raw_fd(), bytes.as_mut_ptr()) }?;
+        bytes.truncate(count as usize);
+        Ok(bytes)
+    }
+
+    pub fn borrow_page(&self) -> Result<(), Errno> {
+        // SAFETY: the command takes no argument.
+        unsafe { ioctl::borrow(self.0.as_raw_fd()) }.map(drop)
     }
 
     pub fn invalidations(&self) -> Result<i32, Errno> {

@@ -40,6 +40,7 @@ mod query;
 mod races;
 mod ranges;
 mod read_write;
+mod recording;
 mod regions;
 mod reserved;
 mod revocation;

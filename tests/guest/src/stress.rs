@@ -96,6 +96,8 @@ fn stress(mut random: Rng, limits: Limits) -> Result<()> {
     let _cut = Parameter::set("iommu_revoke", "Y")?;
     // The heap's driver takes a while to load, and workers would race for that.
     cma_heap(PAGE)?;
+    let _disk = Disk::shared()?;
+    let _interrupter = pci::Binding::new(peermem_harness::device::E1000E, "peermem")?;
     let pressure = Pressure::start()?;
     let mut slot = Slot::new(random.fork());
     let mut crew = Crew::start(random.fork(), driver.edu(), &pressure.cgroup)?;

@@ -7,6 +7,7 @@ mod child;
 pub mod cli;
 mod cma;
 mod connectx;
+mod disk;
 mod display;
 mod dmabuf_sync;
 mod duel;
@@ -28,6 +29,7 @@ mod rxe;
 mod system;
 mod trace;
 mod traffic;
+mod uevents;
 mod verdict;
 
 pub use cgroup::Cgroup;
@@ -35,6 +37,7 @@ pub use child::{Channel, Child, in_child};
 pub use cma::{free_cma, refresh_counters};
 pub(crate) use connectx::on_stock_mlx5;
 pub use connectx::{assert_no_dma_was_refused, on_connectx};
+pub use disk::{Disk, Volume, direct, open_direct};
 pub use display::Display;
 pub use dmabuf_sync::*;
 pub use duel::Duel;
@@ -61,6 +64,7 @@ pub use system::sleep_and_wake;
 pub use system::{KernelModule, Parameter, read_text, run, wait_until, write_text};
 pub use trace::{Trace, system_calls};
 pub use traffic::Traffic;
+pub use uevents::{Uevent, Uevents};
 pub use verdict::{
     assert_errno, assert_live, assert_revoked, assert_revoked_soon, assert_revoking,
     latest_refusal, refused,

@@ -26,7 +26,7 @@ pub enum Model {
     Edu(u32),
     /// Has MSI-X, an I/O BAR and AER.
     E1000e,
-    /// Has MSI-X, FLR, and 16 MiB of memory in BAR 2.
+    /// Has MSI-X, FLR, 16 MiB of memory in BAR 2, and a disk that is a file on the host.
     Nvme,
     /// BAR 0 is a frame buffer.
     BochsDisplay,
@@ -52,7 +52,7 @@ impl Device {
         }
     }
 
-    /// The file in `directory` that backs an ivshmem device.
+    /// The file in `directory` that backs an ivshmem device or the disk.
     pub fn backing_file(&self, directory: &Path) -> PathBuf {
         directory.join(self.id).with_extension("bar")
     }
@@ -83,6 +83,8 @@ pub const CONNECTX: Device = Device {
 };
 
 const MIB: u64 = 1 << 20;
+/// The size of [`NVME`]'s disk. xfs needs 300 MB.
+pub const DISK_SIZE: u64 = 512 * MIB;
 
 devices! {
     /// The machine's screen.
@@ -101,7 +103,7 @@ devices! {
     HOTPLUG = "hotplug", "0000:01:00.0", "port1", Model::Ivshmem(16 * MIB);
     /// An unconnected network card behind a root port.
     E1000E = "e1000e", "0000:02:00.0", "port2", Model::E1000e;
-    /// A diskless NVMe controller behind a root port.
+    /// An NVMe disk behind a root port.
     NVME = "nvme", "0000:03:00.0", "port3", Model::Nvme;
     /// A DMA engine behind the same switch as [`SWITCH_BAR`].
     SWITCH_EDU = "switch-edu", "0000:06:00.0", "downstream0", Model::Edu(48);

@@ -83,6 +83,37 @@ fn show_names_every_holder() -> Result<()> {
     cli::fails("show --id 0", &["no such region"])
 }
 
+#[guest_test(nics = [Rxe, ConnectX], kernels = [Distro])]
+fn each_mr_shows_once_with_its_range_access_and_nic() -> Result<()> {
+    let (_names, nic) = (Names, Nic::open()?);
+    cli::text(&format!("create ring --host {}", 4 * PAGE))?;
+    let ring = Region::open("ring")?.map_ring()?;
+    let register = |access, offset, length| {
+        ring.register(
+            &nic.domain,
+            peermem::Request::new(access).range(offset, length),
+        )
+    };
+    let _mrs = [
+        register(Access::empty(), PAGE, PAGE)?,
+        register(Access::READ_WRITE, 3 * PAGE, 2 * PAGE)?,
+    ];
+    let (report, name) = (cli::json("show ring")?, on_connectx().then_some("mlx5_0"));
+    assert_eq!(report["region"]["mrs"], 2);
+    let expected = [
+        (PAGE, PAGE, json!(["read"])),
+        (3 * PAGE, 2 * PAGE, json!(["read", "write"])),
+    ];
+    for (index, (offset, length, rights)) in expected.into_iter().enumerate() {
+        let offset = format!("{offset:#x}");
+        let fields = json!({ "offset": offset, "length": length, "rights": rights, "nic": name });
+        super::assert_has(&report["holders"][index], fields);
+    }
+    let phrases = [name.unwrap_or("software NIC"), &format!("at {PAGE:#x}  ro")];
+    assert_says(cli::text("show ring")?, &phrases);
+    Ok(())
+}
+
 #[guest_test]
 fn holders_of_a_private_region_are_private() -> Result<()> {
     let (nic, region) = (

@@ -147,18 +147,11 @@ fn write_only_node_is_a_handle_that_only_writes() -> Result<()> {
 #[guest_test(kernels = [Distro], without_peer_rxe)]
 fn guides_dd_recipe_loads_and_saves_a_region() -> Result<()> {
     let _names = Names;
-    let guide = read_text("/src/docs/guide.md")?;
-    let mut scripts = guide
-        .split("```sh\n")
-        .skip(1)
-        .filter_map(|rest| rest.split("```").next());
-    let recipe = scripts
-        .find(|script| script.contains("\ndd "))
-        .expect("the guide has it");
+    let recipe = crate::support::cli::recipe("guide", "\ndd ")?;
     std::env::set_current_dir("/tmp")?;
     let mut expected = pattern(fastrand::u64(..), 3 * MIB + 5);
     fs::write("input.raw", &expected)?;
-    run(&["sh", "-ec", recipe])?;
+    run(&["sh", "-ec", &recipe])?;
     expected.resize(8 * MIB, 0);
     assert_bytes(&fs::read("output.raw")?, &expected);
     Ok(())

@@ -44,6 +44,8 @@ events! {
     Attach,
     Ring,
     Split,
+    Record,
+    OpenVector,
     RevokeOfBlocks,
     Sigkill,
     Bind,
@@ -65,6 +67,7 @@ events! {
     WriteAfterACut,
     CardWriteAfterARevoke,
     DetachByAnother,
+    VectorHungUp,
     UseThatRacedAnEnd,
     UseRefusedAfterAnEnd,
     CanaryInRevokedBar,
@@ -98,6 +101,8 @@ pub struct Scoreboard {
     pub device_is_owned: AtomicBool,
     /// Odd while the device in the hotplug slot does not decode.
     pub decoding_changes: AtomicU64,
+    /// Gives each recording its place on the disk.
+    pub recordings: AtomicU64,
     pub link_is_going: AtomicBool,
     pub sleep_is_coming: AtomicBool,
     pub finished: AtomicBool,

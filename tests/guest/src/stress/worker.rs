@@ -40,7 +40,7 @@ const THREADS: usize = 3;
 type Operation = fn(&mut Thread) -> Result<Option<()>>;
 
 /// With their weights. A transfer of the edu device takes a quarter of a second.
-const OPERATIONS: [(Event, usize, Operation); 23] = [
+const OPERATIONS: [(Event, usize, Operation); 25] = [
     (Event::Create, 24, Thread::create),
     (Event::Mmap, 28, Thread::mmap),
     (Event::Register, 36, Thread::register),
@@ -64,6 +64,8 @@ const OPERATIONS: [(Event, usize, Operation); 23] = [
     (Event::Attach, 6, Thread::attach),
     (Event::Ring, 6, Thread::ring),
     (Event::Split, 3, Thread::split),
+    (Event::Record, 12, Thread::record),
+    (Event::OpenVector, 3, Thread::open_vector),
 ];
 
 /// The two ends of a socket that all workers share.
@@ -74,6 +76,7 @@ pub struct Exchange {
 
 struct Worker {
     control: Control,
+    disk: Arc<Disk>,
     edu: Edu,
     exchange: Arc<Exchange>,
     places: Arc<Places>,
@@ -113,6 +116,7 @@ pub fn work(
     }));
     let worker = Arc::new(Worker {
         control: Control::open()?,
+        disk: Disk::shared()?,
         edu,
         exchange,
         places: Places::new(start),

@@ -115,3 +115,12 @@ impl Background {
         Ok(rest)
     }
 }
+
+/// The shell commands of a page of the manual that have `phrase` in them.
+pub fn recipe(page: &str, phrase: &str) -> Result<String> {
+    let text = super::read_text(format!("/src/docs/{page}.md"))?;
+    let blocks = text.split("```sh\n").skip(1);
+    let mut scripts = blocks.filter_map(|rest| rest.split("```").next());
+    let found = scripts.find(|script| script.contains(phrase));
+    Ok(found.context("the page has no such recipe")?.into())
+}

@@ -2,14 +2,16 @@
 
 //! A valid call of every ioctl, as bytes that a test can spoil.
 
-use super::{Kind, Memory, Mmap, PAGE, pci};
+use super::{Disk, Kind, Memory, Mmap, PAGE, direct, pci};
 use anyhow::Result;
 use nix::errno::Errno;
 use peermem::sys::*;
 use peermem::{Cause, Control, Options, Permissions, Refusal, Region};
 use peermem_harness::{Means, device, has};
+use std::fs::File;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
 
 pub const HEADER: usize = size_of::<peermem_header>();
 pub const FLAGS: usize = offset_of!(peermem_header, flags);
@@ -97,6 +99,8 @@ pub struct Stage {
     foreign: Memory,
     ranges: Box<[peermem_range; 2]>,
     physical: u64,
+    file: File,
+    _disk: Arc<Disk>,
 }
 
 const CARD: device::Device = device::EDU;
@@ -124,7 +128,10 @@ impl Stage {
         region()?.publish(OLD_NAME, permissions)?;
         let (_card, attached) = (pci::Binding::new(CARD, "peermem")?, region()?);
         attached.attach(pci::bar(CARD).device, Some(48))?;
+        let disk = Disk::shared()?;
         Ok(Self {
+            file: direct().read(true).open(&disk.path)?,
+            _disk: disk,
             attached,
             runs: Mmap::anonymous(PAGE)?,
             _card,
@@ -263,6 +270,17 @@ impl Stage {
             ),
             call!(self.region, PEERMEM_SYNC,
                 peermem_sync { length: 1, target: PEERMEM_SYNC_FOR_CPU }; reserved),
+            call!(control, PEERMEM_OPEN_VECTOR,
+                peermem_open_vector { device: card, count: 1 }, out_fd; reserved),
+            call!(
+                self.region,
+                PEERMEM_DIRECT_IO,
+                peermem_direct_io {
+                    fd: self.file.as_raw_fd(),
+                    direction: PEERMEM_LOAD,
+                    length: page
+                }
+            ),
             call!(self.region, PEERMEM_GET_INFO, peermem_info {}),
             call!(self.doomed, PEERMEM_REVOKE, peermem_revoke {}),
             call!(

@@ -40,6 +40,7 @@ const DEBUG_TOPICS: &[&str] = &[
     "published",
     "races",
     "read_write",
+    "recording",
     "revocation",
     "rig",
     "stress",

@@ -8,7 +8,7 @@ use crate::stress::scoreboard::{Event, Scoreboard};
 use crate::support::*;
 use anyhow::{Context, Result, ensure};
 use peermem::{Access, Cause, Hold, Request, Route};
-use peermem_harness::device::{EDU, HOTPLUG};
+use peermem_harness::device::{E1000E, EDU, HOTPLUG};
 use std::sync::Arc;
 
 impl Thread {
@@ -67,6 +67,34 @@ impl Thread {
         worker.edu.poke(attachment.runs[0].address)?;
         worker.control.detach_stopped(Some(region.id()), card)?;
         Scoreboard::get().count(Event::DetachByAnother);
+        Ok(Some(()))
+    }
+
+    /// Workers open and close the vectors of one card, while they reset and unbind it.
+    pub(super) fn open_vector(&mut self) -> Result<Option<()>> {
+        if pci::driver(E1000E).is_none() {
+            // Another worker may be quicker.
+            let _ = write_text("/sys/bus/pci/drivers/peermem/bind", E1000E.bdf);
+        }
+        let (card, index) = (pci::bar(E1000E).device, self.random.u32(..3));
+        let is_bad_luck = [Cause::NotTaken, Cause::VectorTaken, Cause::Asleep].map(Some);
+        let vector = match self.worker.control.open_vector(card, index, 3) {
+            Err(error) if is_bad_luck.contains(&error.cause()) => return Ok(None),
+            vector => vector?,
+        };
+        let ended = match self.random.u8(..4) {
+            0 => pci::write(E1000E, "reset", "1"),
+            1 => pci::unbind(E1000E),
+            _ => return Ok(Some(())),
+        };
+        if ended.is_ok() {
+            let errno = vector.wait(Some(PATIENCE)).err().map(|it| it.errno());
+            ensure!(
+                errno == Some(libc::EKEYREVOKED),
+                "the vector did not hang up"
+            );
+            Scoreboard::get().count(Event::VectorHungUp);
+        }
         Ok(Some(()))
     }
 

@@ -10,8 +10,9 @@ use crate::stress::scoreboard::Scoreboard;
 use crate::support::*;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use peermem::{Region, Rights};
-use peermem_harness::device::HOTPLUG;
+use peermem::{Direction, Region, Rights};
+use peermem_harness::device::{DISK_SIZE, HOTPLUG, NVME};
+use peermem_harness::host;
 use peermem_verbs::Remote;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -81,6 +82,24 @@ impl Thread {
         let read = || unless_revoked(region.read_at(at, &mut found));
         if worker.transfer(&view, || part.life(), read)?.is_some() {
             assert_bytes(&found, bytes);
+        }
+        Ok(Some(()))
+    }
+
+    /// Saves a region's first page, and loads it again.
+    pub(super) fn record(&mut self) -> Result<Option<()>> {
+        let (view, index) = or_nothing!(self.victim());
+        let (part, worker) = (&view.pieces[index].part, &self.worker);
+        let region = or_nothing!(part.region().filter(|_| part.may_be_pinned));
+        let disk = open_direct(&worker.disk.path)?;
+        let position = Scoreboard::get().recordings.fetch_add(PAGE as u64, SeqCst) % DISK_SIZE;
+        let write = || unless_revoked(region.write_at(0, &part.bytes[..PAGE]));
+        or_nothing!(worker.transfer(&view, || part.life(), write)?);
+        for direction in [Direction::Save, Direction::Load] {
+            let transfer = || Ok(region.direct_io(direction, 0, PAGE, &disk, position)?);
+            let count = or_nothing!(worker.transfer(&view, || part.life(), transfer)?);
+            assert_eq!(count, PAGE);
+            assert_bytes(&host::read(NVME, position, PAGE)?, &part.bytes[..PAGE]);
         }
         Ok(Some(()))
     }
