@@ -13,7 +13,7 @@ use crate::{
     refusal::Outcome,
     sys::{dma, shim},
 };
-use kernel::bindings;
+use kernel::{bindings, prelude::*};
 
 fn intersects(range: Extent<PhysAddr>, flags: u32, descriptor: u32) -> u32 {
     let (start, length) = (range.start().get(), range.length() as usize);
@@ -36,8 +36,23 @@ pub(crate) fn is_ram(range: Extent<PhysAddr>) -> Option<bool> {
     }
 }
 
+/// [`intersects`] would take a range that goes on into addresses that nothing lists.
 fn is_all(range: Extent<PhysAddr>, descriptor: u32) -> bool {
-    intersects(range, bindings::IORESOURCE_MEM, descriptor) == bindings::REGION_INTERSECTS
+    /// # Safety
+    ///
+    /// `part` is valid, and `sum` points to a `u64`.
+    unsafe extern "C" fn add(part: *mut bindings::resource, sum: *mut c_void) -> c_int {
+        // SAFETY: By the caller's promise.
+        let (part, sum) = unsafe { (&*part, &mut *sum.cast::<u64>()) };
+        *sum = sum.saturating_add(part.end.abs_diff(part.start).saturating_add(1));
+        0
+    }
+    let (first, last) = (range.start().get(), range.end().get().saturating_sub(1));
+    let (kind, flags, mut sum) = (descriptor as usize, bindings::IORESOURCE_MEM, 0u64);
+    let out = (&raw mut sum).cast();
+    // SAFETY: The callback gets that pointer, and parts of the range that do not overlap.
+    unsafe { bindings::walk_iomem_res_desc(kind, flags as usize, first, last, out, Some(add)) };
+    sum == range.length() && intersects(range, flags, descriptor) == bindings::REGION_INTERSECTS
 }
 
 fn is_reserved_for_good(range: Extent<PhysAddr>) -> bool {

@@ -82,6 +82,14 @@ fn has_the_guards_of_a_bar_and_never_the_kernels_ram() -> Result<()> {
     for (start, length) in [(MEMMAP - PAGE as u64, 2 * PAGE), (MEMMAP, 16 * MIB + PAGE)] {
         refused(create(start, length), EMEDIUMTYPE, Cause::AddressIsRam);
     }
+    // QEMU's firmware reserves 16 KiB below this, and nothing is listed above it.
+    let end = 0xff00_0000;
+    create(end - PAGE as u64, PAGE)?;
+    refused(
+        create(end - PAGE as u64, 2 * PAGE),
+        ENXIO,
+        Cause::AddressUnowned,
+    );
     without_capability(CAP_SYS_RAWIO, || {
         refused(create(MEMMAP, LENGTH), EPERM, Cause::NoCapability);
         Ok(())
