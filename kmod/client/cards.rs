@@ -13,7 +13,7 @@ pub(crate) use attachment::CardRuns;
 use crate::{
     allocation::charged,
     refusal::{self, Outcome},
-    region::{Reason, Region, Registry},
+    region::{Listener, Reason, Region, Registry},
     source::bar::Permit,
     sys::{
         pci::{self, Address, Driver},
@@ -160,8 +160,15 @@ impl Cards {
         address: Address,
         limit: Option<NonZeroU64>,
     ) -> Outcome<Option<CardRuns>> {
-        // The card's lock is no business of someone who has nothing to do with it.
-        let device = pci::Device::find(address).filter(|_| region.status().users.cards != 0);
+        // The caller must not get to contend for the lock of just any device.
+        let is_listed = |device: &pci::Device| {
+            let name = device.for_dma().map(|it| it.name());
+            let mut holders = region.holders_after(0).map(|(_, holder)| holder);
+            holders.any(|it| {
+                matches!(it.listener, Listener::Card { .. }) && Some(it.reach.device) == name
+            })
+        };
+        let device = pci::Device::find(address).filter(is_listed);
         let locked = device.as_ref().map(pci::Device::lock).transpose()?;
         let limit = limit.map_or(u64::MAX, NonZeroU64::get);
         let runs = locked.as_ref().and_then(|_| {
