@@ -235,6 +235,7 @@ pub(super) fn next_event(services: &RegionServices, call: &mut uapi::peermem_eve
         uapi::PEERMEM_LOG_REVOCATIONS => &services.revocations,
         uapi::PEERMEM_LOG_REFUSALS => &services.refusals,
         uapi::PEERMEM_LOG_LOSSES => &services.losses,
+        uapi::PEERMEM_LOG_STOPS => &services.stops,
         log => return Err(refusal::UNKNOWN_VALUE.of(log)),
     };
     let wait = call.header.flags & uapi::PEERMEM_EVENT_WAIT != 0;

@@ -3,7 +3,7 @@
 //! Rings of recent revocations, losses and refusals. They stand in for the kernel log, which any user could
 //! otherwise flood.
 
-use super::status::{Name, Reason, NO_NAME};
+use super::status::{Name, NO_NAME};
 use crate::{
     refusal::Refusal,
     sys::{
@@ -38,15 +38,16 @@ pub(crate) struct Event {
 
 impl Event {
     pub(super) fn revocation(
-        reason: Reason,
+        cause: uapi::peermem_reason,
         id: u64,
         length: u64,
         creator: Process,
         name: Name,
+        revoker: Option<Process>,
     ) -> Self {
         Self {
             time_ns: task::real_time_ns(),
-            cause: reason as u32,
+            cause,
             id,
             address: 0,
             length,
@@ -55,7 +56,7 @@ impl Event {
             process: creator,
             name,
             card: None,
-            revoker: None,
+            revoker,
         }
     }
 

@@ -356,11 +356,12 @@ impl RevocableMemory {
             inner.update_page();
             inner.name
         };
-        let mut event = Event::revocation(reason, self.id, self.length, self.creator, name);
-        (event.card, event.revoker) = (Some(card), reason.author());
+        let (cause, by) = (reason as u32, reason.author());
+        let mut event = Event::revocation(cause, self.id, self.length, self.creator, name, by);
+        event.card = Some(card);
         self.services.losses.push(event);
         self.pollers.wake_all();
-        self.announce(c"lost-card", &name, reason as u32);
+        self.announce(c"lost-card", &name, cause);
     }
 
     /// Sends a uevent if it has a name, which an adopted range never has.

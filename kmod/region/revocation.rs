@@ -49,6 +49,9 @@ impl RevocableMemory {
         };
         if !were_told {
             self.stop_users();
+            if reason != Reason::Released {
+                self.services.stops.push(self.event());
+            }
         }
         let revocation = self.give_back();
         drop(revoking);
@@ -70,6 +73,20 @@ impl RevocableMemory {
             let _revoking = self.revoking.lock();
             self.give_back();
         }
+    }
+
+    /// What the logs say of a revocation that has begun.
+    fn event(&self) -> Event {
+        let inner = self.inner.lock();
+        let (cause, name) = (inner.state.reason_number(), inner.last_name);
+        Event::revocation(
+            cause,
+            self.id,
+            self.length,
+            self.creator,
+            name,
+            inner.revoker,
+        )
     }
 
     fn listeners(&self) -> impl Iterator<Item = Listener> + '_ {
@@ -102,14 +119,13 @@ impl RevocableMemory {
                 mappings: mappings.fold(0, u64::saturating_add),
             };
         }
-        let (backing, name, revoker) = (inner.backing.take(), inner.last_name, inner.revoker);
+        let (backing, name) = (inner.backing.take(), inner.last_name);
         drop(inner);
         drop(backing);
 
         if reason != Reason::Released {
             trace::revoke(self.id, reason as u32);
-            let event = Event::revocation(reason, self.id, self.length, self.creator, name);
-            self.services.revocations.push(Event { revoker, ..event });
+            self.services.revocations.push(self.event());
         }
         self.inner.lock().set_state(State::Revoked(reason));
         self.revoked.notify_all();

@@ -26,6 +26,8 @@ pub(crate) struct RegionServices {
     #[pin]
     pub(crate) losses: Log,
     #[pin]
+    pub(crate) stops: Log,
+    #[pin]
     pub(crate) withheld: Withheld,
 }
 
@@ -39,6 +41,7 @@ impl RegionServices {
             revocations <- Log::new(),
             refusals <- Log::new(),
             losses <- Log::new(),
+            stops <- Log::new(),
             withheld <- Withheld::new(),
         });
         Arc::pin_init(services, GFP_KERNEL)

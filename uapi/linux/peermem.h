@@ -921,6 +921,8 @@ enum peermem_log {
 	PEERMEM_LOG_REFUSALS = 2,
 	/* Cards that regions have lost, with an enum peermem_reason. */
 	PEERMEM_LOG_LOSSES = 3,
+	/* Revocations, as soon as their MRs are dead. A forced one ends later. */
+	PEERMEM_LOG_STOPS = 4,
 };
 
 enum peermem_event_flags {
@@ -935,7 +937,7 @@ enum peermem_event_flags {
  * @log: An enum peermem_log.
  * @out_cause: An enum peermem_reason or enum peermem_refusal, as the log has it.
  * @out_sequence: Counts from 1 in each log. The latest is the matching total
- *                in struct peermem_get_module.
+ *                in struct peermem_get_module, if that has one.
  * @out_lost: Events after @after_sequence that the log has overwritten.
  * @out_time_ns: CLOCK_REALTIME.
  * @out_id: The region; zero for a refusal on the peer route.

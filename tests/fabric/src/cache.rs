@@ -42,7 +42,8 @@ fn main() -> Result<()> {
         ensure!(is_kept, "ordinary memory has left the cache");
         Ok(key_at(start).is_err())
     };
-    published.handle().wait(Some(PATIENCE))?;
+    let reason = published.handle().wait(Some(PATIENCE))?;
+    ensure!(reason.is_some(), "the revocation has not ended");
     let began = Instant::now();
     loop {
         thread::sleep(Duration::from_millis(300));

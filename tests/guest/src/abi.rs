@@ -198,7 +198,7 @@ numbers! {
         UNMAPPED: 0, HOST: 1, BAR: 2, REGION: 3, DRIVER: 4
     }
     LOG {
-        REVOCATIONS: 1, REFUSALS: 2, LOSSES: 3
+        REVOCATIONS: 1, REFUSALS: 2, LOSSES: 3, STOPS: 4
     }
     EVENT {
         WAIT: 1

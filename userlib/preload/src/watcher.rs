@@ -38,7 +38,7 @@ fn next_revocation(after_sequence: u64, flags: u32) -> Result<u64, i32> {
     let question = abi::peermem_event {
         header: ioctl::flags(flags),
         after_sequence,
-        log: abi::PEERMEM_LOG_REVOCATIONS,
+        log: abi::PEERMEM_LOG_STOPS,
         ..Default::default()
     };
     ioctl::attempt(file, abi::PEERMEM_NEXT_EVENT, question)

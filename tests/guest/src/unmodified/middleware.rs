@@ -239,3 +239,17 @@ fn revoked_array_kills_python_and_a_copy_does_not() -> Result<()> {
     assert_eq!(output.status.signal(), Some(SIGBUS));
     Ok(())
 }
+
+/// Its idle MR is what pins the region, so the revocation ends only if the cache hears of it before.
+#[guest_test(dmabuf_route)]
+fn libfabric_lets_go_of_a_pinned_region_after_a_forced_revoke() -> Result<()> {
+    let (_names, _pins) = (Names, rxe_pins()?);
+    cli::text("create cam --host 64K --mode 0666 --allow-pin")?;
+    let login = format!("--reuid={OUTSIDER} --regid={OUTSIDER} --init-groups");
+    let line = format!("setpriv {login} {RUN} peermem-fabric-cache 10.0.0.1 cam");
+    let mut program = cli::Background::start(&line.split(' ').collect::<Vec<_>>())?;
+    assert_eq!(program.line()?, "registered");
+    cli::fails("revoke cam", &["pinned"])?;
+    cli::text("revoke cam --force")?;
+    program.finish().map(drop)
+}

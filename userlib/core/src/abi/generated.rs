@@ -463,6 +463,7 @@ pub struct peermem_holder {
 pub const PEERMEM_LOG_REVOCATIONS: peermem_log = 1;
 pub const PEERMEM_LOG_REFUSALS: peermem_log = 2;
 pub const PEERMEM_LOG_LOSSES: peermem_log = 3;
+pub const PEERMEM_LOG_STOPS: peermem_log = 4;
 pub type peermem_log = ::std::os::raw::c_uint;
 pub const PEERMEM_EVENT_WAIT: peermem_event_flags = 1;
 pub type peermem_event_flags = ::std::os::raw::c_uint;
