@@ -73,7 +73,8 @@ impl Options {
         let style = "{wide_bar} {binary_bytes}/{binary_total_bytes} {binary_bytes_per_sec}";
         let bar = ProgressBar::new(length).with_style(ProgressStyle::with_template(style)?);
         while *done < length {
-            let step = STEP.min(length - *done) as usize;
+            // The odd step comes first, so that a bad length is refused before any byte has moved.
+            let step = ((length - *done - 1) % STEP + 1) as usize;
             let moved = region.direct_io(direction, self.offset + *done, step, file, *done)?;
             *done += moved as u64;
             bar.set_position(*done);

@@ -74,7 +74,12 @@ fn parts_and_mistakes() -> Result<()> {
         )
     })?;
 
-    cli::text("create large --host 32M")?;
+    cli::text("create large --host 65M")?;
+    cli::fails(
+        &format!("save large {file} --length {}", 64 * MIB + 1),
+        &["block size"],
+    )?;
+    assert_bytes(&fs::read(&file)?, &bytes[64 * KIB..96 * KIB]);
     cli::fails(
         &format!("save large {}", volume.path("large")),
         &["No space left"],
