@@ -146,10 +146,13 @@ fn each_alone<'a>(
 ) -> Result<Report<'a>> {
     // A card is reset, and a device is taken, only while no region in its BARs is live.
     steps.sort_by_key(|Step { spec, .. }| (!spec.is_ram(), !spec.take_device, spec.card.is_none()));
+    if !options.recover {
+        pending.names.clear();
+    }
     let mut report = Report::default();
     for Step { spec, old, node } in steps {
         let name = &spec.name;
-        let is_pending = pending.names.remove(name);
+        let is_pending = pending.names.contains(name);
         let attempt = |node: Option<Node>| {
             let Some(node) = node else { return Ok(None) };
             if options.recover {
@@ -166,16 +169,20 @@ fn each_alone<'a>(
                 );
                 check_unpinned(name, old)?;
             }
-            recovery::take_for_good(control, spec, &mut pending, options.recover)?;
+            recovery::take_for_good(control, spec, &mut pending)?;
             Ok(publish_all(control, &[(spec, node)])?
                 .pop()
                 .map(|it| (node, it)))
         };
-        match node.and_then(attempt) {
+        let outcome = node.and_then(attempt);
+        match outcome.is_err() && old.is_none() {
+            true => pending.names.insert(name.clone()),
+            false => pending.names.remove(name),
+        };
+        match outcome {
             Ok(Some((node, info))) => report.changed.push((spec, node, info)),
             Ok(None) => report.unchanged.extend(old),
             Err(error) => {
-                pending.names.extend(old.is_none().then(|| name.clone()));
                 let (label, text) = (format!("region {name:?}: "), format!("{error:#}"));
                 let text = text.strip_prefix(&label).unwrap_or(&text);
                 report.failed.push((spec, text.into()));

@@ -6,6 +6,7 @@ use anyhow::Result;
 use peermem::{Bytes, Control, PciAddress, Region, TakenDevice};
 use serde_json::json;
 
+use crate::apply::pending::Pending;
 use crate::output::{Format, hex, table};
 use crate::{list, lookup, values};
 
@@ -103,10 +104,15 @@ pub fn detach(
     let find = || lookup::find_either(&control, name.as_deref(), *id);
     let info = (name.is_some() || id.is_some()).then(find).transpose()?;
     let id = info.as_ref().map(|info| info.id);
-    match (id, stopped) {
+    let detach = || match (id, stopped) {
         (Some(id), false) => control.detach(id, *card),
         _ => control.detach_stopped(id, *card),
-    }?;
+    };
+    detach()?;
+    // A recovery may be attaching a card that was lost. Otherwise nothing is left to detach.
+    if let Some(_alone) = Pending::after_recovery() {
+        let _ = detach();
+    }
     let restricted = control
         .restricted()?
         .into_iter()

@@ -14,8 +14,8 @@ use peermem::{
 use crate::output::{self, Format};
 use crate::spec::{Memory, Spec};
 use crate::{list, lookup, system};
-pub use transaction::Node;
 use transaction::Transaction;
+pub use transaction::{Node, block_signals};
 
 pub fn create(spec: &Spec, format: Format) -> Result<()> {
     spec.memory()?;

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use peermem::{Control, DeviceMode, Info, PciAddress, Revocation, State};
 use serde_json::{Value, json};
 
+use crate::apply::pending::Pending;
 use crate::list;
 use crate::lookup::{check_unused, find, find_either};
 use crate::output::Format;
@@ -16,11 +17,18 @@ pub fn revoke(name: Option<&str>, id: Option<u64>, force: bool, format: Format) 
     let control = Control::open()?;
     let info = find_either(&control, name, id)?;
     let (id, others) = (info.id, list::overlapping(&control, &info)?);
-    let outcome = if force {
-        control.force_revoke_id(id)?
-    } else {
-        control.revoke_id(id).map(|()| Revocation::Complete)?
+    let revoke = |id| match force {
+        true => control.force_revoke_id(id),
+        false => control.revoke_id(id).map(|()| Revocation::Complete),
     };
+    let mut outcome = revoke(id)?;
+    // A recovery may be renewing a region that was revoked already.
+    let alone = Pending::after_recovery();
+    let renewed =
+        (info.name.as_ref().filter(|_| alone.is_some())).and_then(|it| find(&control, it).ok());
+    if let Some(renewed) = renewed.filter(|it| it.id != id) {
+        outcome = revoke(renewed.id)?;
+    }
     format.print(&report(id, name, outcome, &others), || {
         let label = name.map_or_else(|| format!("region {id}"), String::from);
         let mut lines = match what_is_left(outcome) {
@@ -73,6 +81,10 @@ pub fn remove(names: &[String], force: bool, format: Format) -> Result<()> {
             })?,
             Err(error) => failures.push(error.to_string()),
         }
+    }
+    if let Some(mut pending) = Pending::after_recovery() {
+        pending.names.retain(|name| !found.contains_key(name));
+        pending.save()?;
     }
     ensure!(failures.is_empty(), failures.join("\n"));
     Ok(())

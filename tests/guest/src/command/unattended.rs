@@ -9,6 +9,7 @@ use crate::support::pci::{Removal, Withheld};
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno::*;
+use nix::fcntl::{Flock, FlockArg};
 use peermem::{Access, Cause, Control, Log, PciAddress, Region, Rights, State};
 use peermem_harness::device::{Device, EDU, HOTPLUG, SPARE, SWITCH_EDU};
 use peermem_harness::{guest_test, host};
@@ -263,6 +264,24 @@ fn only_a_reload_undoes_what_an_administrator_did() -> Result<()> {
         &format!("apply --recover {FILE}"),
         &["set aside for pci-stub"],
     )
+}
+
+/// The test plays a recovery that has looked, and renews the region after the revoke.
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn revoke_overtakes_a_recovery() -> Result<()> {
+    let _facility = Facility::boot(SWITCH_EDU)?;
+    pci::write(SWITCH_EDU, "reset", "1")?;
+    let lock = fs::File::open("/run/peermem/lock")?;
+    let lock = Flock::lock(lock, FlockArg::LockExclusive).map_err(|it| it.1)?;
+    let revoker = cli::Background::start(&["peermem", "revoke", "registers"])?;
+    let old = Region::open("registers")?;
+    wait_until("it has asked", || Ok(old.info()?.revoke_requested))?;
+    cli::text("renew registers")?;
+    drop(lock);
+    revoker.finish()?;
+    let new = Region::open("registers")?;
+    assert!(new.id() != old.id() && !new.is_live());
+    Ok(())
 }
 
 #[guest_test(kernels = [Distro], without_peer_rxe)]

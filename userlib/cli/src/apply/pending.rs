@@ -50,6 +50,11 @@ impl Pending {
         lock().with_context(|| format!("cannot write in {DIRECTORY}; run this as root"))
     }
 
+    /// Waits for a recovery that may have looked before the caller's change. `None` if there are none.
+    pub fn after_recovery() -> Option<Self> {
+        fs::exists(LIST).ok()?.then(Self::lock)?.ok()
+    }
+
     pub fn save(&self) -> Result<()> {
         let text: String = self
             .names

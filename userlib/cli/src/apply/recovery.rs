@@ -3,7 +3,7 @@
 //! `apply --recover`: what may be mended with nobody looking on.
 
 use anyhow::{Result, ensure};
-use peermem::{Control, Hold, Info, PciAddress, TakenDevice};
+use peermem::{Control, Hold, Info, TakenDevice};
 
 use super::pending::Pending;
 use crate::publish::{self, Node};
@@ -29,25 +29,21 @@ pub fn was_ended_by_hand(
 
 /// A driver that gets its device back starts another recovery. So the device stays taken whatever
 /// becomes of the region, and a recovery does not repeat a take that has failed.
-pub fn take_for_good(
-    control: &Control,
-    spec: &Spec,
-    pending: &mut Pending,
-    is_recovery: bool,
-) -> Result<()> {
+pub fn take_for_good(control: &Control, spec: &Spec, pending: &mut Pending) -> Result<()> {
     let Some(device) = publish::device_to_take(spec)? else {
         return Ok(());
     };
     ensure!(
-        !(is_recovery && pending.names.contains(&device.to_string())),
+        !pending.names.contains(&device.to_string()),
         "{device} could not be taken before; {BY_HAND} tries again"
     );
     publish::check_takable(control, spec, device)?;
+    publish::block_signals()?;
     let taken = TakenDevice::take(device).map(TakenDevice::keep);
-    match taken.is_err() && device.driver().is_some() {
-        true => pending.names.insert(device.to_string()),
-        false => pending.names.remove(&device.to_string()),
-    };
+    if taken.is_err() && device.driver().is_some() {
+        pending.names.insert(device.to_string());
+        pending.save()?;
+    }
     Ok(taken?)
 }
 
@@ -60,21 +56,20 @@ pub fn check_is_safe(control: &Control, spec: &Spec, info: Option<&Info>) -> Res
             chosen.trim()
         );
     }
-    match spec.card.zip(info) {
-        Some((card, info)) if spec.take_device && card.sysfs().exists() => {
-            check_has_forgotten(control, card, info)
-        }
-        _ => Ok(()),
-    }
-}
-
-/// A card that loses its driver loses its addresses, and peermem resets it when it next takes it. One that
-/// cannot be reset would go on with them as soon as it is attached.
-fn check_has_forgotten(control: &Control, card: PciAddress, info: &Info) -> Result<()> {
+    let Some((card, info)) = spec.card.zip(info).filter(|it| it.0.sysfs().exists()) else {
+        return Ok(());
+    };
     let holds = lookup::holds(control, info, card)?;
-    let has_addresses = holds.contains(&Hold::Card) || holds.contains(&Hold::HeldBack);
     ensure!(
-        has_addresses || card.sysfs().join("reset").exists(),
+        holds.contains(&Hold::Card) || holds.contains(&Hold::LostCard),
+        "{card} was detached from it; {BY_HAND} attaches it again"
+    );
+    // A card that loses its driver loses its addresses, and peermem resets it when it next takes it. One
+    // that cannot be reset would go on with them as soon as it is attached.
+    let has_addresses = holds.contains(&Hold::Card) || holds.contains(&Hold::HeldBack);
+    let is_ours = spec.take_device && spec.is_ram() || card.driver().as_deref() == Some("peermem");
+    ensure!(
+        has_addresses || !is_ours || card.sysfs().join("reset").exists(),
         "{card} cannot be reset, and may still be aimed at its old addresses; stop it, and run {BY_HAND}"
     );
     Ok(())

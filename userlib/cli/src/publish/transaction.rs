@@ -128,7 +128,7 @@ impl<'a> Transaction<'a> {
 }
 
 /// From the first change on, dying would leave half of the work in place.
-fn block_signals() -> nix::Result<()> {
+pub fn block_signals() -> nix::Result<()> {
     use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
     SigSet::from_iter([SIGHUP, SIGINT, SIGQUIT, SIGTERM]).thread_block()
 }
