@@ -11,7 +11,7 @@ use crate::support::*;
 use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use peermem::Control;
-use peermem_harness::guest_test;
+use peermem_harness::{device::E1000E, guest_test};
 use peermem_verbs::Access;
 use std::fmt::Debug;
 use std::fs::File;
@@ -137,7 +137,9 @@ fn every_ioctl() -> Result<()> {
                 drop(stage.take());
                 stage = Some(Stage::new()?);
             }
-            Ok(injected)
+            // From here on the IRQ core passes over its own failures, and warns when it cleans up.
+            let is_in_irq_core = name == "PEERMEM_OPEN_VECTOR" && starved && result.is_ok();
+            Ok(injected && !is_in_irq_core)
         })?;
         // User copies alone would satisfy the sweep.
         assert!(starved || !allocates, "no allocation of {name} was failed");
@@ -145,6 +147,24 @@ fn every_ioctl() -> Result<()> {
         wait_until_idle()?;
     }
     Ok(())
+}
+
+/// The card keeps its vectors meanwhile, so the IRQ core makes its files only once.
+#[guest_test(kernels = [Debug])]
+fn second_vector() -> Result<()> {
+    let (_binding, control) = (pci::Binding::new(E1000E, "peermem")?, Control::open()?);
+    let open = |index| Ok(control.open_vector(pci::bar(E1000E).device, index, 2)?);
+    let _first = open(0)?;
+    drop(open(1)?);
+    Injector::sweep_allocations(
+        "a vector",
+        || Ok(()),
+        |()| open(1),
+        |(), vector| {
+            drop(vector);
+            open(1).map(drop)
+        },
+    )
 }
 
 fn sweep_registration(name: impl Debug, map: impl Fn() -> Result<Mmap>) -> Result<()> {
