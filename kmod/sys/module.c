@@ -121,7 +121,7 @@ bool shim_trust_rereg(void)
 void shim_uevent(const char *event, const char *name, u64 id, u32 reason)
 {
 	char lines[4][96];
-	char *environment[] = { lines[0], lines[1], lines[2], lines[3], NULL };
+	char *environment[5] = { lines[0], lines[1], lines[2], lines[3], NULL };
 
 	snprintf(lines[0], sizeof(*lines), "PEERMEM_EVENT=%s", event);
 	snprintf(lines[1], sizeof(*lines), "PEERMEM_NAME=%s", name);
