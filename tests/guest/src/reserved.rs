@@ -77,13 +77,26 @@ fn platform_device_is_served_unless_it_is_claimed() -> Result<()> {
     assert_serves_until_revoked(&region, HIDDEN)
 }
 
+fn end_of_a_reservation_before_a_hole() -> Result<u64> {
+    let text = read_text("/proc/iomem")?;
+    let number = |line: &str, index| {
+        let digits = line.trim().split(['-', ' ']).nth(index);
+        u64::from_str_radix(digits.unwrap_or_default(), 16).unwrap_or(0)
+    };
+    let mut pairs = text.lines().zip(text.lines().skip(1));
+    let found = pairs.find(|(line, next)| {
+        let is_top = !line.starts_with(' ') && number(line, 0) > 1 << 20;
+        is_top && line.ends_with("Reserved") && number(next, 0) > number(line, 1) + 1
+    });
+    Ok(number(found.expect(&text).0, 1) + 1)
+}
+
 #[guest_test(without_peer_rxe, machines = [Numa])]
 fn has_the_guards_of_a_bar_and_never_the_kernels_ram() -> Result<()> {
     for (start, length) in [(MEMMAP - PAGE as u64, 2 * PAGE), (MEMMAP, 16 * MIB + PAGE)] {
         refused(create(start, length), EMEDIUMTYPE, Cause::AddressIsRam);
     }
-    // QEMU's firmware reserves 16 KiB below this, and nothing is listed above it.
-    let end = 0xff00_0000;
+    let end = end_of_a_reservation_before_a_hole()?;
     create(end - PAGE as u64, PAGE)?;
     refused(
         create(end - PAGE as u64, 2 * PAGE),
