@@ -15,7 +15,7 @@ use crate::{
         dma::{cache_sync::Target, sg::Mapped},
         dmabuf::{
             self,
-            invalidator::{DmaBufInvalidator, ImporterKind},
+            invalidator::{Attachment, DmaBufInvalidator, ImporterKind},
             Exporter, Importer,
         },
         fs::file::NewFile,
@@ -94,13 +94,17 @@ impl Export {
         Ok(rule(memory, device, client, facts::policy())?)
     }
 
-    fn list(&self, importer: &Importer) -> Outcome<(ImporterKind, Option<Subscription>)> {
-        self.held().check_live()?;
-        let kind = match self.ask(importer, admit::how_to_stop)? {
+    fn kind_of(&self, importer: &Importer) -> Outcome<ImporterKind> {
+        Ok(match self.ask(importer, admit::how_to_stop)? {
             Stop::Never => ImporterKind::Pinning,
             Stop::Iommu { tell_driver: false } => ImporterKind::Cut,
             Stop::Driver | Stop::DriverLater | Stop::Iommu { .. } => ImporterKind::Revocable,
-        };
+        })
+    }
+
+    fn list(&self, importer: &Importer) -> Outcome<(ImporterKind, Option<Subscription>)> {
+        self.held().check_live()?;
+        let kind = self.kind_of(importer)?;
         let listed = Subscription::new(self.held().clone(), Listener::Importer)?;
         let (terms, device) = (&self.terms, Some(&importer.device));
         listed.describe(Reach::new(terms.offsets, terms.writable, device));
@@ -178,15 +182,17 @@ impl Exporter for Export {
     }
 
     /// An older kernel's importer shows that it cannot let go only by pinning.
-    fn pin(&self, kind: ImporterKind, earlier_pins: u32) -> Result<ImporterKind> {
-        if kind != ImporterKind::Revocable || earlier_pins != compat::HARMLESS_PINS {
-            return Ok(kind);
+    fn pin(&self, mut importer: Importer, before: &Attachment) -> Result<ImporterKind> {
+        if before.kind != ImporterKind::Revocable || before.pins != compat::HARMLESS_PINS {
+            return Ok(before.kind);
         }
-        if !self.terms.pinned {
-            let missing = uapi::PEERMEM_MISSING_KERNEL;
-            return Err(self.report(refusal::IMPORTER_NOT_REVOCABLE.of(missing)));
-        }
-        Ok(ImporterKind::Pinning)
+        importer.revocable = false;
+        let kind = match self.kind_of(&importer) {
+            // No revocation would cut what it has mapped already.
+            Ok(ImporterKind::Cut) if before.is_mapped() => Err(refusal::IMPORTER_NOT_REVOCABLE),
+            verdict => verdict,
+        };
+        kind.map_err(|refusal| self.report(refusal))
     }
 
     fn map(&self, importer: Importer, kind: ImporterKind) -> Result<(Mapped, Ending)> {

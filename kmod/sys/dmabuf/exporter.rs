@@ -65,7 +65,7 @@ pub(crate) trait Exporter: Send + Sync + Sized + 'static {
     fn is_writable(&self) -> bool;
     fn attach(&self, importer: Importer) -> Result<(ImporterKind, Self::Attached)>;
     /// Returns what is expected of the importer from now on.
-    fn pin(&self, kind: ImporterKind, earlier_pins: u32) -> Result<ImporterKind>;
+    fn pin(&self, importer: Importer, before: &Attachment) -> Result<ImporterKind>;
     /// Runs under the reservation lock.
     fn map(&self, importer: Importer, kind: ImporterKind) -> Result<(Mapped, Self::Ending)>;
     fn mmap(&self, vma: &VmaNew) -> Result;
@@ -225,9 +225,10 @@ impl<T: Exporter> Callbacks<T> {
     /// See [`Callbacks`].
     unsafe extern "C" fn pin(attachment: *mut bindings::dma_buf_attachment) -> c_int {
         // SAFETY: The core holds the lock.
-        let (private, state) = unsafe { Self::locked(attachment) };
+        let ((private, state), importer) =
+            unsafe { (Self::locked(attachment), Importer::of(attachment)) };
         from_result(|| {
-            let kind = private.exporter.pin(state.kind, state.pins)?;
+            let kind = private.exporter.pin(importer?, state)?;
             if kind != state.kind {
                 private.invalidator.change_kind(state, kind)?;
             }

@@ -30,9 +30,9 @@ pub(crate) enum ImporterKind {
 }
 
 /// The private data of an attachment. The dma-buf's reservation lock guards it.
-pub(in crate::sys) struct Attachment {
-    pub(in crate::sys) kind: ImporterKind,
-    pub(in crate::sys) pins: u32,
+pub(crate) struct Attachment {
+    pub(crate) kind: ImporterKind,
+    pub(crate) pins: u32,
     mappings: isize,
 }
 
@@ -43,6 +43,10 @@ impl Attachment {
             pins: 0,
             mappings: 0,
         }
+    }
+
+    pub(crate) fn is_mapped(&self) -> bool {
+        self.mappings != 0
     }
 
     /// # Safety

@@ -55,6 +55,8 @@ fn assert_cut_by(
     assert_ne!(read_physical(physical, 8)?, address.to_ne_bytes());
     match importer {
         Importer::Pinned => mr.layout().map(drop)?,
+        // Where the module cannot tell it from that one, it is told nothing either.
+        Importer::Revocable if !has(Means::PinnedRevocable) => mr.layout().map(drop)?,
         _ => wait_until("the importer is told", || Ok(mr.layout().is_err()))?,
     }
     Ok(())
@@ -171,7 +173,7 @@ fn assert_all_refused(edu: Edu, region: &Memory, missing: u32) -> Result<()> {
     let pinning = if has(Means::IovaRun) {
         missing
     } else {
-        PEERMEM_MISSING_KERNEL
+        missing | PEERMEM_MISSING_KERNEL
     };
     check(
         import(edu, Importer::Pinned, &region.map),

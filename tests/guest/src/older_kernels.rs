@@ -82,6 +82,23 @@ fn importer_that_pins_is_revoked_or_needs_a_pinned_export() -> Result<()> {
     assert_revoked_soon(region, Reason::Requested)
 }
 
+/// On Linux 7.0 every NIC that pins looks like irdma until it has pinned.
+#[guest_test(needs = [IovaRun])]
+fn importer_that_pins_after_attaching_is_stopped_with_iommu_revoke() -> Result<()> {
+    let (_on, driver) = (Parameter::set("iommu_revoke", "Y")?, Driver::load()?);
+    let memory = Memory::new(Kind::Bar, 2 * PAGE)?;
+    let dmabuf = memory.region().export()?;
+    let mr = driver
+        .edu()
+        .import(Importer::Revocable, dmabuf, 0, 2 * PAGE)?;
+    mr.assert_reaches(Kind::Bar, &memory, 100)?;
+    let address = mr.layout()?.first_address;
+    memory.region().revoke()?;
+    driver.edu().assert_faults(address)?;
+    assert_eq!(mr.layout().is_err(), has(Means::PinnedRevocable), "told");
+    Ok(())
+}
+
 #[guest_test(without_peer_rxe)]
 fn scattered_memory_is_reached_with_or_without_one_run() -> Result<()> {
     let ranges = [9, 1, 4].map(|page| peermem::BarRange::new((page * PAGE) as u64, PAGE as u64));
