@@ -5,16 +5,17 @@
 mod cma;
 mod devices;
 mod diagnoses;
+mod loading;
 
 use crate::support::cli::{self, assert_says};
 use crate::support::*;
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, setrlimit};
 use peermem::Access;
 use peermem_harness::device::{BAR, EDU, HOTPLUG, SWITCH_BAR, SWITCH_EDU};
-use peermem_harness::{Means, Series, guest_test, has, host, series};
+use peermem_harness::{Means, guest_test, has, host};
 use serde_json::{Value, json};
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -168,57 +169,6 @@ fn warns_where_a_nested_guest_can_keep_a_page() -> Result<()> {
         assert_eq!(found.contains("kvm_amd with nested=0"), warns, "{found}");
         assert_eq!(found.is_empty(), !warns, "{found}");
     }
-    Ok(())
-}
-
-/// The kernel says this of a module that was built before OFED was installed.
-#[guest_test(kernels = [Distro], without_peer_rxe)]
-fn says_what_to_rebuild_for_a_peer_core_that_came_later() -> Result<()> {
-    const SYMBOL: &str = "ib_unregister_peer_memory_client";
-    write_text(
-        "/dev/kmsg",
-        &format!("peermem: no symbol version for {SYMBOL}\n"),
-    )?;
-    run(&["rmmod", "peermem"])?;
-    let report = cli::json("doctor");
-    run(&peermem_harness::LOAD_MODULE)?;
-    assert_says(
-        findings(&report?, "module"),
-        &["another peer-memory core", SYMBOL, "peermem-prepare-kernel"],
-    );
-    Ok(())
-}
-
-/// Debian builds its 7.x kernels without symbol versions, so there the test writes the kernel's
-/// complaint into the log itself.
-#[guest_test(kernels = [Distro], without_peer_rxe)]
-fn says_what_to_rebuild_for_another_peer_core() -> Result<()> {
-    const SYMBOL: &str = "ib_register_peer_memory_client";
-    run(&["rmmod", "peermem"])?;
-    let provoke = || {
-        if series() == Series::Linux7_3 {
-            return write_text(
-                "/dev/kmsg",
-                &format!("peermem: disagrees about version of symbol {SYMBOL}\n"),
-            );
-        }
-        // An entry of the table of versions is the checksum in 8 bytes, then the padded name.
-        let mut module = fs::read(run(&["modinfo", "-n", "peermem"])?.trim())?;
-        let name = format!("{SYMBOL:\0<56}");
-        let at = module
-            .windows(name.len())
-            .position(|bytes| bytes == name.as_bytes());
-        module[at.context("the symbol has no version")? - 8] ^= 1;
-        fs::write("/tmp/peermem.ko", module)?;
-        ensure!(run(&["insmod", "/tmp/peermem.ko"]).is_err(), "it loaded");
-        Ok(())
-    };
-    let report = provoke().and_then(|()| cli::json("doctor"));
-    run(&peermem_harness::LOAD_MODULE)?;
-    assert_says(
-        findings(&report?, "module"),
-        &["another peer-memory core", SYMBOL, "peermem-prepare-kernel"],
-    );
     Ok(())
 }
 

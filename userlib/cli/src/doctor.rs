@@ -6,6 +6,7 @@ mod cma;
 mod finding;
 mod iommu;
 mod kernel;
+mod loading;
 mod machine;
 mod module;
 mod nics;
@@ -47,6 +48,7 @@ pub fn run(options: &Options, format: Format) -> Result<ExitCode> {
     let regions = control.map(Control::regions).transpose()?;
     let regions = regions.unwrap_or_default();
     let mut findings = module::state(&opened, &regions)?;
+    findings.extend(loading::kernels_without_module());
     findings.extend(regions.iter().filter_map(module::revocation));
     findings.extend(regions.iter().filter_map(module::lost_cards));
     findings.extend(control.iter().flat_map(|_| module::never_made(&regions)));

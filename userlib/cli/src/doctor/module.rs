@@ -9,8 +9,9 @@ use nix::libc::EACCES;
 use peermem::{Control, Features, Info, Log, Reason, Restricted, State, What};
 
 use super::finding::{Finding, abridge};
+use super::loading;
 use crate::apply::pending;
-use crate::{attach, list, system, watch};
+use crate::{attach, list, watch};
 
 const REFUSALS_SHOWN: usize = 5;
 
@@ -24,7 +25,7 @@ pub fn state(opened: &peermem::Result<Control>, regions: &[Info]) -> Result<Vec<
             };
             return Ok(vec![Finding::warning("module", error.to_string(), advice)]);
         }
-        Err(_) => return Ok(vec![not_loaded()]),
+        Err(_) => return Ok(vec![loading::not_loaded()]),
     };
     let module = control.module()?;
     let switch = |feature| {
@@ -121,36 +122,6 @@ pub fn restrictions(it: &Restricted) -> impl Iterator<Item = Finding> + use<> {
         Finding::warning("card", summary, advice)
     });
     withheld.into_iter().chain(held_back)
-}
-
-fn not_loaded() -> Finding {
-    let mismatch = |record: String| {
-        // The second is said of a module that was built before the symbol's provider was there.
-        let complaints = ["disagrees about version of symbol", "no symbol version for"];
-        let mut found = complaints
-            .iter()
-            .filter_map(|it| record.split_once(&format!(";peermem: {it} ")));
-        found.next().map(|(_, symbol)| symbol.to_owned())
-    };
-    let Some(symbol) = system::kernel_log().filter_map(mismatch).last() else {
-        let advice = "run `modprobe peermem`; if that fails, see `dkms status` and `dmesg`, \
-                      or run this again as root";
-        return Finding::problem("module", "peermem is not loaded", advice);
-    };
-    let provider = if symbol.contains("peer_memory") {
-        "peer-memory core (OFED or the patched ib_core)"
-    } else {
-        "kernel"
-    };
-    Finding::problem(
-        "module",
-        format!(
-            "peermem is not loaded; the kernel's log says that it was built for another \
-             {provider}, with another version of {symbol}"
-        ),
-        "rebuild peermem with `peermem-prepare-kernel`, or with `make` if you built it from \
-         source, and then run `modprobe peermem`",
-    )
 }
 
 pub fn refusals(control: &Control) -> Result<Vec<Finding>> {
