@@ -23,11 +23,11 @@ fn qemu_headers() -> Result<PathBuf> {
     Ok(entry.join("include"))
 }
 
-/// Returns the library for QEMU to preload. It takes its layouts from the source of `series`, which
-/// is at hand, or from that of 6.12 if `series` is too old to name them all.
+/// Returns the library for QEMU to preload. It takes its layouts from the source of `series`, or
+/// from that of 6.12 if `series` is too old to name them all.
 pub fn build(series: Series) -> Result<PathBuf> {
     let script = "qemu/steps/build-connectx";
-    let linux = Base::obtain(series.max(Series::Linux6_12), Kernel::Stock)?;
+    let linux = Base::obtain(series.version().max(Series::Linux6_12), Kernel::Stock)?;
     let headers = qemu_headers()?;
     let key = Key::default()
         .value((&linux.source, &headers))

@@ -20,6 +20,11 @@ fn libdir() -> String {
     format!("/usr/lib/{}", Arch::current().triplet())
 }
 
+fn guest_root() -> Result<PathBuf> {
+    let root = std::env::var_os("PEERMEM_GUEST_ROOT");
+    Ok(root.context("run this through qemu/enter")?.into())
+}
+
 /// The Cargo profile of the programs in the guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Build {
@@ -122,8 +127,6 @@ impl Image {
 
     /// Builds whatever is stale.
     pub fn of_series(series: Series, kernel: Kernel, build: Build) -> Result<Self> {
-        let root = std::env::var_os("PEERMEM_GUEST_ROOT").context("run this through qemu/enter")?;
-        let root = PathBuf::from(root);
         let base = Base::obtain(series, kernel)?;
         let programs = build.programs(series)?;
         let scratch = scratch_directory()?;
@@ -137,13 +140,44 @@ impl Image {
                 .envs([("PREFIX", "/usr"), ("LIBDIR", &libdir())]),
         )?;
 
-        let initramfs = scratch.path().join("initramfs");
-        initramfs::pack(&base, &root, &programs.join("peermem-init"), &initramfs)?;
         let mut layers = vec![stage];
         if Arch::current() == Arch::Arm64 {
-            layers.push(furnishings(&root)?);
+            layers.push(furnishings(&guest_root()?)?);
         }
-        layers.push(root);
+        layers.push(guest_root()?);
+        Self::assemble(base, kernel, &programs, layers, scratch)
+    }
+
+    /// A Debian tree below the checkout, with its own kernel and modules, which are of `series`.
+    pub fn of_tree(series: Series, root: &Path) -> Result<Self> {
+        let root = root
+            .canonicalize()
+            .with_context(|| root.display().to_string())?;
+        let base = Base::installed(series, &root)?;
+        let programs = Build::Dev.programs(series)?;
+        Self::assemble(
+            base,
+            Kernel::Stock,
+            &programs,
+            vec![root],
+            scratch_directory()?,
+        )
+    }
+
+    fn assemble(
+        base: Base,
+        kernel: Kernel,
+        programs: &Path,
+        layers: Vec<PathBuf>,
+        scratch: TempDir,
+    ) -> Result<Self> {
+        let initramfs = scratch.path().join("initramfs");
+        initramfs::pack(
+            &base,
+            &guest_root()?,
+            &programs.join("peermem-init"),
+            &initramfs,
+        )?;
         let environment = [
             ("PATH", format!("/usr/sbin:/usr/bin:{}", programs.display())),
             ("HOME", "/root".into()),
@@ -151,7 +185,7 @@ impl Image {
             ("PEERMEM_BDF", device::BAR.bdf.into()),
             ("PEERMEM_BUILD", programs.display().to_string()),
             ("PEERMEM_KERNEL", kernel.to_string()),
-            ("PEERMEM_SERIES", series.to_string()),
+            ("PEERMEM_SERIES", base.series.to_string()),
         ];
         Ok(Self {
             base,

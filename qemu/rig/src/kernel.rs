@@ -10,6 +10,7 @@ use std::{env, fs};
 
 /// How `fetch-kernel` says that Debian does not have a kernel.
 const NOT_IN_SUITE: i32 = 3;
+const MEMORY_MIB: u32 = 2048;
 const TOOLCHAIN: [&str; 7] = [
     "bindgen", "binutils", "clang", "gcc", "lld", "pahole", "rustc",
 ];
@@ -45,7 +46,9 @@ fn suite(series: Series) -> String {
     match series {
         Series::Linux6_1 => "bookworm".into(),
         Series::Linux6_12 | Series::Linux6_12Pages16k => "trixie".into(),
-        Series::Linux7_3 => env::var("PEERMEM_BACKPORTS").unwrap_or("trixie-backports".into()),
+        Series::Linux7_3 | Series::Linux7_3Realtime | Series::Linux7_3As7_0 => {
+            env::var("PEERMEM_BACKPORTS").unwrap_or("trixie-backports".into())
+        }
     }
 }
 
@@ -61,15 +64,16 @@ fn pinned_version(series: Series) -> Option<String> {
 fn flavour(series: Series) -> String {
     match series {
         Series::Linux6_12Pages16k => "arm64-16k".into(),
+        Series::Linux7_3Realtime => "rt-amd64".into(),
         _ => Arch::current().to_string(),
     }
 }
 
 /// Tells a series from the others in the names of directories.
 fn full_name(series: Series) -> String {
-    match Arch::current() {
-        Arch::Amd64 => series.to_string(),
-        Arch::Arm64 => format!("{}-{}", series.version(), flavour(series)),
+    match flavour(series).as_str() {
+        "amd64" => series.version().to_string(),
+        flavour => format!("{}-{flavour}", series.version()),
     }
 }
 
@@ -127,9 +131,9 @@ fn debian(series: Series, linux: &Path) -> Result<Base> {
     let release = read_line(&linux.join("release"))?;
     let kdir = linux.join("headers").canonicalize()?;
     Ok(Base {
-        name: match (series, Arch::current()) {
-            (Series::Linux7_3, Arch::Amd64) => "debian".into(),
-            _ => format!("debian-{}", full_name(series)),
+        name: match full_name(series).as_str() {
+            "7.3" => "debian".into(),
+            name => format!("debian-{name}"),
         },
         series,
         release,
@@ -141,7 +145,7 @@ fn debian(series: Series, linux: &Path) -> Result<Base> {
             Arch::Amd64 => &[],
             Arch::Arm64 => &["ARCH=arm64", "CROSS_COMPILE=aarch64-linux-gnu-"],
         },
-        memory_mib: 2048,
+        memory_mib: MEMORY_MIB,
     })
 }
 
@@ -185,5 +189,29 @@ impl Base {
             Kernel::Distro | Kernel::Stock => debian(series, &linux),
             Kernel::Debug => debug(series, &linux),
         }
+    }
+
+    /// The kernel that was last installed in a Debian tree. Nothing is built for it.
+    pub(crate) fn installed(series: Series, root: &Path) -> Result<Self> {
+        let link = root.join("vmlinuz");
+        let image = link
+            .canonicalize()
+            .with_context(|| format!("finding {}", link.display()))?;
+        let name = image.to_string_lossy();
+        let (_, release) = name
+            .rsplit_once("/vmlinuz-")
+            .context("a kernel is named after its release")?;
+        let modules = root.join("usr/lib/modules").join(release);
+        Ok(Self {
+            name: "installed".into(),
+            series,
+            release: release.into(),
+            source: modules.join("source"),
+            kdir: modules.join("build"),
+            modules,
+            image,
+            make_arguments: &[],
+            memory_mib: MEMORY_MIB,
+        })
     }
 }

@@ -4,7 +4,7 @@
 
 use crate::cache::{self, Key};
 use crate::kernel::Base;
-use crate::{Arch, Kernel, Means, command, step};
+use crate::{Arch, Kernel, Means, Series, command, step};
 use anyhow::{Context, Result};
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -115,11 +115,16 @@ fn peermem(base: &Base) -> Result<PathBuf> {
         .contents("Kbuild")?
         .contents("kmod")?
         .contents("uapi")?;
-    in_checkout(base, "peermem", key, |out| {
+    let (name, hidden) = match base.series {
+        Series::Linux7_3As7_0 => ("peermem-as-7.0", "ATTACH_REVOCABLE"),
+        _ => ("peermem", ""),
+    };
+    in_checkout(base, name, key, |out| {
         step::run(
             "Building peermem",
             command!("packaging/build-module", &base.kdir, out)
                 .args(make_arguments(base)?)
+                .env("HIDDEN_PROBES", hidden)
                 .env("PEER_SYMVERS", peer_symvers.unwrap_or_default()),
         )
     })

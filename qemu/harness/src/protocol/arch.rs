@@ -29,7 +29,13 @@ impl Arch {
     /// The series that the rig has for it.
     pub fn series(self) -> &'static [Series] {
         match self {
-            Self::Amd64 => &[Series::Linux7_3, Series::Linux6_12, Series::Linux6_1],
+            Self::Amd64 => &[
+                Series::Linux7_3,
+                Series::Linux6_12,
+                Series::Linux6_1,
+                Series::Linux7_3Realtime,
+                Series::Linux7_3As7_0,
+            ],
             Self::Arm64 => &[
                 Series::Linux6_12,
                 Series::Linux6_12Pages16k,

@@ -21,6 +21,12 @@ pub enum Series {
     /// The kernel of Debian 13's backports.
     #[serde(rename = "7.3")]
     Linux7_3,
+    /// The same with `PREEMPT_RT`.
+    #[serde(rename = "7.3-rt")]
+    Linux7_3Realtime,
+    /// Plain 7.3, with a module that is built not to know of pinned revocation, which 7.0 lacks.
+    #[serde(rename = "7.3-as-7.0")]
+    Linux7_3As7_0,
 }
 
 /// Something that a test may need, and that not every series has on every architecture.
@@ -79,10 +85,11 @@ pub enum Means {
 }
 
 impl Series {
-    /// The version of Linux, whatever the size of its pages.
+    /// The version of Linux, whatever its build.
     pub fn version(self) -> Self {
         match self {
             Self::Linux6_12Pages16k => Self::Linux6_12,
+            Self::Linux7_3Realtime | Self::Linux7_3As7_0 => Self::Linux7_3,
             other => other,
         }
     }
@@ -98,13 +105,14 @@ impl Series {
     /// Whether the rig's guests of this series have `means`, on [`Arch::current`].
     pub fn has(self, means: Means) -> bool {
         use Means::*;
-        let (is_x86, is_newest) = (Arch::current() == Arch::Amd64, self == Self::Linux7_3);
+        let (is_x86, is_newest) = (Arch::current() == Arch::Amd64, self >= Self::Linux7_3);
         match means {
             NoWritableIoPins | PeerRxe | ReregGuard => self >= Self::Linux6_12,
             NoIoPins => self.version() == Self::Linux6_12,
             Cma => is_newest || !is_x86,
-            CmaAllocator | CmaHeap | DisplayImport | PinnedRevocable | IovaRun | LateMapping
-            | Odp | RxeDisassociate => is_newest,
+            CmaAllocator | CmaHeap | DisplayImport | IovaRun | LateMapping | Odp
+            | RxeDisassociate => is_newest,
+            PinnedRevocable => is_newest && self != Self::Linux7_3As7_0,
             // The rig builds the provider only for x86, and Linux trusts no host bridge of arm64.
             DmabufRxe | P2pCheck => is_newest && is_x86,
             PeerMlx5 | RevocableMlx5 => is_x86 && self >= Self::Linux6_12,

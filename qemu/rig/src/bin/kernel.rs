@@ -21,7 +21,7 @@ struct Options {
     /// distro, stock or debug
     #[arg(long, default_value = "distro")]
     kernel: Kernel,
-    /// 7.3, 6.12, 6.12-16k or 6.1 [default: 7.3, or 6.12 on arm64 and once Debian has dropped 7.3]
+    /// 7.3, 7.3-rt, 7.3-as-7.0, 6.12, 6.12-16k or 6.1 [default: 7.3, or 6.12 on arm64 and once Debian has dropped 7.3]
     #[arg(long)]
     series: Option<Series>,
     fact: Fact,

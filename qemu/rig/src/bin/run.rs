@@ -2,7 +2,7 @@
 
 //! The program behind `qemu/run`.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
 use peermem_rig::{
     Arch, Build, Guest, Image, Kernel, Machine, Means, NicKind, Profile, Route, Series,
@@ -35,7 +35,7 @@ struct Options {
     /// distro (Debian's, with the patched RDMA modules), stock (Debian's) or debug
     #[arg(long, default_value = "distro")]
     kernel: Kernel,
-    /// 7.3, 6.12, 6.12-16k or 6.1 [default: 7.3, or 6.12 on arm64 and once Debian has dropped 7.3]
+    /// 7.3, 7.3-rt, 7.3-as-7.0, 6.12, 6.12-16k or 6.1 [default: 7.3, or 6.12 on arm64 and once Debian has dropped 7.3]
     #[arg(long)]
     series: Option<Series>,
     /// standard, iommu-off, iommu-passthrough, iommu-lazy, bounce, no-p2p, no-cma, numa or non-coherent
@@ -62,8 +62,13 @@ struct Options {
     /// The deadline for COMMAND [default: 1800, and none for a shell]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
-    /// Boot this tree below the checkout, with its own modules, and do not load peermem
-    #[arg(long, value_name = "DIR")]
+    /// Boot this tree below the checkout, with the kernel that was last installed there, and do not load peermem
+    #[arg(
+        long,
+        value_name = "DIR",
+        requires = "series",
+        conflicts_with = "kernel"
+    )]
     root: Option<PathBuf>,
     /// Print the kernel's log and QEMU's at the end
     #[arg(long)]
@@ -105,19 +110,17 @@ fn run(options: Options) -> Result<i32> {
     if let Some(means) = options.machine.needs().filter(|&means| !series.has(means)) {
         anyhow::bail!("the machine {} needs {means}", options.machine);
     }
-    let has_patched_mlx5 = options.kernel != Kernel::Stock && series.has(Means::PeerMlx5);
+    let has_patched_mlx5 =
+        options.kernel != Kernel::Stock && options.root.is_none() && series.has(Means::PeerMlx5);
     let route = options.route.unwrap_or(match options.nic {
         NicKind::ConnectX if !has_patched_mlx5 => Route::DmaBuf,
         _ => Route::Peer,
     });
-    let mut image =
-        Image::of_series(series, options.kernel, build)?.with_nic(options.nic, route)?;
-    if let Some(root) = options.root {
-        image.layers = vec![
-            root.canonicalize()
-                .with_context(|| root.display().to_string())?,
-        ];
-    }
+    let image = match &options.root {
+        Some(root) => Image::of_tree(series, root),
+        None => Image::of_series(series, options.kernel, build),
+    };
+    let image = image?.with_nic(options.nic, route)?;
     let guest = Guest::boot(&image, &machine)?;
 
     let process = match (wants_shell, at_terminal) {

@@ -18,7 +18,7 @@ struct Options {
     /// Run the guest tests of this kernel
     #[arg(long = "kernel", value_name = "KERNEL")]
     kernels: Vec<Kernel>,
-    /// 7.3, 6.12, 6.12-16k or 6.1 [default: 7.3, or 6.12 on arm64 and once Debian has dropped 7.3]
+    /// 7.3, 7.3-rt, 7.3-as-7.0, 6.12, 6.12-16k or 6.1 [default: 7.3, or 6.12 on arm64 and once Debian has dropped 7.3]
     #[arg(long)]
     series: Option<Series>,
     /// Run only the guest tests of this NIC: rxe or connectx
@@ -87,8 +87,9 @@ impl Options {
             return Ok(of(newest, &self.kernels));
         }
         let all = Arch::current().series().iter().copied();
+        // The other builds of 7.3 sort after it, and run only when they are named.
         Ok(all
-            .filter(|series| series.version() <= newest)
+            .filter(|&series| series.version() <= newest && series <= Series::Linux7_3)
             .flat_map(|series| of(series, series.kernels()))
             .collect())
     }
