@@ -19,24 +19,35 @@ cargo_tests = $(if $(filter arm64 aarch64,$(PEERMEM_ARCH)), \
 	--lib --target aarch64-unknown-linux-gnu --workspace --exclude=peermem-harness-macros)
 is_whole = $(if $(T)$(K)$(NIC)$(ROUTE)$(LIST)$(SERIES),,yes)
 
+.DELETE_ON_ERROR:
 .PHONY: module programs install deb rpm dist demo test test-host test-debug test-all stress bench test-install test-crate \
 	test-rdma-core test-release lint clean help
 
 module: ## Build build/module/peermem.ko for the kernel in KDIR (the default task)
 	+@packaging/build-module "$(KDIR)" build/module
 
-programs: $(programs)/peermem ## Build the command and the libraries with this machine's Cargo
+programs: $(addprefix $(programs)/,peermem bindgen sysroot) ## Build the command and the libraries with this machine's Cargo
 
 # A rule with prerequisites, so that `sudo make install` needs no Cargo after `make programs`.
 $(programs)/peermem: Cargo.toml Cargo.lock $(shell find uapi userlib -type f)
 	$(CARGO) build --locked --release --target-dir $(CARGO_TARGET_DIR) -p peermem-cli -p peermem-c -p peermem-preload
 	@touch $@
 
+# The installed source builds with this one, since most distributions' are too old.
+$(programs)/bindgen:
+	$(CARGO) install --locked --no-track --force --root $@.build --target-dir $@.build $(CARGO_BUILD_TARGET:%=--target=%) \
+		--no-default-features --features runtime bindgen-cli@0.72.1
+	mv $@.build/bin/bindgen $@
+
+# Where the builder's compiler is, which root's path may not lead to.
+$(programs)/sysroot: $(programs)/peermem
+	$(or $(RUSTC),rustc) --print sysroot >$@
+
 install: programs ## Install them, and the module's source for DKMS; takes DESTDIR, PREFIX, LIBDIR
 	packaging/install $(programs) userspace module
 
-deb: ## Build Debian 13 packages and their source package in build/deb; takes ARCH=arm64
-	qemu/enter packaging/make-debs build/deb
+deb: ## Build Debian 13 packages and their source package in build/deb; takes ARCH=arm64 or DEBIAN=12
+	PEERMEM_DEBIAN=$(DEBIAN) qemu/enter packaging/make-debs build/deb
 
 rpm: ## Build RPM packages and their source package in build/rpm
 	qemu/enter packaging/make-rpms build/rpm
@@ -69,8 +80,8 @@ stress: ## Race random operations on the debug kernel; takes SEED, OPERATIONS, M
 		--env=SEED=$(SEED) --env=OPERATIONS=$(OPERATIONS) --env=MINUTES=$(MINUTES) \
 		--env=ROUNDS=$(ROUNDS) stress::
 
-test-install: ## Build the packages from a clone, install them in a clean tree and boot it; takes ARCH=arm64
-	@tests/install/$(if $(filter arm64 aarch64,$(PEERMEM_ARCH)),board,run)
+test-install: ## Build the packages from a clone, install them in clean trees and boot those; takes ARCH=arm64, DEBIAN
+	@tests/install/$(if $(filter arm64 aarch64,$(PEERMEM_ARCH)),board,run $(or $(DEBIAN),13 12))
 
 test-crate: ## Build a new Cargo project on the packaged crates, on a git URL and on a vendored copy, and run it
 	@tests/install/crate
@@ -80,9 +91,12 @@ test-rdma-core: ## Check that the kernel patches break none of rdma-core's own t
 
 test-release: ## Run all that CI leaves out, for some hours; each line is a step that also runs alone
 	$(MAKE) test-all
+	$(MAKE) test SERIES=7.3-rt T='revocation:: races:: teardown::'
+	$(MAKE) test SERIES=7.3-as-7.0 K=distro NIC=rxe ROUTE=peer T='older_kernels:: iommu_revoke::'
 	$(MAKE) test-all ARCH=arm64
 	$(MAKE) lint ARCH=arm64
-	$(MAKE) test-install
+	$(MAKE) test-install DEBIAN=13
+	$(MAKE) test-install DEBIAN=12
 	$(MAKE) test-crate
 	$(MAKE) test-rdma-core
 

@@ -4,13 +4,16 @@
 
 umask 022
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+# A link to the compiler that builds the module for each new kernel.
+recorded_rustc=/var/lib/peermem-dkms/rustc
 
 # Installs a template below $DESTDIR, with its @NAMES@ filled in.
 # Usage: fill MODE TEMPLATE PATH [SED ARG...]
 fill() {
     mode=$1 template=$2 path=$3
     shift 3
-    text=$(sed -e "s|@VERSION@|$version|g" -e "s|@PREFIX@|$PREFIX|g" -e "s|@BINDIR@|$PREFIX/bin|g" "$@" "$template")
+    text=$(sed -e "s|@VERSION@|$version|g" -e "s|@PREFIX@|$PREFIX|g" -e "s|@BINDIR@|$PREFIX/bin|g" \
+        -e "s|@RECORDED_RUSTC@|$recorded_rustc|g" "$@" "$template")
     printf '%s\n' "$text" | install -Dm"$mode" /dev/stdin "${DESTDIR:-}$path"
 }
 

@@ -26,30 +26,30 @@ BuildRequires:  make
 BuildRequires:  patch
 BuildRequires:  systemd-rpm-macros
 Requires:       libpeermem1%{?_isa} = %{version}-%{release}
-Requires:       peermem-dkms = %{version}-%{release}
+Recommends:     peermem-dkms
+Conflicts:      peermem-dkms < %{version}
 
 %description %{about}
 
 This package holds the peermem command and the library that it loads into
-unmodified programs. It brings the module and the C library with it.
+unmodified programs. It needs the module in the running kernel, which in a
+container is the host's.
 
 %package dkms
 Summary:        The peermem kernel module
-License:        GPL-2.0-only AND (MIT OR Apache-2.0)
-BuildArch:      noarch
+License:        GPL-2.0-only AND (MIT OR Apache-2.0) AND BSD-3-Clause
+Requires:       clang-libs
 Requires:       dkms
 Requires:       patch
 Requires:       rust >= 1.85
 Requires:       rust-src
 Requires(pre):  shadow-utils
 Requires(preun): dkms
-# Where the distribution's is too old, Cargo can install one.
-Recommends:     bindgen-cli >= 0.71
 
 %description dkms %{about}
 
-This package holds the source of the module. It builds that for each kernel
-whose headers are installed, and loads it at boot.
+This package holds the source of the module, and a private bindgen. It builds
+the module for each kernel whose headers are installed, and loads it at boot.
 
 %package -n libpeermem1
 Summary:        The C library of peermem
@@ -95,7 +95,8 @@ that has never met real firmware. Do not install it together with OFED.
 make install DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{_libdir}
 DESTDIR=%{buildroot} PREFIX=%{_prefix} packaging/install . rdma
 chmod 755 %{buildroot}%{_libdir}/libpeermem*.so*
-strip --strip-unneeded %{buildroot}%{_bindir}/peermem %{buildroot}%{_libdir}/libpeermem*.so*
+strip --strip-unneeded %{buildroot}%{_bindir}/peermem %{buildroot}%{_libdir}/libpeermem*.so* \
+    %{buildroot}%{_libexecdir}/peermem/bindgen
 mv %{buildroot}%{_datadir}/zsh/vendor-completions %{buildroot}%{_datadir}/zsh/site-functions
 # The file trigger below stands in for Debian's hooks, and the sample goes with the manual.
 rm -r %{buildroot}%{_sysconfdir}/kernel %{buildroot}%{_datadir}/doc/peermem
@@ -129,6 +130,7 @@ cat >/dev/null
 
 %postun dkms
 rm -rf %{_localstatedir}/cache/peermem
+[ "$1" -ne 0 ] || rm -rf %{_localstatedir}/lib/peermem-dkms
 
 %posttrans rdma
 [ -n "$(dkms status peermem-rdma/%{version})" ] || dkms add peermem-rdma/%{version}

@@ -72,7 +72,11 @@ fn a_missing_or_old_tool_is_named() -> Result<()> {
     let kdir = headers(CONFIG)?;
     let old = write(&kdir, "old", "echo \"tool $1 (2025-01-27)\"")?;
     let old = |version| format!("sh {} {version}", old.display());
+    write(&kdir, "rustc-1.63.0/library/core/src/lib.rs", "")?;
+    let old_source = format!("{}/rustc-1.63.0/library", kdir.path().display());
     for (variable, value, cause) in [
+        ("RUST_LIB_SRC", &*old_source, "is of 1.63: install its own"),
+        ("LIBCLANG_PATH", "/none", "bindgen cannot load libclang"),
         ("RUSTC", "/none", "rustc 1.85 or later, but found none"),
         ("RUSTC", &old("1.84.1"), "but found 1.84.1"),
         ("RUST_LIB_SRC", "/none", "install rust-src"),
