@@ -25,8 +25,8 @@ fn libraries() -> [String; 3] {
 /// What Debian's kernel needs to reach the host and the root, in loading order. A kernel has
 /// built in those that it has no file for.
 const MODULES: &[&str] = &[
-    "drivers/virtio/virtio",
     "drivers/virtio/virtio_ring",
+    "drivers/virtio/virtio",
     "drivers/virtio/virtio_pci_modern_dev",
     "drivers/virtio/virtio_pci_legacy_dev",
     "drivers/virtio/virtio_pci",
