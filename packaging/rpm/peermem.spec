@@ -82,8 +82,8 @@ Requires(preun): dkms
 %description rdma
 This package replaces two modules of a mainline kernel, through DKMS, so that
 soft-RoCE can register memory through peermem. It needs the source of each
-kernel. If the administrator asks for it, it replaces mlx5_ib too, with a driver
-that has never met real firmware. Do not install it together with OFED.
+kernel. If the administrator asks for it, it replaces mlx5_ib too, with a
+driver that has never met real firmware. Do not install it with OFED.
 
 %prep
 %autosetup
