@@ -11,16 +11,25 @@ const KERNELS: &str = "/lib/modules";
 const DKMS_KEY: &str = "/var/lib/dkms/mok.pub";
 const UBUNTU_KEY: &str = "/var/lib/shim-signed/mok/MOK.der";
 
+/// The symbol whose version a record of the kernel's log complains of.
+fn mismatch(record: &str) -> Option<&str> {
+    // The second is said of a module that was built before the symbol's provider was there.
+    let complaints = ["disagrees about version of symbol", "no symbol version for"];
+    let mut found = complaints
+        .iter()
+        .filter_map(|it| record.split_once(&format!(";peermem: {it} ")));
+    found.next().map(|(_, symbol)| symbol)
+}
+
+fn is_rejection(record: &str) -> bool {
+    record.contains(";Loading of ") && record.ends_with(" is rejected")
+        || record.contains("unsigned module loading is restricted")
+}
+
 pub fn not_loaded() -> Finding {
-    let mismatch = |record: String| {
-        // The second is said of a module that was built before the symbol's provider was there.
-        let complaints = ["disagrees about version of symbol", "no symbol version for"];
-        let mut found = complaints
-            .iter()
-            .filter_map(|it| record.split_once(&format!(";peermem: {it} ")));
-        found.next().map(|(_, symbol)| symbol.to_owned())
-    };
-    let Some(symbol) = system::kernel_log().filter_map(mismatch).last() else {
+    let is_failure = |record: &String| mismatch(record).is_some() || is_rejection(record);
+    let latest = system::kernel_log().filter(is_failure).last();
+    let Some(symbol) = latest.as_deref().and_then(mismatch) else {
         if demands_signatures() {
             return untrusted_key();
         }
