@@ -5,7 +5,7 @@
 
 use anyhow::{Result, bail, ensure};
 use nix::unistd::getuid;
-use peermem::{Control, Options, Region};
+use peermem::{Control, Options, Region, State};
 use peermem_fabric::Domain;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -42,16 +42,18 @@ fn main() -> Result<()> {
         ensure!(is_kept, "ordinary memory has left the cache");
         Ok(key_at(start).is_err())
     };
-    let reason = published.handle().wait(Some(PATIENCE))?;
-    ensure!(reason.is_some(), "the revocation has not ended");
     let began = Instant::now();
     loop {
+        let is_live = published.handle().status().state == State::Live;
         thread::sleep(Duration::from_millis(300));
-        if is_dead(published.as_ptr(), ordinary_key)? {
+        if !is_live && is_dead(published.as_ptr(), ordinary_key)? {
             break;
         }
         ensure!(began.elapsed() < PATIENCE, "the cache keeps a dead MR");
     }
+    // The cache closes what it has dropped when it is next used, which also ends a pin.
+    let reason = published.handle().wait(Some(PATIENCE))?;
+    ensure!(reason.is_some(), "the revocation has not ended");
 
     // A process's own revoke leaves no moment in which the MR comes back.
     for _ in (0..20).filter(|_| getuid().is_root()) {

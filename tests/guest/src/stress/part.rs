@@ -322,5 +322,6 @@ pub fn force_revoke_pinned(region: &Region) -> Result<()> {
 }
 
 fn is_pinned(error: &anyhow::Error) -> bool {
-    error.downcast_ref().and_then(peermem::Error::cause) == Some(Cause::Pinned)
+    let cause = error.downcast_ref().and_then(peermem::Error::cause);
+    matches!(cause, Some(Cause::Pinned | Cause::InTransfer))
 }
