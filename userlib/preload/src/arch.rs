@@ -1,23 +1,24 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The entry points of `dlsym` and `dlvsym`.
+//! The entry points that need their caller's address.
 //!
-//! glibc takes the meaning of `RTLD_NEXT` and `RTLD_DEFAULT` from its return address. So these choose
-//! a function and jump to it, with the program's own return address still in its place.
+//! glibc takes the meaning of `RTLD_NEXT` and `RTLD_DEFAULT` from its return address. So `dlsym` and
+//! `dlvsym` choose a function and jump to it, with the program's own return address still in its place.
+//! The registering functions get that address as one more argument.
 
-use crate::lookup;
+use crate::{hooks, lookup};
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 compile_error!("the preload library has no trampoline for this architecture");
 
-/// Calls `{choose}`, and jumps to its result with the three arguments as they were.
+/// Calls `{function}`, and jumps to its result with the three arguments as they were.
 #[cfg(target_arch = "x86_64")]
 macro_rules! choose_and_jump {
     () => {
         "endbr64
         push rdi; push rsi; push rdx
         .cfi_adjust_cfa_offset 24
-        call {choose}
+        call {function}
         pop rdx; pop rsi; pop rdi
         .cfi_adjust_cfa_offset -24
         jmp rax"
@@ -33,7 +34,7 @@ macro_rules! choose_and_jump {
         .cfi_adjust_cfa_offset 32
         stp x2, x30, [sp, #16]
         .cfi_rel_offset x30, 24
-        bl {choose}
+        bl {function}
         mov x16, x0
         ldp x2, x30, [sp, #16]
         .cfi_restore x30
@@ -43,8 +44,23 @@ macro_rules! choose_and_jump {
     };
 }
 
+/// Puts the return address in the register of the first free argument, and jumps to `{function}`.
+#[cfg(target_arch = "x86_64")]
+macro_rules! add_caller {
+    ($register:literal, $_:literal) => {
+        concat!("endbr64; mov ", $register, ", [rsp]; jmp {function}")
+    };
+}
+
+#[cfg(target_arch = "aarch64")]
+macro_rules! add_caller {
+    ($_:literal, $register:literal) => {
+        concat!("bti c; mov ", $register, ", x30; b {function}")
+    };
+}
+
 macro_rules! trampoline {
-    ($name:ident, $choose:path) => {
+    ($name:ident, $code:expr, $function:path) => {
         /// The linker replaces this with the assembly below; see `build.rs`.
         #[unsafe(no_mangle)]
         extern "C" fn $name() {
@@ -57,12 +73,20 @@ macro_rules! trampoline {
             concat!(".type peermem_", stringify!($name), ", @function"),
             concat!("peermem_", stringify!($name), ":"),
             ".cfi_startproc",
-            choose_and_jump!(),
+            $code,
             ".cfi_endproc",
-            choose = sym $choose,
+            function = sym $function,
         );
     };
 }
 
-trampoline!(dlsym, lookup::choose_dlsym);
-trampoline!(dlvsym, lookup::choose_dlvsym);
+trampoline!(dlsym, choose_and_jump!(), lookup::choose_dlsym);
+trampoline!(dlvsym, choose_and_jump!(), lookup::choose_dlvsym);
+trampoline!(ibv_reg_mr, add_caller!("r8", "x4"), hooks::reg_mr);
+trampoline!(ibv_reg_mr_iova, add_caller!("r9", "x5"), hooks::reg_mr_iova);
+trampoline!(
+    ibv_reg_mr_iova2,
+    add_caller!("r9", "x5"),
+    hooks::reg_mr_iova2
+);
+trampoline!(ibv_reg_mr_ex, add_caller!("rdx", "x2"), hooks::reg_mr_ex);

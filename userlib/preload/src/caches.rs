@@ -3,9 +3,10 @@
 //! Finds the libraries that cache MRs by their addresses, and has them drop those of device memory.
 
 use std::ffi::{CStr, CString, c_int, c_void};
-use std::fs;
 use std::ops::{ControlFlow, Range};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{fs, slice};
 
 use peermem_core::address_space::heading;
 
@@ -50,9 +51,33 @@ fn paths() -> Vec<CString> {
     paths
 }
 
-/// It searches again only when the loader has added an object.
+/// The addresses of the program's own file, which the loader lists first.
+fn program() -> Range<u64> {
+    let mut span = 0..0;
+    each_object(|program| {
+        // SAFETY: The loader gives that many headers.
+        let headers =
+            unsafe { slice::from_raw_parts(program.dlpi_phdr, program.dlpi_phnum.into()) };
+        // These come in the order of their addresses.
+        let loaded = || headers.iter().filter(|it| it.p_type == libc::PT_LOAD);
+        if let Some((first, last)) = loaded().next().zip(loaded().next_back()) {
+            let base = program.dlpi_addr;
+            span = base + first.p_vaddr..base + last.p_vaddr + last.p_memsz;
+        }
+        ControlFlow::Break(())
+    });
+    span
+}
+
+/// What the program registers itself enters no library's cache.
 #[inline]
-pub fn any_is_loaded() -> bool {
+pub fn may_get_mr_of(caller: usize) -> bool {
+    static PROGRAM: LazyLock<Range<u64>> = LazyLock::new(program);
+    !PROGRAM.contains(&(caller as u64)) && any_is_loaded()
+}
+
+/// It searches again only when the loader has added an object.
+fn any_is_loaded() -> bool {
     /// The loader's count of additions, above one bit for the answer.
     static KNOWN: AtomicU64 = AtomicU64::new(0);
     let mut additions = 0;

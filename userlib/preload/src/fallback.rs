@@ -30,6 +30,8 @@ pub struct Request {
     pub address: *mut c_void,
     pub length: usize,
     pub access: c_uint,
+    /// The address that the call returns to.
+    pub caller: usize,
 }
 
 impl Request {
@@ -45,7 +47,10 @@ impl Request {
     /// Does what must come before the registration of device memory.
     #[inline]
     fn prepare(&mut self) {
-        let (is_on_demand, is_cached) = (self.access & ACCESS_ON_DEMAND != 0, watcher::is_wanted());
+        let (is_on_demand, is_cached) = (
+            self.access & ACCESS_ON_DEMAND != 0,
+            watcher::is_wanted(self.caller),
+        );
         let start = self.address.addr() as u64;
         // Implicit on-demand paging is on no mapping in particular.
         if !(is_on_demand || is_cached) || start == 0 {

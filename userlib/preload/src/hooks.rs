@@ -11,14 +11,22 @@ use std::ptr;
 use nix::errno::Errno;
 
 use crate::fallback::{Request, register};
-use crate::verbs::{self, Attributes, Functions, Mr, Pd, RegisterAt};
+use crate::verbs::{self, Attributes, Functions, Mr, Pd};
+
+// The trampolines of `arch.rs`, which lead to the functions below.
+unsafe extern "C" {
+    fn peermem_ibv_reg_mr();
+    fn peermem_ibv_reg_mr_iova();
+    fn peermem_ibv_reg_mr_iova2();
+    fn peermem_ibv_reg_mr_ex();
+}
 
 pub fn named(name: &CStr) -> Option<*mut c_void> {
     Some(match name.to_bytes() {
-        b"ibv_reg_mr" => ibv_reg_mr as *mut c_void,
-        b"ibv_reg_mr_iova" => ibv_reg_mr_iova as *mut c_void,
-        b"ibv_reg_mr_iova2" => ibv_reg_mr_iova2 as *mut c_void,
-        b"ibv_reg_mr_ex" => ibv_reg_mr_ex as *mut c_void,
+        b"ibv_reg_mr" => peermem_ibv_reg_mr as *mut c_void,
+        b"ibv_reg_mr_iova" => peermem_ibv_reg_mr_iova as *mut c_void,
+        b"ibv_reg_mr_iova2" => peermem_ibv_reg_mr_iova2 as *mut c_void,
+        b"ibv_reg_mr_ex" => peermem_ibv_reg_mr_ex as *mut c_void,
         _ => return None,
     })
 }
@@ -55,17 +63,18 @@ unsafe fn plain_or_dmabuf(
     )
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_reg_mr(
+pub unsafe extern "C" fn reg_mr(
     pd: *mut Pd,
     address: *mut c_void,
     length: usize,
     access: c_uint,
+    caller: usize,
 ) -> *mut Mr {
     let request = Request {
         address,
         length,
         access,
+        caller,
     };
     // SAFETY: The arguments are the program's own.
     unsafe {
@@ -76,37 +85,39 @@ unsafe extern "C" fn ibv_reg_mr(
 }
 
 macro_rules! hook_with_iova {
-    ($name:ident, $real:ident) => {
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(
+    ($name:ident) => {
+        pub unsafe extern "C" fn $name(
             pd: *mut Pd,
             address: *mut c_void,
             length: usize,
             iova: u64,
             access: c_uint,
+            caller: usize,
         ) -> *mut Mr {
             let request = Request {
                 address,
                 length,
                 access,
+                caller,
             };
             // SAFETY: The arguments are the program's own.
             unsafe {
                 plain_or_dmabuf(pd, request, iova, |real, access| {
-                    Some(real.$real?(pd, address, length, iova, access))
+                    Some(real.$name?(pd, address, length, iova, access))
                 })
             }
         }
-
-        const _: RegisterAt = $name;
     };
 }
 
-hook_with_iova!(ibv_reg_mr_iova, reg_mr_iova);
-hook_with_iova!(ibv_reg_mr_iova2, reg_mr_iova2);
+hook_with_iova!(reg_mr_iova);
+hook_with_iova!(reg_mr_iova2);
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_reg_mr_ex(pd: *mut Pd, attributes: *mut Attributes) -> *mut Mr {
+pub unsafe extern "C" fn reg_mr_ex(
+    pd: *mut Pd,
+    attributes: *mut Attributes,
+    caller: usize,
+) -> *mut Mr {
     // SAFETY: The program passes a valid domain and valid attributes.
     let (Some(real), given) = (unsafe { (Functions::of(pd).reg_mr_ex, *attributes) }) else {
         return missing();
@@ -145,6 +156,7 @@ unsafe extern "C" fn ibv_reg_mr_ex(pd: *mut Pd, attributes: *mut Attributes) -> 
             address,
             length,
             access,
+            caller,
         },
         plain,
         import,

@@ -66,7 +66,7 @@ pub struct Functions {
         Option<unsafe extern "C" fn(*mut Pd, u64, usize, u64, c_int, c_uint) -> *mut Mr>,
 }
 
-pub type RegisterAt = unsafe extern "C" fn(*mut Pd, *mut c_void, usize, u64, c_uint) -> *mut Mr;
+type RegisterAt = unsafe extern "C" fn(*mut Pd, *mut c_void, usize, u64, c_uint) -> *mut Mr;
 
 thread_local! {
     /// The latest answer, and the `poll_cq` that it is for.

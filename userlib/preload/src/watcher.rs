@@ -87,10 +87,10 @@ fn is_running() -> bool {
     owner != 0 && owner == process::id()
 }
 
-/// Whether a registration of device memory must call [`start_for`] first.
+/// Whether a registration of device memory by `caller` must call [`start_for`] first.
 #[inline]
-pub fn is_wanted() -> bool {
-    caches::any_is_loaded() && !is_running()
+pub fn is_wanted(caller: usize) -> bool {
+    caches::may_get_mr_of(caller) && !is_running()
 }
 
 /// Starts the thread if `range` has device memory, and this process may read the log.
