@@ -29,17 +29,27 @@ impl Counter {
     }
 
     /// Counts `amount` until the result is dropped.
-    pub(crate) fn hold(&'static self, amount: u64) -> Counted {
-        self.0.add(amount, Relaxed);
+    pub(crate) fn hold<N: Copy + Into<u64>>(&'static self, amount: N) -> Counted<N> {
+        self.0.add(amount.into(), Relaxed);
         Counted(self, amount)
     }
 }
 
-pub(crate) struct Counted(&'static Counter, u64);
+/// An amount that takes no room, since each MR holds two.
+#[derive(Clone, Copy)]
+pub(crate) struct One;
 
-impl Drop for Counted {
+impl From<One> for u64 {
+    fn from(_: One) -> Self {
+        1
+    }
+}
+
+pub(crate) struct Counted<N: Copy + Into<u64> = One>(&'static Counter, N);
+
+impl<N: Copy + Into<u64>> Drop for Counted<N> {
     fn drop(&mut self) {
         let Self(counter, amount) = self;
-        counter.0.fetch_sub(*amount, Relaxed);
+        counter.0.fetch_sub((*amount).into(), Relaxed);
     }
 }

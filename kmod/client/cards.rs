@@ -163,10 +163,11 @@ impl Cards {
         // The caller must not get to contend for the lock of just any device.
         let is_listed = |device: &pci::Device| {
             let name = device.for_dma().map(|it| it.name());
-            let mut holders = region.holders_after(0).map(|(_, holder)| holder);
-            holders.any(|it| {
-                matches!(it.listener, Listener::Card { .. }) && Some(it.reach.device) == name
-            })
+            let mut holders = region.holders_after(0, |it| {
+                matches!(it.listener, Listener::Card { .. })
+                    && it.reach.is_some_and(|reach| Some(reach.device) == name)
+            });
+            holders.any(|(_, is_the_card)| is_the_card)
         };
         let device = pci::Device::find(address).filter(is_listed);
         let locked = device.as_ref().map(pci::Device::lock).transpose()?;

@@ -66,7 +66,7 @@ pub(crate) fn export(held: Held, terms: Terms) -> Outcome<NewFile> {
         linear_view,
         subscription,
         terms,
-        _counted: counters::DMABUFS.hold(1),
+        _counted: counters::DMABUFS.hold(counters::One),
     };
     Ok(dmabuf::export(export, invalidator)?)
 }

@@ -56,13 +56,15 @@ pub(super) fn gpu_class(device: &dma::Device) -> Option<u8> {
 fn flaw(device: &dma::Device, client: Client) -> Option<Flaw> {
     match client {
         // The PCI function of bnxt_re belongs to bnxt_en.
-        Client::Mr { .. } if device.has_driver_named(c"bnxt_en") => Some(Flaw::StopsLate),
-        Client::Mr { .. } if device.has_driver_named(c"erdma") => Some(Flaw::NeverStops),
-        Client::Mr { .. } | Client::Card => None,
-        _ if !compat::HAS_REVOCABLE_MLX5 && device.has_driver_named(c"mlx5_core") => {
-            Some(Flaw::MustNotBeTold)
+        Client::Mr { .. } => {
+            device.by_driver(&[(c"bnxt_en", Flaw::StopsLate), (c"erdma", Flaw::NeverStops)])
         }
-        Client::Importer { .. } => gpu_class(device).map(Flaw::IsGpu),
+        Client::Card => None,
+        Client::Importer { .. } => match compat::HAS_REVOCABLE_MLX5 {
+            true => None,
+            false => device.by_driver(&[(c"mlx5_core", Flaw::MustNotBeTold)]),
+        }
+        .or_else(|| gpu_class(device).map(Flaw::IsGpu)),
     }
 }
 

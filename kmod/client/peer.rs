@@ -126,7 +126,7 @@ impl Client for Mr {
             parts,
             address,
             length,
-            _counted: counters::MRS.hold(1),
+            _counted: counters::MRS.hold(counters::One),
         })
     }
 

@@ -12,6 +12,7 @@ use crate::{
     rights::Rights,
     sys::{
         compat,
+        dma::NO_DEVICE_NAME,
         memory::{cache::Cache, cma::CmaArea},
         params,
         peer::peer_core,
@@ -207,21 +208,21 @@ pub(super) fn next_holder(registry: &Registry, call: &mut uapi::peermem_holder) 
         .filter(|region| visible(&region.creator, &region.status().name))
         .ok_or(refusal::NOT_FOUND.of(call.id))?;
     let found = region
-        .holders_after(call.after_key)
+        .holders_after(call.after_key, Clone::clone)
         .filter(|(_, holder)| visible(&holder.process, &NO_NAME))
         .find_map(|(key, holder)| {
-            let offsets = holder.reach.offsets;
+            let reach = holder.reach;
             Some(uapi::peermem_holder {
                 out_key: key,
                 out_hold: hold(&holder.listener)?,
                 out_pins: holder.listener.pins().into(),
                 out_process: process(&holder.process),
-                out_device: holder.reach.device,
+                out_device: reach.map_or(NO_DEVICE_NAME, |it| it.device),
                 out_range: uapi::peermem_range {
-                    offset: offsets.map_or(0, |it| it.start()),
-                    length: offsets.map_or(0, |it| it.length()),
+                    offset: reach.map_or(0, |it| it.offsets.start()),
+                    length: reach.map_or(0, |it| it.offsets.length()),
                 },
-                out_rights: offsets.map_or(0, |_| Rights::access(holder.reach.writable).bits()),
+                out_rights: reach.map_or(0, |it| Rights::access(it.writable).bits()),
                 out_padding: 0,
                 ..*call
             })

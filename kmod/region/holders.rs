@@ -117,22 +117,16 @@ impl Listener {
 /// What a holder's device can do, for those who list it.
 #[derive(Clone, Copy)]
 pub(crate) struct Reach {
-    /// They may go round the memory once more. `None` until they are known.
-    pub(crate) offsets: Option<Extent>,
+    /// They may go round the memory once more.
+    pub(crate) offsets: Extent,
     pub(crate) writable: bool,
     pub(crate) device: DeviceName,
 }
 
 impl Reach {
-    pub(super) const UNKNOWN: Self = Self {
-        offsets: None,
-        writable: false,
-        device: NO_DEVICE_NAME,
-    };
-
     pub(crate) fn new(offsets: Extent, writable: bool, device: Option<&Device>) -> Self {
         Self {
-            offsets: Some(offsets),
+            offsets,
             writable,
             device: device.map_or(NO_DEVICE_NAME, Device::name),
         }
@@ -144,7 +138,8 @@ impl Reach {
 pub(crate) struct Holder {
     pub(crate) listener: Listener,
     pub(crate) process: Process,
-    pub(crate) reach: Reach,
+    /// `None` until it is known.
+    pub(crate) reach: Option<Reach>,
 }
 
 /// How many listeners of each kind there are, stopped or not.
@@ -234,7 +229,7 @@ impl Holders {
 
     pub(super) fn describe(&mut self, key: u64, reach: Reach) {
         if let Some(holder) = self.by_key.get_mut(&key) {
-            holder.reach = reach;
+            holder.reach = Some(reach);
         }
     }
 
@@ -251,9 +246,9 @@ impl Holders {
         self.remove(Turn::Never.key(card.number())).is_some()
     }
 
-    pub(super) fn after(&self, key: u64) -> Option<(u64, Holder)> {
+    pub(super) fn after<T>(&self, key: u64, read: impl Fn(&Holder) -> T) -> Option<(u64, T)> {
         let cursor = self.by_key.cursor_lower_bound(&key.checked_add(1)?)?;
         let (key, holder) = cursor.current();
-        Some((*key, holder.clone()))
+        Some((*key, read(holder)))
     }
 }

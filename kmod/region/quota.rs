@@ -72,7 +72,7 @@ impl Resource {
         }
     }
 
-    fn count(self, amount: u64) -> Option<Counted> {
+    fn count(self, amount: u64) -> Option<Counted<u64>> {
         match self {
             Self::Regions => Some(counters::REGIONS.hold(amount)),
             Self::CmaBytes => Some(counters::CMA_BYTES.hold(amount)),
@@ -103,7 +103,7 @@ pub(crate) struct Charge {
     ledger: Arc<Ledger>,
     account: Account,
     amount: u64,
-    _counted: Option<Counted>,
+    _counted: Option<Counted<u64>>,
 }
 
 impl Charge {

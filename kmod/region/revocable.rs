@@ -8,7 +8,7 @@
 //! is revoked from an MMU notifier, so nothing may allocate under its `revoking`.
 
 use super::{
-    holders::{Holder, Holders, Listener, Reach, Room},
+    holders::{Holder, Holders, Listener, Room},
     log::Event,
     quota::Charges,
     services::RegionServices,
@@ -334,7 +334,7 @@ impl RevocableMemory {
         let holder = Holder {
             listener,
             process,
-            reach: Reach::UNKNOWN,
+            reach: None,
         };
         Ok(inner.holders.add(room, holder))
     }
@@ -389,11 +389,16 @@ impl RevocableMemory {
         self.inner.lock().refuse_new_users(reason, revoker);
     }
 
-    /// Those with a greater key. No lock is held between the steps, and nothing is allocated.
-    pub(crate) fn holders_after(&self, mut last: u64) -> impl Iterator<Item = (u64, Holder)> + '_ {
+    /// Reads each holder with a greater key, under a spinlock. No lock is held between the steps, and
+    /// nothing is allocated.
+    pub(crate) fn holders_after<'a, T>(
+        &'a self,
+        mut last: u64,
+        read: impl Fn(&Holder) -> T + 'a,
+    ) -> impl Iterator<Item = (u64, T)> + 'a {
         core::iter::from_fn(move || {
             task::reschedule();
-            let next = self.inner.lock().holders.after(last)?;
+            let next = self.inner.lock().holders.after(last, &read)?;
             last = next.0;
             Some(next)
         })

@@ -90,7 +90,8 @@ impl RevocableMemory {
     }
 
     fn listeners(&self) -> impl Iterator<Item = Listener> + '_ {
-        self.holders_after(0).map(|(_, holder)| holder.listener)
+        self.holders_after(0, |holder| holder.listener.clone())
+            .map(|(_, listener)| listener)
     }
 
     /// Everyone is told before anyone is waited for, so that one slow importer keeps no other user

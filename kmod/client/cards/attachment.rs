@@ -146,7 +146,7 @@ impl Attachment {
             let note = Holder {
                 listener: Listener::LostCard,
                 process,
-                reach: self.reach,
+                reach: Some(self.reach),
             };
             self.region.report_loss(address, reason, Some(note));
         }

@@ -87,8 +87,9 @@ impl Device {
             let text = shim::shim_dev_name(self.as_raw());
             (!text.is_null()).then(|| CStr::from_char_ptr(text).to_bytes())
         };
-        let room = name.iter_mut().rev().skip(1).rev();
-        room.zip(text.unwrap_or_default())
+        let [room @ .., _] = &mut name;
+        room.iter_mut()
+            .zip(text.unwrap_or_default())
             .for_each(|(to, from)| *to = *from);
         name
     }

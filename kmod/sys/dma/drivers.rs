@@ -77,8 +77,10 @@ impl Device {
         self.with_driver(|_, _| ()).is_some()
     }
 
-    pub(crate) fn has_driver_named(&self, wanted: &CStr) -> bool {
-        self.with_driver(|name, _| name == wanted) == Some(true)
+    /// What `table` has under the name of its driver.
+    pub(crate) fn by_driver<T: Copy>(&self, table: &[(&CStr, T)]) -> Option<T> {
+        let found = self.with_driver(|name, _| table.iter().find(|(it, _)| *it == name))?;
+        found.map(|(_, value)| *value)
     }
 
     pub(crate) fn has_driver_from(&self, wanted: ModuleId) -> bool {

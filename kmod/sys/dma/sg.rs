@@ -87,7 +87,7 @@ impl Mappings {
 
 /// # Invariants
 ///
-/// The table came from `sg_alloc_table`.
+/// The table came from `sg_alloc_table`, or is all zeros.
 pub(in crate::sys) struct SgTable(bindings::sg_table);
 
 // SAFETY: Any thread may free it.
@@ -96,6 +96,10 @@ unsafe impl Send for SgTable {}
 unsafe impl Sync for SgTable {}
 
 impl SgTable {
+    pub(in crate::sys) fn empty() -> Self {
+        Self(pin_init::zeroed())
+    }
+
     fn new(entries: usize) -> Result<Self> {
         let mut raw: bindings::sg_table = pin_init::zeroed();
         let flags = bindings::GFP_KERNEL_ACCOUNT | bindings::__GFP_NOWARN;
@@ -202,7 +206,7 @@ impl Mapped {
             table,
             mappings: Mappings {
                 pieces,
-                counted: Some(counters::MAPPINGS.hold(1)),
+                counted: Some(counters::MAPPINGS.hold(counters::One)),
             },
         })
     }

@@ -40,7 +40,7 @@ enum Stage {
 pub(in crate::sys) struct Context<T> {
     stage: Stage,
     /// Kept until `release`, as OFED may still write to the entries after `dma_unmap`.
-    table: Option<SgTable>,
+    table: SgTable,
     client: Option<T>,
     invalidator: Arc<MrInvalidator>,
     /// Last. Unregistering waits for whatever drops this, which covers the code that runs afterwards.
@@ -83,7 +83,7 @@ impl<T: Unpin> Contexts<T> {
         let node = RBTreeNodeReservation::new(charged())?;
         let context = Context {
             stage: Stage::Acquired,
-            table: None,
+            table: SgTable::empty(),
             client: Some(client),
             invalidator,
             _module: module,
@@ -127,11 +127,12 @@ impl<T: Unpin> Contexts<T> {
         let made = client.as_ref().ok_or(EINVAL);
         let (mut table, outcome) = match made.and_then(|client| map(client, &invalidator, request))
         {
-            Ok(table) => (Some(table), Ok(())),
-            Err(error) => (None, Err(error)),
+            Ok(table) => (table, Ok(())),
+            Err(error) => (SgTable::empty(), Err(error)),
         };
         self.with(number, |context| {
-            (context.client, context.table) = (client.take(), table.take());
+            context.client = client.take();
+            core::mem::swap(&mut context.table, &mut table);
             if matches!(context.stage, Stage::Mapping) {
                 context.stage = Stage::Mapped;
             }
