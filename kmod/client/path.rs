@@ -33,18 +33,18 @@ fn has_approved_host_bridge(device: &pci::Device) -> bool {
     };
     let bus = |device: &pci::Device| (device.address().domain, device.address().bus);
     pci::Device::all()
-        .find(|other| *other != top && bus(other) == bus(&top))
+        .find(|other| *other != *top && bus(other) == bus(&top))
         .is_some_and(|neighbour| device.is_reachable_from(&neighbour))
 }
 
 /// Whether the two share a bridge, and nothing on the way there sends requests further up.
 fn stays_below_a_bridge(one: &pci::Device, other: &pci::Device) -> bool {
-    let is_shared = |device: &pci::Device| other.and_bridges().any(|above| above == *device);
-    let Some(common) = one.and_bridges().find(is_shared) else {
+    let is_shared = |device: &pci::Device| other.and_bridges().any(|above| *above == *device);
+    let Some(common) = one.and_bridges().find(|device| is_shared(device)) else {
         return false;
     };
     let is_direct = |end: &pci::Device| {
-        let mut below = end.and_bridges().take_while(|device| *device != common);
+        let mut below = end.and_bridges().take_while(|device| **device != *common);
         !below.any(|device| device.redirects_peer_requests())
     };
     !common.redirects_peer_requests() && is_direct(one) && is_direct(other)

@@ -13,7 +13,12 @@ use crate::{
         shim,
     },
 };
-use core::ptr::{self, NonNull};
+use core::{
+    marker::PhantomData,
+    mem::ManuallyDrop,
+    ops::Deref,
+    ptr::{self, NonNull},
+};
 use kernel::{bindings, prelude::*, types::Opaque};
 
 pub(crate) const BAR_COUNT: u8 = 6;
@@ -63,6 +68,17 @@ pub(crate) struct Device(NonNull<bindings::pci_dev>);
 unsafe impl Send for Device {}
 // SAFETY: As above.
 unsafe impl Sync for Device {}
+
+/// A device that another one holds, which spares each registration the reference counting.
+pub(crate) struct Borrowed<'a>(ManuallyDrop<Device>, PhantomData<&'a Device>);
+
+impl Deref for Borrowed<'_> {
+    type Target = Device;
+
+    fn deref(&self) -> &Device {
+        &self.0
+    }
+}
 
 impl Device {
     /// # Safety
@@ -114,11 +130,13 @@ impl Device {
     }
 
     /// The device, then each bridge above it, as far as the root port.
-    pub(crate) fn and_bridges(&self) -> impl Iterator<Item = Self> {
-        core::iter::successors(Some(self.clone()), |device| {
-            // SAFETY: A device holds its bus, and that its bridge. The result may be null.
-            unsafe { Self::get(shim::shim_pci_upstream_bridge(device.as_raw())) }
-        })
+    pub(crate) fn and_bridges(&self) -> impl Iterator<Item = Borrowed<'_>> {
+        let above = |device: &NonNull<bindings::pci_dev>| {
+            // SAFETY: A device holds its bus, and that its bridge, so `self` holds them all.
+            NonNull::new(unsafe { shim::shim_pci_upstream_bridge(device.as_ptr()) })
+        };
+        core::iter::successors(Some(self.0), above)
+            .map(|raw| Borrowed(ManuallyDrop::new(Self(raw)), PhantomData))
     }
 
     pub(crate) fn base_class(&self) -> u8 {
