@@ -101,7 +101,7 @@ test-release: ## Run all that CI leaves out, for some hours; each line is a step
 	$(MAKE) test-rdma-core
 
 bench: ## Count instructions in QEMU, beside the baselines; T='a b' picks rows, PROFILE=1 profiles
-	@bench/run $(series_option) $(if $(PROFILE),--profile) $(T)
+	@bench/run $(if $(PROFILE),--profile) $(T)
 
 lint: ## Run rustfmt, clippy, shellcheck, flake8, mypy, checkpatch and mandoc; takes ARCH
 	@qemu/lint

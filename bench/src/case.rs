@@ -19,6 +19,8 @@ pub enum Kind {
     /// Anonymous memory in transparent huge pages.
     Huge,
     Cma,
+    /// A region of host pages.
+    Pages,
     Bar,
     /// A BAR that sysfs has mapped, and that each registration adopts.
     Adopted,
@@ -39,6 +41,17 @@ pub enum Exporter {
 pub enum Copier {
     Library,
     Memcpy,
+    /// A plain loop of 8-byte accesses, which are the widest that registers allow.
+    Words,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Command {
+    Apply,
+    List,
+    Show,
+    Doctor,
+    Remove,
 }
 
 /// What happens to the memory under test. The other side is always a host MR.
@@ -55,6 +68,10 @@ pub enum Verb {
 pub enum Work {
     /// Making regions, and then releasing them all.
     Regions,
+    /// The same in CMA.
+    CmaRegions,
+    /// Making dma-buf MRs on one page of a BAR, and then ending them all.
+    Imports,
     /// Making and releasing a region of scattered ranges of a BAR.
     Ranges,
     /// Registering and deregistering scattered extents as one MR.
@@ -71,17 +88,14 @@ pub enum Work {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Case {
     Register(Kind, usize),
-    /// Host memory, on a kernel without the patches and the module.
-    RegisterOnStock(usize),
-    RegisterByLibrary(usize),
+    /// A region that the crate has registered before.
+    ByLibrary(Kind, usize),
     RegisterAdoptedOnce(usize),
     RegisterAmong {
         regions: usize,
     },
     DmaBuf(Exporter, usize),
-    DmaBufInIommu(Exporter, usize),
-    PeerInIommu(Kind, usize),
-    /// One page of a BAR region of this size, in the IOMMU.
+    /// One page of a BAR region of this size.
     Slice(Route, usize),
     /// One page, with or without `peermem run`. Without it, a region takes the library.
     Preload(Kind, bool),
@@ -90,6 +104,13 @@ pub enum Case {
     Copy(Copier, Verb, CacheMode),
     Create(Kind, usize),
     CreateInHeap(usize),
+    CreateMemfd(usize),
+    Handle(Verb, usize),
+    Memfd(Verb, usize),
+    /// Saving 64 MiB to a disk.
+    Record(Kind),
+    /// The cost for each of this many published regions.
+    Command(Command, usize),
     CacheHit,
     /// A lookup in revoked memory, in a cache that is full of other entries.
     CacheRefusal {
@@ -134,6 +155,7 @@ impl fmt::Display for Kind {
             Self::Host => "host",
             Self::Huge => "huge",
             Self::Cma => "cma",
+            Self::Pages => "pages",
             Self::Bar => "bar",
             Self::Adopted => "adopted",
         })
@@ -166,6 +188,8 @@ impl fmt::Display for Work {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Regions => "regions",
+            Self::CmaRegions => "cma-regions",
+            Self::Imports => "imports",
             Self::Ranges => "ranges",
             Self::Extents => "extents",
             Self::RevokedMrs => "revoked-mrs",
@@ -175,21 +199,33 @@ impl fmt::Display for Work {
     }
 }
 
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Apply => "apply",
+            Self::List => "list",
+            Self::Show => "show",
+            Self::Doctor => "doctor",
+            Self::Remove => "remove",
+        })
+    }
+}
+
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Register(kind, size) => write!(f, "register-{kind}-{}", Size(size)),
-            Self::RegisterOnStock(size) => write!(f, "stock-host-{}", Size(size)),
-            Self::RegisterByLibrary(size) => write!(f, "register-library-{}", Size(size)),
+            Self::ByLibrary(kind, size) => write!(f, "library-{kind}-{}", Size(size)),
             Self::RegisterAdoptedOnce(size) => write!(f, "register-adopted-once-{}", Size(size)),
             Self::RegisterAmong { regions } => write!(f, "register-among-{regions}"),
             Self::Create(kind, size) => write!(f, "create-{kind}-{}", Size(size)),
             Self::CreateInHeap(size) => write!(f, "create-heap-{}", Size(size)),
             Self::DmaBuf(exporter, size) => write!(f, "dmabuf-{exporter}-{}", Size(size)),
-            Self::DmaBufInIommu(exporter, size) => {
-                write!(f, "iommu-dmabuf-{exporter}-{}", Size(size))
-            }
-            Self::PeerInIommu(kind, size) => write!(f, "iommu-peer-{kind}-{}", Size(size)),
+            Self::CreateMemfd(size) => write!(f, "create-memfd-{}", Size(size)),
+            Self::Handle(verb, size) => write!(f, "handle-{verb}-{}", Size(size)),
+            Self::Memfd(verb, size) => write!(f, "memfd-{verb}-{}", Size(size)),
+            Self::Record(kind) => write!(f, "record-{kind}"),
+            Self::Command(command, regions) => write!(f, "{command}-among-{regions}"),
             Self::Slice(Route::Peer, size) => write!(f, "slice-4K-of-{}", Size(size)),
             Self::Slice(_, size) => write!(f, "slice-4K-of-{}-dmabuf", Size(size)),
             Self::Preload(kind, true) => write!(f, "preload-{kind}"),
@@ -197,6 +233,7 @@ impl fmt::Display for Case {
             Self::Stop(kind, size) => write!(f, "stop-{kind}-{}", Size(size)),
             Self::Copy(Copier::Library, verb, cache) => write!(f, "copy-{verb}-{cache}"),
             Self::Copy(Copier::Memcpy, verb, cache) => write!(f, "memcpy-{verb}-{cache}"),
+            Self::Copy(Copier::Words, verb, cache) => write!(f, "loop-{verb}-{cache}"),
             Self::CacheHit => write!(f, "cache-hit"),
             Self::CacheRefusal { entries } => write!(f, "cache-refusal-{entries}"),
             Self::LibfabricHit => write!(f, "libfabric-hit"),

@@ -3,7 +3,9 @@
 //! Measures each case. `docs/performance.md` says what each includes.
 
 mod cache;
+mod command;
 mod copy;
+mod file;
 mod footprint;
 mod import;
 mod mapping;
@@ -16,10 +18,9 @@ mod transfer;
 mod window;
 
 use crate::bench::Bench;
-use crate::case::{Case, Kind};
+use crate::case::Case;
 use crate::meter::Figure;
 use anyhow::Result;
-use peermem::Access;
 
 /// Measures a case that [`measure`] hands to a process of its own.
 pub fn measure_alone(bench: &Bench, case: Case) -> Result<Figure> {
@@ -33,17 +34,17 @@ pub fn measure_alone(bench: &Bench, case: Case) -> Result<Figure> {
 pub fn measure(bench: &Bench, case: Case) -> Result<Figure> {
     match case {
         Case::Register(kind, size) => register::plain(bench, kind, size),
-        Case::RegisterOnStock(size) => register::plain(bench, Kind::Host, size),
-        Case::RegisterByLibrary(size) => {
-            register::by_library(bench, size, Access::READ_WRITE.into())
-        }
+        Case::ByLibrary(kind, size) => register::again(bench, kind, size),
         Case::RegisterAdoptedOnce(size) => register::adopted_once(bench, size),
         Case::RegisterAmong { regions } => register::among(bench, regions),
         Case::Create(kind, size) => mapping::create(bench, kind, size),
         Case::CreateInHeap(size) => mapping::create_in_heap(bench, size),
-        Case::DmaBuf(exporter, size) => import::by_verbs(bench, exporter, size),
-        Case::DmaBufInIommu(exporter, size) => import::by_edu(bench, exporter, size),
-        Case::PeerInIommu(kind, size) => import::peer_by_edu(bench, kind, size),
+        Case::CreateMemfd(size) => mapping::create_memfd(bench, size),
+        Case::Handle(verb, size) => file::handle(bench, verb, size),
+        Case::Memfd(verb, size) => file::plain_file(bench, verb, size),
+        Case::Record(kind) => file::record(bench, kind),
+        Case::Command(command, regions) => command::among(bench, command, regions),
+        Case::DmaBuf(exporter, size) => import::whole(bench, exporter, size),
         Case::Slice(route, size) => import::slice(bench, route, size),
         Case::Preload(_, is_preloaded) | Case::PreloadLibfabricHit(is_preloaded) => {
             preload::apart(case, is_preloaded)

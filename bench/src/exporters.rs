@@ -3,7 +3,7 @@
 //! The ways to get a dma-buf: ours, and the kernel's own.
 
 use crate::bench::Bench;
-use crate::case::{Exporter, HUGE_PAGE};
+use crate::case::Exporter;
 use crate::memory::Mmap;
 use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
@@ -38,7 +38,6 @@ impl Drop for Lent {
 
 /// Memory that is allocated already, and can be exported again and again.
 pub struct Source {
-    /// The CPU's view of its start.
     pub view: Mmap,
     pub export: Box<dyn Fn() -> Result<OwnedFd>>,
     _lent: Option<Lent>,
@@ -46,13 +45,12 @@ pub struct Source {
 
 impl Source {
     pub fn new(bench: &Bench, exporter: Exporter, size: usize) -> Result<Self> {
-        let seen = size.min(HUGE_PAGE);
         let mut lent = None;
         let (view, export): (_, Box<dyn Fn() -> _>) = match exporter {
             Exporter::Region(kind) => {
                 let region = bench.region(kind, size)?;
                 (
-                    Mmap::shared(&region, seen)?,
+                    Mmap::shared(&region, size)?,
                     Box::new(move || Ok(region.export()?)),
                 )
             }
@@ -61,7 +59,7 @@ impl Source {
                 lent = Some(Lent::new(bar.device)?);
                 let device = vfio::open_device(&bar.device.to_string())?;
                 (
-                    Mmap::shared_at(&device, vfio::bar_offset(bar.index).try_into()?, seen)?,
+                    Mmap::shared_at(&device, vfio::bar_offset(bar.index).try_into()?, size)?,
                     Box::new(move || vfio::export(&device, bar.index, size)),
                 )
             }
@@ -69,14 +67,14 @@ impl Source {
             Exporter::Heap => {
                 let buffer = from_cma_heap(size)?;
                 (
-                    Mmap::shared(&buffer, seen)?,
+                    Mmap::shared(&buffer, size)?,
                     Box::new(move || Ok(buffer.try_clone()?)),
                 )
             }
             Exporter::Udmabuf => {
                 let (pages, device) = (huge_file(size)?, open("/dev/udmabuf")?);
                 (
-                    Mmap::shared(&pages, seen)?,
+                    Mmap::shared(&pages, size)?,
                     Box::new(move || from_udmabuf(&device, &pages, size)),
                 )
             }

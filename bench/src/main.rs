@@ -6,7 +6,6 @@ mod bench;
 mod case;
 mod cases;
 mod chart;
-mod edu;
 mod exporters;
 mod memory;
 mod meter;
@@ -14,32 +13,31 @@ mod plan;
 mod profile;
 mod report;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use bench::{Bench, Hardware};
 use case::Case;
 use clap::Parser;
 use meter::Meter;
+use plan::{Row, Setup};
 use report::{Figures, abbreviated};
 use std::fs;
-use std::io::ErrorKind;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-const STOCK_FILE: &str = "bench-stock.json";
-
-/// Measures peermem beside its baselines, as root, and writes bench.json and two charts.
+/// Measures peermem beside its baselines, as root, once for each kernel and NIC. A last run without
+/// --setup prints the table, and writes bench.json and a chart.
 ///
-/// It fails if a row cannot be measured or its bytes are wrong, but not if it misses its target.
+/// That fails if a row was not measured or its bytes were wrong, but not if it misses its target.
 #[derive(Parser)]
 struct Options {
+    /// Measure what needs this kernel and NIC, and add it to bench-figures.json
+    #[arg(long)]
+    setup: Option<Setup>,
     #[command(flatten)]
     hardware: Hardware,
     /// The directory for the results
     #[arg(long, value_name = "DIR", default_value = ".")]
     out: PathBuf,
-    /// Measure only the baselines of a kernel without the patches, for the next run to read
-    #[arg(long)]
-    stock: bool,
     /// Say that the clock counts instructions
     #[arg(long)]
     instructions: bool,
@@ -49,25 +47,14 @@ struct Options {
     /// Print where each case spends its time. This inflates the figures
     #[arg(long)]
     profile: bool,
-    /// Print each row and its baseline, and measure nothing
+    /// Print each row with its setup and its baseline, and measure nothing
     #[arg(long)]
     list: bool,
     /// Measure this one case of those rows, and print its figure
     #[arg(long, hide = true)]
     only: Option<String>,
-    /// Run only the rows whose name contains one of these
+    /// Take only the rows whose name contains one of these
     names: Vec<String>,
-}
-
-fn is_stock(case: &Case) -> bool {
-    matches!(case, Case::RegisterOnStock(_))
-}
-
-fn read_stock(path: &Path) -> Result<Figures> {
-    match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Figures::new()),
-        text => serde_json::from_slice(&text?).with_context(|| format!("reading {path:?}")),
-    }
 }
 
 fn write_json(path: &Path, value: impl serde::Serialize) -> Result<()> {
@@ -75,32 +62,47 @@ fn write_json(path: &Path, value: impl serde::Serialize) -> Result<()> {
     fs::write(path, text).with_context(|| format!("writing {path:?}"))
 }
 
-/// Measures each case that `figures` lacks, once. Returns the names of those that failed.
-fn measure(bench: &Bench, cases: &[Case], on_stock: bool, figures: &mut Figures) -> Vec<String> {
-    let mut failed = Vec::new();
-    for case in cases {
-        let name = case.to_string();
-        if figures.contains_key(&name) || failed.contains(&name) {
-            continue;
+fn cases_of(rows: &[Row], setup: Setup) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (its_setup, case) in rows.iter().flat_map(Row::measurements) {
+        if its_setup == setup && !cases.contains(&case) {
+            cases.push(case);
         }
-        let outcome = match is_stock(case) && !on_stock {
-            true => Err(anyhow!("it needs an earlier run with --stock")),
-            false => cases::measure(bench, *case),
-        };
+    }
+    cases
+}
+
+fn measure(bench: &Bench, cases: Vec<Case>, figures: &mut Figures) {
+    for case in cases {
+        let (name, outcome) = (case.to_string(), cases::measure(bench, case));
         bench.meter.print_profile(&name);
-        match outcome {
+        match &outcome {
             Ok(figure) => {
                 let (total, deferred) = (abbreviated(figure.total), abbreviated(figure.deferred));
                 eprintln!("{name:28} {total:>7}, of which deferred {deferred}");
-                figures.insert(name, figure);
             }
-            Err(error) => {
-                eprintln!("{name:28} FAILED: {error:#}");
-                failed.push(name);
-            }
+            Err(error) => eprintln!("{name:28} FAILED: {error:#}"),
         }
+        figures.set((bench.setup, case), outcome.ok());
     }
-    failed
+}
+
+fn conclude(options: &Options, rows: &[Row], figures: &Figures) -> Result<()> {
+    let unit = match options.instructions {
+        true => "Instructions",
+        false => "Nanoseconds",
+    };
+    println!("\n{unit} for one operation, but for the rows that count bytes and mappings:\n");
+    report::print_table(rows, figures);
+    let verdicts: Vec<_> = rows.iter().map(|row| figures.verdict(row)).collect();
+    write_json(&options.out.join("bench.json"), &verdicts)?;
+    let missing = verdicts.iter().filter(|verdict| verdict.ratio.is_none());
+    let missing: Vec<_> = missing.map(|verdict| verdict.name).collect();
+    ensure!(missing.is_empty(), "not measured: {}", missing.join(", "));
+    if options.names.is_empty() {
+        chart::draw(figures, unit, &options.out.join("bench.svg"))?;
+    }
+    Ok(())
 }
 
 fn main() -> Result<()> {
@@ -108,55 +110,27 @@ fn main() -> Result<()> {
     let rows = plan::pick(&options.names)?;
     if options.list {
         for row in rows {
-            let baselines: Vec<_> = row.baselines.iter().map(Case::to_string).collect();
-            println!("{:28} {}", row.name, baselines.join(" "));
+            let all: Vec<_> = row.measurements().map(report::key).collect();
+            println!("{:28} {}", row.name, all.join(" "));
         }
         return Ok(());
     }
-    let mut cases: Vec<_> = rows.iter().flat_map(plan::Row::cases).collect();
-    let wants_chart = options.names.is_empty();
-    if wants_chart {
-        // Ahead of the last row, which loads libfabric.
-        let last_row = cases.len() - 2;
-        cases.splice(last_row..last_row, chart::cases());
-    }
-    let stock_file = options.out.join(STOCK_FILE);
-    let mut figures = if options.stock {
-        cases.retain(is_stock);
-        Figures::new()
-    } else {
-        read_stock(&stock_file)?
+    let file = options.out.join("bench-figures.json");
+    let mut figures = Figures::read(&file)?;
+    let Some(setup) = options.setup else {
+        return conclude(&options, &rows, &figures);
     };
-
     let meter = Meter::new(options.rounds.get(), options.profile)?;
-    let bench = Bench::new(options.hardware, meter)?;
+    let (bench, cases) = (
+        Bench::new(setup, options.hardware, meter)?,
+        cases_of(&rows, setup),
+    );
     if let Some(name) = options.only {
         let case = cases.into_iter().find(|case| case.to_string() == name);
         let figure = cases::measure_alone(&bench, case.context("no such case")?)?;
         bench.meter.print_profile(&name);
         return Ok(serde_json::to_writer(std::io::stdout(), &figure)?);
     }
-    let failed = measure(&bench, &cases, options.stock, &mut figures);
-
-    if options.stock {
-        write_json(&stock_file, &figures)?;
-    } else {
-        let unit = match options.instructions {
-            true => "Instructions",
-            false => "Nanoseconds",
-        };
-        println!("\n{unit} for one operation, but for the rows that count bytes and mappings:\n");
-        report::print_table(&rows, &figures);
-        let verdicts: Vec<_> = rows
-            .iter()
-            .map(|row| report::verdict(row, &figures))
-            .collect();
-        write_json(&options.out.join("bench.json"), verdicts)?;
-        if wants_chart && failed.is_empty() {
-            chart::draw(&figures, unit, &options.out.join("bench.svg"))?;
-            chart::draw_peers(&figures, unit, &options.out.join("bench-peers.svg"))?;
-        }
-    }
-    ensure!(failed.is_empty(), "not measured: {}", failed.join(", "));
-    Ok(())
+    measure(&bench, cases, &mut figures);
+    write_json(&file, &figures)
 }

@@ -4,9 +4,10 @@
 
 use crate::case::{HUGE_PAGE, KIB, PAGE};
 use anyhow::{Context, Result, ensure};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use std::ffi::c_void;
-use std::fs;
+use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
@@ -95,19 +96,25 @@ impl Mmap {
         }
     }
 
-    /// As [`Self::touch`], but changes nothing.
-    pub fn read_each_page(&self) {
-        for offset in (0..self.length).step_by(PAGE) {
+    /// As [`Self::touch`], in one system call.
+    pub fn populate(&self) -> Result<()> {
+        // SAFETY: The mapping is ours, and the advice changes no byte.
+        Ok(unsafe { madvise(self.whole.0, self.whole.1, MmapAdvise::MADV_POPULATE_WRITE) }?)
+    }
+
+    /// Reads a byte under each page table, which gives a region all of its entries.
+    pub fn touch_each_table(&self) {
+        for offset in (0..self.length).step_by(HUGE_PAGE) {
             // SAFETY: The byte is in the mapping.
             unsafe { self.start.add(offset).read_volatile() };
         }
     }
 
-    pub fn check_start(&self, expected: &[u8]) -> Result<()> {
-        assert!(expected.len() <= self.length);
+    pub fn check_at(&self, offset: usize, expected: &[u8]) -> Result<()> {
+        assert!(offset + expected.len() <= self.length);
         let mut found = vec![0; expected.len()];
         // SAFETY: The range is in the mapping.
-        unsafe { peermem::io::copy_from_device(&mut found, self.start) };
+        unsafe { peermem::io::copy_from_device(&mut found, self.start.add(offset)) };
         ensure!(found == expected, "the wrong bytes arrived");
         Ok(())
     }
@@ -135,6 +142,12 @@ impl Drop for Mmap {
         // SAFETY: The mapping is ours.
         let _ = unsafe { munmap(self.whole.0, self.whole.1) };
     }
+}
+
+pub fn memfd(length: usize) -> Result<File> {
+    let file = File::from(memfd_create(c"bench", MFdFlags::empty())?);
+    file.set_len(length as u64)?;
+    Ok(file)
 }
 
 /// Other bytes at each call. `length` is a multiple of 8.

@@ -8,9 +8,14 @@
 
 use crate::profile::Profiler;
 use anyhow::Result;
+use nix::errno::Errno;
+use nix::libc::{SCHED_IDLE, sched_setscheduler};
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
 
 /// Several RCU grace periods, at any common tick rate.
@@ -29,6 +34,14 @@ pub struct Figure {
 }
 
 impl Figure {
+    fn of(count: usize, direct: Duration, deferred: Duration) -> Self {
+        let each = |time: Duration| time.as_nanos() as f64 / count as f64;
+        Self {
+            total: each(direct + deferred),
+            deferred: each(deferred),
+        }
+    }
+
     pub fn count(total: f64) -> Self {
         Self {
             total,
@@ -44,11 +57,11 @@ pub struct Meter {
     profiler: Option<Profiler>,
 }
 
-/// Spins for [`SETTLING`] of its own, and returns the time that went to others meanwhile.
-fn settle() -> Duration {
+/// Spins until it `is_done`, given its own time. Returns that, and the time that went to others.
+fn spin(is_done: impl Fn(Duration) -> bool) -> (Duration, Duration) {
     let (mut own, mut taken, mut fastest) = (Duration::ZERO, Duration::ZERO, Duration::MAX);
     let mut last = Instant::now();
-    while own < SETTLING {
+    while !is_done(own) {
         // An emulator counts these and skips them, whereas it reads the clock slowly.
         // SAFETY: They do nothing.
         unsafe { std::arch::asm!(".rept 2000", "nop", ".endr", options(nomem, nostack)) };
@@ -62,7 +75,11 @@ fn settle() -> Duration {
             own += step;
         }
     }
-    taken
+    (own, taken)
+}
+
+fn settle() -> Duration {
+    spin(|own| own >= SETTLING).1
 }
 
 impl Meter {
@@ -92,7 +109,6 @@ impl Meter {
         mut run: impl FnMut(&mut T) -> Result<()>,
         mut check: impl FnMut(T) -> Result<()>,
     ) -> Result<Figure> {
-        let each = |time: Duration| time.as_nanos() as f64 / count as f64;
         self.median(|| {
             let mut state = prepare()?;
             settle();
@@ -104,11 +120,35 @@ impl Meter {
             let deferred = settle().saturating_sub(self.background);
             self.profiler.iter().try_for_each(Profiler::stop)?;
             check(state)?;
-            Ok(Figure {
-                total: each(direct + deferred),
-                deferred: each(deferred),
-            })
+            Ok(Figure::of(count, direct, deferred))
         })
+    }
+
+    /// One round of work that sleeps, divided by `count`. A thread of the lowest priority spins
+    /// whenever the CPU would idle, and its time is left out.
+    pub fn without_waits(&self, count: usize, run: impl FnOnce() -> Result<()>) -> Result<Figure> {
+        settle();
+        let (is_done, is_ready) = (AtomicBool::new(false), Barrier::new(2));
+        self.profiler.iter().try_for_each(Profiler::start)?;
+        let busy = thread::scope(|scope| {
+            let spinner = scope.spawn(|| {
+                // SAFETY: Zeros are the one priority that the policy has.
+                let result = unsafe { sched_setscheduler(0, SCHED_IDLE, &std::mem::zeroed()) };
+                is_ready.wait();
+                Errno::result(result).map(|_| spin(|_| is_done.load(Ordering::Relaxed)).0)
+            });
+            is_ready.wait();
+            let (start, outcome) = (Instant::now(), run());
+            let elapsed = start.elapsed();
+            is_done.store(true, Ordering::Relaxed);
+            let idle = spinner.join().expect("the spinner does not panic")?;
+            let ticks = self.background.mul_f64(idle.div_duration_f64(SETTLING));
+            outcome.map(|()| elapsed.saturating_sub(idle + ticks))
+        })?;
+        self.profiler.iter().for_each(Profiler::leave_out_user_mode);
+        let deferred = settle().saturating_sub(self.background);
+        self.profiler.iter().try_for_each(Profiler::stop)?;
+        Ok(Figure::of(count, busy, deferred))
     }
 
     pub fn median(&self, mut round: impl FnMut() -> Result<Figure>) -> Result<Figure> {

@@ -2,44 +2,64 @@
 
 //! The table, and its JSON.
 
-use crate::case::Case;
 use crate::meter::Figure;
-use crate::plan::Row;
-use serde::Serialize;
+use crate::plan::{Measurement, Row};
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::{fs, path::Path};
 
-/// By the name of their case.
-pub type Figures = BTreeMap<String, Figure>;
+/// By their [`key`]. One that has failed is `None`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Figures(BTreeMap<String, Option<Figure>>);
 
 /// `ratio` is null for a row that could not be measured, and `target` for one that only reports.
 #[derive(Serialize)]
 pub struct Verdict<'a> {
-    name: &'a str,
-    ratio: Option<f64>,
+    pub name: &'a str,
+    pub ratio: Option<f64>,
     target: Option<f64>,
     met: Option<bool>,
 }
 
-fn baseline(row: &Row, figures: &Figures) -> Case {
-    // One that could not be measured might have been the cheapest.
-    let cost = |case: &Case| figures.get(&case.to_string()).map(|it| it.total as u64);
-    row.baselines
-        .iter()
-        .copied()
-        .min_by_key(cost)
-        .expect("a row has a baseline")
+pub fn key((setup, case): Measurement) -> String {
+    format!("{setup}/{case}")
 }
 
-pub fn verdict<'a>(row: &'a Row, figures: &Figures) -> Verdict<'a> {
-    let total = |case: Case| Some(figures.get(&case.to_string())?.total);
-    let ratio = total(row.case).zip(total(baseline(row, figures)));
-    let ratio = ratio.map(|(cost, baseline)| cost / baseline);
-    let is_within = |target| ratio.is_some_and(|ratio| ratio <= target);
-    Verdict {
-        name: &row.name,
-        ratio,
-        target: row.target,
-        met: row.target.map(is_within),
+impl Figures {
+    pub fn read(path: &Path) -> Result<Self> {
+        match fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            text => serde_json::from_slice(&text?).with_context(|| format!("reading {path:?}")),
+        }
+    }
+
+    pub fn set(&mut self, measurement: Measurement, figure: Option<Figure>) {
+        self.0.insert(key(measurement), figure);
+    }
+
+    pub fn cost(&self, measurement: Measurement) -> Option<f64> {
+        Some(self.0.get(&key(measurement))?.as_ref()?.total)
+    }
+
+    fn baseline(&self, row: &Row) -> Measurement {
+        // One that could not be measured might have been the cheapest.
+        let all = row.baselines.iter().copied();
+        all.min_by_key(|&it| self.cost(it).map(|cost| cost as u64))
+            .expect("a row has a baseline")
+    }
+
+    pub fn verdict<'a>(&self, row: &'a Row) -> Verdict<'a> {
+        let ratio = self.cost(row.subject).zip(self.cost(self.baseline(row)));
+        let ratio = ratio.map(|(cost, baseline)| cost / baseline);
+        let is_within = |target| ratio.is_some_and(|ratio| ratio <= target);
+        Verdict {
+            name: &row.name,
+            ratio,
+            target: row.target,
+            met: row.target.map(is_within),
+        }
     }
 }
 
@@ -61,7 +81,7 @@ pub fn abbreviated(value: f64) -> String {
 fn print_line(cells: [&str; 7]) {
     let [name, cost, baseline_name, baseline, ratio, target, met] = cells;
     println!(
-        "| {name:26} | {cost:>7} | {baseline_name:25} | {baseline:>7} | {ratio:>8} | {target:>6} | {met:3} |"
+        "| {name:27} | {cost:>7} | {baseline_name:33} | {baseline:>7} | {ratio:>8} | {target:>6} | {met:3} |"
     );
 }
 
@@ -69,18 +89,15 @@ fn print_line(cells: [&str; 7]) {
 pub fn print_table(rows: &[Row], figures: &Figures) {
     print_line(["Row", "Cost", "Baseline", "Cost", "Ratio", "Target", "Met"]);
     print_line(["---", "--:", "---", "--:", "--:", "--:", "---"]);
-    let cost = |case: Case| {
-        let figure = figures.get(&case.to_string());
-        figure.map_or("?".into(), |figure| abbreviated(figure.total))
-    };
+    let cost = |it| figures.cost(it).map_or("?".into(), abbreviated);
     let (mut met, mut targets) = (0, 0);
     for row in rows {
-        let verdict = verdict(row, figures);
+        let (verdict, baseline) = (figures.verdict(row), figures.baseline(row));
         print_line([
             &row.name,
-            &cost(row.case),
-            &baseline(row, figures).to_string(),
-            &cost(baseline(row, figures)),
+            &cost(row.subject),
+            &key(baseline),
+            &cost(baseline),
             &verdict.ratio.map_or("?".into(), rounded),
             &row.target
                 .map_or(String::new(), |target| target.to_string()),

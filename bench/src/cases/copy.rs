@@ -27,6 +27,20 @@ pub fn mebibyte(bench: &Bench, copier: Copier, verb: Verb, cache: CacheMode) -> 
         match (copier, verb) {
             (Copier::Library, Verb::Write) => mapping.write(0, &host)?,
             (Copier::Library, _) => mapping.read(0, &mut host)?,
+            (Copier::Words, Verb::Write) => {
+                for (index, word) in host.chunks_exact(8).enumerate() {
+                    let word = u64::from_ne_bytes(word.try_into()?);
+                    // SAFETY: The word is aligned, and in the mapping.
+                    unsafe { bar.cast::<u64>().add(index).write_volatile(word) };
+                }
+            }
+            (Copier::Words, _) => {
+                for (index, word) in host.chunks_exact_mut(8).enumerate() {
+                    // SAFETY: The same.
+                    let found = unsafe { bar.cast::<u64>().add(index).read_volatile() };
+                    word.copy_from_slice(&found.to_ne_bytes());
+                }
+            }
             // SAFETY: Both have that many bytes, and no reference points into the mapping.
             (Copier::Memcpy, Verb::Write) => unsafe {
                 bar.copy_from_nonoverlapping(host.as_ptr(), MIB)

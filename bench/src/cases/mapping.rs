@@ -4,7 +4,7 @@
 
 use crate::bench::Bench;
 use crate::case::{HUGE_PAGE, KIB, Kind, MIB, PAGE};
-use crate::memory::Mmap;
+use crate::memory::{Mmap, memfd};
 use crate::meter::Figure;
 use anyhow::{Context, Result};
 use peermem_drivers::dmabuf::from_cma_heap;
@@ -20,6 +20,12 @@ pub fn create_in_heap(bench: &Bench, size: usize) -> Result<Figure> {
     bench
         .meter
         .repeat(1, || Mmap::shared(from_cma_heap(size)?, size).map(drop))
+}
+
+pub fn create_memfd(bench: &Bench, size: usize) -> Result<Figure> {
+    bench
+        .meter
+        .repeat(1, || Mmap::shared(memfd(size)?, size)?.populate())
 }
 
 fn map_and_touch(bench: &Bench, file: impl AsFd, size: usize) -> Result<Figure> {

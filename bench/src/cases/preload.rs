@@ -6,6 +6,7 @@ use super::register;
 use crate::bench::Bench;
 use crate::case::{Case, Kind, PAGE};
 use crate::meter::Figure;
+use crate::plan::Setup;
 use anyhow::{Context, Result, ensure};
 use peermem::{Access, Request, Route};
 use std::process::{Command, Stdio};
@@ -43,12 +44,16 @@ fn without_peer_route(measure: impl FnOnce() -> Result<Figure>) -> Result<Figure
 
 /// What the process of [`apart`] does.
 pub fn inside(bench: &Bench, kind: Kind, is_preloaded: bool) -> Result<Figure> {
-    match (kind, is_preloaded) {
-        (Kind::Host, _) => register::plain(bench, kind, PAGE),
-        (_, true) => without_peer_route(|| register::plain(bench, kind, PAGE)),
-        (_, false) => {
+    let plain = || register::plain(bench, kind, PAGE);
+    match (kind, is_preloaded, bench.setup) {
+        (Kind::Host, ..) => plain(),
+        (_, true, Setup::Rxe) => without_peer_route(plain),
+        (_, true, _) => plain(),
+        (_, false, _) => {
+            // Two pages in turn, so that the library too must export each time.
             let request = Request::new(Access::READ_WRITE).route(Route::DmaBuf);
-            register::by_library(bench, PAGE, request)
+            let requests = [PAGE, 0].map(|offset| request.range(offset, PAGE));
+            register::by_library(bench, &bench.region(kind, 2 * PAGE)?, &requests, PAGE)
         }
     }
 }

@@ -6,17 +6,13 @@ use crate::bench::Bench;
 use crate::case::{Kind, PAGE};
 use crate::memory::Mmap;
 use crate::meter::Figure;
-use crate::plan::HUGE_BAR;
 use anyhow::{Context, Result};
-use peermem::{Control, Options, Pd, Request};
+use peermem::{Access, Control, Options, Pd, Region, Request};
 use peermem_verbs::Remote;
 
 /// The cost of one pair of calls, divided by `units`.
 pub fn measure(bench: &Bench, memory: &Mmap, units: usize) -> Result<Figure> {
-    // The huge BAR need not have memory behind it.
-    if memory.length() != HUGE_BAR {
-        bench.check(bench.register(memory)?.remote(0), memory)?;
-    }
+    bench.check(bench.register(memory)?.remote(0), memory, memory.length())?;
     let pair = || Ok(bench.register(memory)?.deregister()?);
     bench.meter.repeat(units, pair)
 }
@@ -25,19 +21,33 @@ pub fn plain(bench: &Bench, kind: Kind, size: usize) -> Result<Figure> {
     measure(bench, &bench.map(kind, size)?, 1)
 }
 
-/// Through the crate, which checks the request and picks the route.
-pub fn by_library(bench: &Bench, size: usize, request: Request) -> Result<Figure> {
-    let region = bench.region(Kind::Cma, size)?;
+/// Through the crate. The requests take turns, and the last is for `length` bytes from the start.
+pub fn by_library(
+    bench: &Bench,
+    region: &Region,
+    requests: &[Request],
+    length: usize,
+) -> Result<Figure> {
     let (mapping, domain) = (region.map()?, Pd::from(&bench.domain));
-    let mr = mapping.register(&domain, request)?;
+    let figure = bench.meter.repeat(requests.len(), || {
+        requests.iter().try_for_each(|&request| {
+            let mr = mapping.register(&domain, request)?;
+            Ok(mr.try_deregister().map_err(|(_, error)| error)?)
+        })
+    })?;
+    let mr = mapping.register(&domain, *requests.last().context("no request")?)?;
     let (address, key) = (mr.address(), mr.rkey());
-    bench.check(Remote { address, key }, &Mmap::shared(&region, PAGE)?)?;
-    drop(mr);
-    let pair = || {
-        let mr = mapping.register(&domain, request)?;
-        Ok(mr.try_deregister().map_err(|(_, error)| error)?)
-    };
-    bench.meter.repeat(1, pair)
+    bench.check(
+        Remote { address, key },
+        &Mmap::shared(region, length)?,
+        length,
+    )?;
+    Ok(figure)
+}
+
+pub fn again(bench: &Bench, kind: Kind, size: usize) -> Result<Figure> {
+    let request = Access::READ_WRITE.into();
+    by_library(bench, &bench.region(kind, size)?, &[request], size)
 }
 
 /// A range that was adopted by ioctl beforehand.

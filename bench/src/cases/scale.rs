@@ -2,7 +2,7 @@
 
 //! The cost for each unit of work, to compare between a usual amount and ten times that.
 
-use super::{register, revoke};
+use super::{import, register, revoke};
 use crate::bench::Bench;
 use crate::case::{Kind, MIB, PAGE, Work};
 use crate::memory::Mmap;
@@ -24,11 +24,14 @@ fn scattered(bench: &Bench, ranges: usize) -> Result<Region> {
 pub fn per_unit(bench: &Bench, work: Work, amount: usize) -> Result<Figure> {
     let control = Control::open()?;
     let host_region = |size: usize| Ok(control.create_host(size as u64, Options::default())?);
+    let many = |make: &dyn Fn() -> Result<Region>| {
+        let all = || (0..amount).map(|_| make()).collect::<Result<Vec<_>>>();
+        bench.meter.repeat(amount, || all().map(drop))
+    };
     match work {
-        Work::Regions => bench.meter.repeat(amount, || {
-            let regions = (0..amount).map(|_| host_region(PAGE));
-            regions.collect::<Result<Vec<_>>>().map(drop)
-        }),
+        Work::Regions => many(&|| host_region(PAGE)),
+        Work::CmaRegions => many(&|| Ok(control.create_cma(PAGE as u64, Options::default())?)),
+        Work::Imports => import::many(bench, amount),
         Work::Ranges => bench
             .meter
             .repeat(amount, || scattered(bench, amount).map(drop)),

@@ -7,6 +7,7 @@ use crate::bench::Bench;
 use crate::case::Kind;
 use crate::memory::Mmap;
 use crate::meter::Figure;
+use crate::plan::Setup;
 use anyhow::{Context, Result};
 use nix::time::{ClockId, clock_gettime};
 use std::fs::{self, File};
@@ -16,19 +17,19 @@ use std::time::Duration;
 const PROBES: &str = "/sys/kernel/tracing/kprobe_events";
 const TRACER: &str = "/sys/kernel/tracing/instances/peermem-bench";
 
-/// Notes when the RDMA core returns from an invalidation. The NIC has stopped by then.
+/// Notes when a function of the kernel returns from an invalidation. The NIC has stopped by then.
 struct Probe(());
 
 fn edit_probes(line: &str) -> Result<()> {
     let mut probes = File::options().append(true).open(PROBES)?;
     probes
         .write_all(line.as_bytes())
-        .context("it needs our peer-memory core")
+        .context("placing a kprobe")
 }
 
 impl Probe {
-    fn new() -> Result<Self> {
-        edit_probes("r:bench/stopped ib_invalidate_peer_memory")?;
+    fn new(function: &str) -> Result<Self> {
+        edit_probes(&format!("r:bench/stopped {function}"))?;
         let this = Self(());
         fs::create_dir(TRACER)?;
         // Only the raw format has nanoseconds.
@@ -60,12 +61,20 @@ impl Drop for Probe {
 }
 
 pub fn touched_region(bench: &Bench, kind: Kind, size: usize) -> Result<Figure> {
-    let probe = Probe::new()?;
+    let by_dmabuf = matches!(bench.setup, Setup::Mlx5 | Setup::OldMlx5);
+    let probe = Probe::new(match by_dmabuf {
+        true => "mlx5_ib_dmabuf_invalidate_cb",
+        false => "ib_invalidate_peer_memory",
+    })?;
     bench.meter.median(|| {
         let region = bench.region(kind, size)?;
         let memory = Mmap::shared(&region, size)?;
-        memory.read_each_page();
-        let mr = bench.register(&memory)?;
+        memory.touch_each_table();
+        let mr = match by_dmabuf {
+            true => bench.import(region.export()?, memory.as_ptr(), size),
+            false => bench.register(&memory),
+        }?;
+        bench.check(mr.remote(0), &memory, size)?;
         let called = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
         region.revoke()?;
         let taken = probe

@@ -92,7 +92,7 @@ impl Link {
             Ok(bytes)
         };
         let run = |_: &mut _| (0..TOTAL).step_by(LENGTH).try_for_each(&step);
-        let check = |sent: Vec<u8>| destination.check_start(&sent);
+        let check = |sent: Vec<u8>| destination.check_at(0, &sent);
         // Keeps first faults out of the figure.
         memory.touch();
         bench.meter.batch(TRANSFERS, prepare, run, check)

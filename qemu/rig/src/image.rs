@@ -50,6 +50,10 @@ impl Build {
             "--bins",
             "--examples",
         ]);
+        if self == Self::Release {
+            // They take minutes to optimise, and never run so.
+            cargo.args(["--workspace", "--exclude=peermem-guest-tests"]);
+        }
         let mut out = PathBuf::from("/src/build/cargo");
         if let Some(target) = Arch::current().cross_target() {
             cargo.args(["--target", target]);
