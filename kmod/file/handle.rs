@@ -32,7 +32,6 @@ use kernel::{
     prelude::*,
     seq_file::SeqFile,
     sync::atomic::{Atomic, Relaxed},
-    uaccess::{UserSliceReader, UserSliceWriter},
 };
 
 pub(crate) struct Handle {
@@ -172,16 +171,12 @@ impl FileOperations for Handle {
         self.held.length
     }
 
-    /// Only a handle that is open for reading gets here, and each of those has the right.
-    fn read(&self, offset: u64, out: UserSliceWriter) -> Result<usize> {
-        self.held.region()?.read(offset, out)
-    }
-
-    fn write(&self, offset: u64, data: UserSliceReader) -> Result<usize> {
-        if !self.is_writable() {
+    /// Each handle that is open for reading has that right.
+    fn copy(&self, offset: u64, user: UserPtr, length: usize, writes: bool) -> Result<usize> {
+        if writes && !self.is_writable() {
             return Err(EACCES);
         }
-        self.held.region()?.write(offset, data)
+        self.held.region()?.copy(offset, user, length, writes)
     }
 
     fn ioctl(&self, number: u32, at: UserPtr) -> Result {

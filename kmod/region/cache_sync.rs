@@ -28,7 +28,9 @@ impl Region {
         if self.needs_sync() {
             for step in self.steps(offsets) {
                 task::pause_point()?;
-                let done = self.cpu_access().while_open(|| self.maintain(step, target));
+                let done = self
+                    .cpu_access()
+                    .while_open(|_| self.maintain(step, target));
                 done.unwrap_or(Ok(()))?;
             }
         }

@@ -3,44 +3,90 @@
 //! Copies between a region and a process's buffer, which fail where a mapping would raise `SIGBUS`.
 //!
 //! The process's buffer can stall in a fault for as long as its owner likes, and may lie in this
-//! very region. So the bytes pass through a buffer of the kernel, and the process's side is touched
-//! under no lock.
+//! very region. So no fault is taken under a lock. Cached RAM is copied straight as far as the buffer
+//! is present, and all else passes through a buffer of the kernel.
 
 use super::owned::Region;
 use crate::{
-    allocation::charged,
     extent::Extent,
     refusal::Outcome,
-    sys::{dma::cache_sync::Target, memory::view::KernelView, task},
+    sys::{
+        dma::cache_sync::Target,
+        memory::{cache::Cache, user, view::KernelView},
+        task,
+    },
 };
-use kernel::{
-    prelude::*,
-    uaccess::{UserSliceReader, UserSliceWriter},
-};
+use kernel::{prelude::*, uaccess::UserSlice};
 
 /// A revocation waits for one step at most.
-const STEP: usize = 64 << 10;
+const STEP: u64 = 64 << 10;
 
 impl Region {
-    /// Returns how many bytes it copied from `offset` to `out`.
-    pub(crate) fn read(&self, offset: u64, mut out: UserSliceWriter) -> Result<usize> {
-        self.in_steps(offset, out.len(), |offsets, buffer| {
-            self.read_step(offsets, buffer)?;
-            out.write_slice(buffer)
-        })
-    }
-
-    /// Returns how many bytes it copied from `data` to `offset`.
-    pub(crate) fn write(&self, offset: u64, mut data: UserSliceReader) -> Result<usize> {
-        let wanted = data.len();
-        let written = self.in_steps(offset, wanted, |offsets, buffer| {
-            data.read_slice(buffer)?;
-            self.write_step(offsets, buffer)
-        })?;
-        if written == 0 && wanted != 0 {
+    /// Returns how many bytes it copied at `offset`. An error after the first cuts that short, and the
+    /// next call reports it.
+    pub(crate) fn copy(
+        &self,
+        offset: u64,
+        user: UserPtr,
+        wanted: usize,
+        writes: bool,
+    ) -> Result<usize> {
+        self.check_usable()?;
+        if writes && wanted != 0 && offset >= self.length {
             return Err(ENOSPC);
         }
-        Ok(written)
+        let end = offset.saturating_add(wanted as u64).min(self.length);
+        let (mut at, mut buffer) = (offset, KVVec::new());
+        while let Some(step) = Extent::between(at, end.min((at | (STEP - 1)).saturating_add(1))) {
+            let user = user.wrapping_byte_add(at.abs_diff(offset) as usize);
+            let copied = match self.copy_straight(step, user, writes) {
+                0 => self.copy_through(&mut buffer, step, user, writes),
+                count => Ok(count),
+            };
+            match copied {
+                Ok(count) => at = at.saturating_add(count),
+                Err(error) if at == offset => return Err(error),
+                Err(_) => break,
+            }
+            if at == end || task::pause_point().is_err() {
+                break;
+            }
+        }
+        Ok(at.abs_diff(offset) as usize)
+    }
+
+    fn copy_straight(&self, step: Extent, user: UserPtr, writes: bool) -> u64 {
+        if !self.memory.is_ram() || self.memory.cache != Cache::WriteBack {
+            return 0;
+        }
+        let copy = |frames: &_| match self.is_live_and_coherent() {
+            true => user::copy_present(frames, step, user, writes),
+            false => 0,
+        };
+        self.cpu_access().while_open(copy).unwrap_or(0)
+    }
+
+    fn copy_through(
+        &self,
+        buffer: &mut KVVec<u8>,
+        step: Extent,
+        user: UserPtr,
+        writes: bool,
+    ) -> Result<u64> {
+        let length = step.length() as usize;
+        if buffer.len() < length {
+            *buffer = user::zeroed_buffer(length)?;
+        }
+        let bytes = buffer.get_mut(..length).ok_or(EINVAL)?;
+        let user = UserSlice::new(user, length);
+        if writes {
+            user.reader().read_slice(bytes)?;
+            self.write_step(step, bytes)?;
+        } else {
+            self.read_step(step, bytes)?;
+            user.writer().write_slice(bytes)?;
+        }
+        Ok(step.length())
     }
 
     pub(super) fn read_step(&self, offsets: Extent, buffer: &mut [u8]) -> Result {
@@ -68,35 +114,11 @@ impl Region {
         })
     }
 
-    /// An error after the first step cuts the count short; the next call reports it.
-    fn in_steps(
-        &self,
-        offset: u64,
-        wanted: usize,
-        mut step: impl FnMut(Extent, &mut [u8]) -> Result,
-    ) -> Result<usize> {
-        self.check_usable()?;
-        let end = offset.saturating_add(wanted as u64).min(self.length);
-        let Some(all) = Extent::between(offset, end) else {
-            return Ok(0);
-        };
-        let mut buffer = KVVec::from_elem(0, STEP.min(all.length() as usize), charged())?;
-        for offsets in all.cut_at_multiples(STEP as u64) {
-            let part = buffer.get_mut(..offsets.length() as usize).ok_or(EINVAL)?;
-            match task::pause_point().and_then(|()| step(offsets, part)) {
-                Ok(()) => {}
-                Err(error) if offsets.start() == offset => return Err(error),
-                Err(_) => return Ok(offsets.start().abs_diff(offset) as usize),
-            }
-        }
-        Ok(all.length() as usize)
-    }
-
     /// A revocation waits for `access`.
     fn with_view(&self, access: impl FnOnce(&KernelView) -> Outcome) -> Result {
         let done = self
             .cpu_access()
-            .while_open(|| self.kernel_view().and_then(|view| access(&view)));
+            .while_open(|_| self.kernel_view().and_then(|view| access(&view)));
         Ok(done.ok_or(EKEYREVOKED)??)
     }
 }

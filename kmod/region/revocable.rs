@@ -214,6 +214,12 @@ impl RevocableMemory {
         self.inner.lock().live_backing().map(|_| ())
     }
 
+    /// Whether the CPU may copy without a thought for its caches.
+    pub(super) fn is_live_and_coherent(&self) -> bool {
+        let inner = self.inner.lock();
+        matches!(inner.state, State::Live) && !inner.needs_sync
+    }
+
     /// Whether `offsets` lie within it, or if it is taken as a `ring`, within it and its repetition.
     pub(crate) fn check_contains(&self, offsets: Extent, ring: bool) -> Outcome {
         let length = self.length << u8::from(ring);

@@ -10,5 +10,6 @@ pub(crate) mod linear;
 pub(crate) mod numa;
 pub(crate) mod pages;
 mod reserved;
+pub(crate) mod user;
 pub(crate) mod view;
 mod vmap;

@@ -145,6 +145,10 @@ void shim_iounmap(void *address);
 void shim_copy_from_io(void *to, const void *from, size_t length);
 void shim_copy_to_io(void *to, const void *from, size_t length);
 
+/* memory/user.c */
+u64 shim_page_to_user(u64 phys, void *user, u64 length);
+u64 shim_page_from_user(u64 phys, void *user, u64 length);
+
 /* mm/mm.c */
 struct vm_area_struct *shim_find_vma(struct mm_struct *mm, u64 address);
 int shim_mmap_read_lock_killable(struct mm_struct *mm);

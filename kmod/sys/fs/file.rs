@@ -22,7 +22,6 @@ use kernel::{
     seq_file::SeqFile,
     sync::aref::ARef,
     types::{ForeignOwnable, Opaque},
-    uaccess::{UserSlice, UserSliceReader, UserSliceWriter},
 };
 
 /// The private data of a file.
@@ -30,9 +29,8 @@ pub(crate) trait FileOperations: Send + Sync + Sized + 'static {
     /// `None` if the file maps no frames.
     fn cpu_access(&self) -> Option<&CpuAccess>;
     fn length(&self) -> u64;
-    /// Both return how many bytes they copied.
-    fn read(&self, offset: u64, out: UserSliceWriter) -> Result<usize>;
-    fn write(&self, offset: u64, data: UserSliceReader) -> Result<usize>;
+    /// Serves `read`, or `write` if it `writes`. Returns how many bytes it copied.
+    fn copy(&self, offset: u64, user: UserPtr, length: usize, writes: bool) -> Result<usize>;
     fn ioctl(&self, command: u32, argument: UserPtr) -> Result;
     fn mmap(&self, vma: &VmaNew) -> Result;
     /// The physical address at `offset`, with which a new mapping should line up.
@@ -230,7 +228,7 @@ impl<T: FileOperations> Table<T> {
         }
     }
 
-    /// Runs `copy` at `position`, and moves that past the bytes that were copied.
+    /// Copies at `position`, and moves that past the bytes that were copied.
     ///
     /// # Safety
     ///
@@ -238,12 +236,13 @@ impl<T: FileOperations> Table<T> {
     unsafe fn transfer(
         file: *mut bindings::file,
         position: *mut i64,
-        copy: impl FnOnce(&T, u64) -> Result<usize>,
+        (buffer, length): (usize, usize),
+        writes: bool,
     ) -> isize {
         // SAFETY: The VFS holds the file, and has checked that the position is not negative.
         let (data, position) = unsafe { (Self::data(file), &mut *position) };
         from_result(|| {
-            let count = copy(data, *position as u64)?;
+            let count = data.copy(*position as u64, UserPtr::from_addr(buffer), length, writes)?;
             *position = position.saturating_add(count as i64);
             Ok(count as isize)
         })
@@ -258,9 +257,8 @@ impl<T: FileOperations> Table<T> {
         length: usize,
         position: *mut i64,
     ) -> isize {
-        let out = UserSlice::new(UserPtr::from_addr(buffer as usize), length).writer();
         // SAFETY: By the caller's promise.
-        unsafe { Self::transfer(file, position, |data, offset| data.read(offset, out)) }
+        unsafe { Self::transfer(file, position, (buffer as usize, length), false) }
     }
 
     /// # Safety
@@ -272,9 +270,8 @@ impl<T: FileOperations> Table<T> {
         length: usize,
         position: *mut i64,
     ) -> isize {
-        let bytes = UserSlice::new(UserPtr::from_addr(buffer as usize), length).reader();
         // SAFETY: By the caller's promise.
-        unsafe { Self::transfer(file, position, |data, offset| data.write(offset, bytes)) }
+        unsafe { Self::transfer(file, position, (buffer as usize, length), true) }
     }
 
     /// # Safety

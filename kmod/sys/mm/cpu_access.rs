@@ -275,9 +275,8 @@ impl CpuAccess {
     }
 
     /// Runs `access` unless it is closed. [`Self::close`] waits for it.
-    pub(crate) fn while_open<T>(&self, access: impl FnOnce() -> T) -> Option<T> {
-        let frames = self.frames.lock();
-        frames.is_some().then(access)
+    pub(crate) fn while_open<T>(&self, access: impl FnOnce(&Frames) -> T) -> Option<T> {
+        self.frames.lock().as_ref().map(access)
     }
 
     /// Waits for faults and accesses in progress, refuses later ones, and removes the frames from
