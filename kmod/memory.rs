@@ -45,7 +45,8 @@ impl Bar {
     }
 
     fn look(&self) -> Outcome {
-        if !Self::of(&self.device, self.index).is_ok_and(|now| now.span == self.span) {
+        let now = self.device.resource(self.index);
+        if !matches!(now, pci::Resource::Memory { span, .. } if span == self.span) {
             return Err(refusal::BAR_MOVED.of(self.index));
         }
         if !self.device.decodes_memory() {
@@ -94,7 +95,10 @@ impl Memory {
 
     /// The PCI functions that it ends with.
     pub(crate) fn devices(&self) -> impl Iterator<Item = pci::Device> + '_ {
-        let as_function = |maker| pci::Device::nearest(maker).filter(|it| it.is(maker));
+        let as_function = |maker| {
+            let function = pci::Device::nearest(maker).filter(|it| it.is(maker));
+            function.as_deref().cloned()
+        };
         let in_bar = self.bar().map(|bar| bar.device.clone());
         in_bar
             .into_iter()

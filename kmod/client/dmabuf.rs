@@ -55,8 +55,8 @@ pub(crate) fn export(held: Held, terms: Terms) -> Outcome<NewFile> {
         (Held::Region(_), true) => Listener::PinnedDmaBuf,
         (Held::Region(_), false) => Listener::DmaBuf,
     };
-    let subscription = Subscription::new(held, listener(invalidator.clone()))?;
-    subscription.describe(Reach::new(terms.offsets, terms.writable, None));
+    let reach = Reach::new(terms.offsets, terms.writable, None);
+    let subscription = Subscription::new(held, listener(invalidator.clone()), Some(reach))?;
     // A kernel address or a page can be neither taken back nor made read-only.
     let linear_view = match terms.pinned && terms.writable {
         true => Some(subscription.held().region()?.linear_view(terms.offsets)?),
@@ -105,9 +105,12 @@ impl Export {
     fn list(&self, importer: &Importer) -> Outcome<(ImporterKind, Option<Subscription>)> {
         self.held().check_live()?;
         let kind = self.kind_of(importer)?;
-        let listed = Subscription::new(self.held().clone(), Listener::Importer)?;
-        let (terms, device) = (&self.terms, Some(&importer.device));
-        listed.describe(Reach::new(terms.offsets, terms.writable, device));
+        let reach = Reach::new(
+            self.terms.offsets,
+            self.terms.writable,
+            Some(&importer.device),
+        );
+        let listed = Subscription::new(self.held().clone(), Listener::Importer, Some(reach))?;
         Ok((kind, Some(listed)))
     }
 

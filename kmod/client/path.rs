@@ -12,7 +12,7 @@ use crate::{
 /// or the administrator. A switch routes only bus addresses, and sends an IOMMU's up to that bridge.
 pub(super) fn choose(provider: &pci::Device, nic: &dma::Device, is_translated: bool) -> Path {
     let (function, is_trusted) = (pci::Device::nearest(nic), params::trust_p2p());
-    let function = function.as_ref();
+    let function = function.as_deref();
     if function.is_some_and(|function| stays_below_a_bridge(provider, function)) {
         return match is_translated && (is_trusted || has_approved_host_bridge(provider)) {
             true => Path::HostBridge,

@@ -248,7 +248,7 @@ impl Resolver<'_> {
             .checked_rem(held.length)
             .map(|at| (held.id, at));
         let writable = writable && held.writable;
-        let subscribe = || Subscription::new(held, Listener::Mr(self.invalidator.clone()));
+        let subscribe = || Subscription::new(held, Listener::Mr(self.invalidator.clone()), None);
         let part = Part {
             writable,
             backing: (!continues)

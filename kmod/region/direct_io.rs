@@ -54,8 +54,8 @@ impl Region {
             return Err(refusal::OVERFLOW.of(offsets.length()).against(position));
         }
 
-        let pin = Subscription::new(Held::Region(this.clone()), Listener::Transfer)?;
-        pin.describe(Reach::new(offsets, file.direction == Direction::Load, None));
+        let reach = Reach::new(offsets, file.direction == Direction::Load, None);
+        let _pin = Subscription::new(Held::Region(this.clone()), Listener::Transfer, Some(reach))?;
         let mut done = 0u64;
         for step in offsets.cut_at_multiples(STEP) {
             let moved = match this.move_step(step, file, position.saturating_add(done), may_write) {

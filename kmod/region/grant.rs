@@ -78,7 +78,7 @@ impl Grant {
             (Stop::Iommu { .. }, _) => Some(Listener::Cut(Cut::new()?)),
             _ => return Err(EINVAL.into()),
         };
-        let own = own.map(|own| Subscription::new(held.clone(), own));
+        let own = own.map(|own| Subscription::new(held.clone(), own, None));
         let own = Ending(own.transpose()?);
         if plan.via == Via::Cpu {
             let piece = Piece::Kernel(held.kernel_view()?, offsets);

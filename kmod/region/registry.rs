@@ -78,7 +78,7 @@ impl Listing {
         let revocable =
             RevocableMemory::new(&registry.services, registry.last_id.bump(), draft, class)?;
         if let Some(listener) = own_mappings {
-            revocable.subscribe(listener)?;
+            revocable.subscribe(listener, None)?;
         }
         let node = RBTreeNode::new(revocable.id, revocable.clone(), charged())?;
         registry.all.lock().insert(node);

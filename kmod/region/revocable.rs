@@ -8,7 +8,7 @@
 //! is revoked from an MMU notifier, so nothing may allocate under its `revoking`.
 
 use super::{
-    holders::{Holder, Holders, Listener, Room},
+    holders::{Holder, Holders, Listener, Reach, Room},
     log::Event,
     quota::Charges,
     services::RegionServices,
@@ -333,14 +333,14 @@ impl RevocableMemory {
     }
 
     /// Returns its key. Fails if the revocation has begun.
-    pub(super) fn subscribe(&self, listener: Listener) -> Outcome<u64> {
+    pub(super) fn subscribe(&self, listener: Listener, reach: Option<Reach>) -> Outcome<u64> {
         let (room, process) = (Room::new(charged())?, Process::current());
         let mut inner = self.inner.lock();
         inner.live_backing()?;
         let holder = Holder {
             listener,
             process,
-            reach: None,
+            reach,
         };
         Ok(inner.holders.add(room, holder))
     }

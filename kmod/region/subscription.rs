@@ -19,12 +19,13 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    pub(crate) fn new(held: Held, listener: Listener) -> Outcome<Self> {
+    /// Without `reach`, it is listed once [`Self::describe`] has given that.
+    pub(crate) fn new(held: Held, listener: Listener, reach: Option<Reach>) -> Outcome<Self> {
         // Only our own RAM can be kept.
         if listener.pins() && !held.region()?.memory.is_ram() {
             return Err(refusal::PINNED_BAR);
         }
-        let key = held.subscribe(listener.clone())?;
+        let key = held.subscribe(listener.clone(), reach)?;
         Ok(Self {
             held,
             listener,

@@ -49,7 +49,9 @@ u64 shim_process_start_time(void)
 
 void shim_current_comm(char *comm)
 {
-	strscpy_pad(comm, current->comm, TASK_COMM_LEN);
+	/* Linux pads it with zeros. A rename in progress may not have ended it yet. */
+	memcpy(comm, current->comm, TASK_COMM_LEN);
+	comm[TASK_COMM_LEN - 1] = 0;
 }
 
 bool shim_in_initial_pid_ns(void)

@@ -73,10 +73,10 @@ impl Attachment {
         let plan = admit::admit(memory, facts, Client::Card, facts::policy())?;
         let (module, pins) = (ModuleRef::new()?, plan.stop == Stop::Never);
         let is_held_back = false;
-        let subscription = Subscription::new(held, Listener::Card { pins, is_held_back })?;
         let (all, alignment) = (range::bytes(0, region.length)?, alignment_of(region));
         let reach = Reach::new(all, writable, Some(device));
-        subscription.describe(reach);
+        let subscription =
+            Subscription::new(held, Listener::Card { pins, is_held_back }, Some(reach))?;
 
         let map = |offsets, alignment| {
             let target = Target {

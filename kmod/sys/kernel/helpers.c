@@ -128,7 +128,13 @@ static size_t size_to_align(size_t size, unsigned long align)
 void *rust_helper_kmalloc_resize(const void *old, size_t old_size, size_t size,
 				 unsigned long align, gfp_t flags)
 {
-	return krealloc(old, size_to_align(size, align), flags);
+	/* krealloc() does these two as well, but at a cost that shows in a registration. */
+	if (!size) {
+		kfree(old);
+		return NULL;
+	}
+	size = size_to_align(size, align);
+	return old ? krealloc(old, size, flags) : kmalloc(size, flags);
 }
 
 /* kvrealloc has had three signatures, and not every one frees when the size is 0. */

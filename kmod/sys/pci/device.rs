@@ -72,6 +72,15 @@ unsafe impl Sync for Device {}
 /// A device that another one holds, which spares each registration the reference counting.
 pub(crate) struct Borrowed<'a>(ManuallyDrop<Device>, PhantomData<&'a Device>);
 
+impl Borrowed<'_> {
+    /// # Safety
+    ///
+    /// Someone holds `raw` for the result's lifetime.
+    unsafe fn new(raw: NonNull<bindings::pci_dev>) -> Self {
+        Self(ManuallyDrop::new(Device(raw)), PhantomData)
+    }
+}
+
 impl Deref for Borrowed<'_> {
     type Target = Device;
 
@@ -118,14 +127,14 @@ impl Device {
     }
 
     /// The PCI function that `device` is, or else the nearest one above it.
-    pub(crate) fn nearest(device: &dma::Device) -> Option<Self> {
+    pub(crate) fn nearest(device: &dma::Device) -> Option<Borrowed<'_>> {
         let mut raw = device.as_raw();
         // SAFETY: The device is held, and holds its parents.
         unsafe {
             while !shim::shim_is_pci(raw) {
                 raw = NonNull::new((*raw).parent)?.as_ptr();
             }
-            Self::get(shim::shim_to_pci_dev(raw))
+            NonNull::new(shim::shim_to_pci_dev(raw)).map(|raw| Borrowed::new(raw))
         }
     }
 
@@ -135,8 +144,8 @@ impl Device {
             // SAFETY: A device holds its bus, and that its bridge, so `self` holds them all.
             NonNull::new(unsafe { shim::shim_pci_upstream_bridge(device.as_ptr()) })
         };
-        core::iter::successors(Some(self.0), above)
-            .map(|raw| Borrowed(ManuallyDrop::new(Self(raw)), PhantomData))
+        // SAFETY: As above.
+        core::iter::successors(Some(self.0), above).map(|raw| unsafe { Borrowed::new(raw) })
     }
 
     pub(crate) fn base_class(&self) -> u8 {
