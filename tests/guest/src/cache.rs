@@ -311,8 +311,7 @@ fn agrees_with_a_model() -> Result<()> {
         trial.held.clear();
         let cached = trial.model.entries.len() as u64;
         wait_until("only cached MRs are left", || {
-            let module = Control::open()?.module()?;
-            Ok(module.mrs + module.dmabufs == cached)
+            Ok(Control::open()?.module()?.mappings == cached)
         })?;
     }
     Ok(())

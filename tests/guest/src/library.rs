@@ -3,6 +3,7 @@
 //! The crate's register calls and their explanations, its copies, and taking a device.
 
 mod access;
+mod again;
 mod copies;
 
 use crate::support::cli::{self, Names, assert_says};

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use crate::error::{During, Failure};
 use crate::io::Widest;
+use crate::kept_export::KeptExport;
 use crate::mmap::Mmap;
 use crate::waiting::Deadline;
 use crate::{Bytes, Cause, Info, Reason, Result, Revocation, Rights, Source, State, abi, ioctl};
@@ -43,6 +44,7 @@ struct Shared {
     rights: Rights,
     source: Source,
     widest_access: Widest,
+    kept_export: KeptExport,
 }
 
 #[derive(Debug)]
@@ -101,6 +103,7 @@ impl Handle {
             rights,
             source,
             widest_access: Widest::under(cache),
+            kept_export: KeptExport::default(),
         })))
     }
 
@@ -126,6 +129,10 @@ impl Handle {
 
     pub(crate) fn widest_access(&self) -> Widest {
         self.0.widest_access
+    }
+
+    pub(crate) fn kept_export(&self) -> &KeptExport {
+        &self.0.kept_export
     }
 
     /// Asks the module for everything that it knows.

@@ -29,6 +29,7 @@ mod diagnose;
 mod direct_io;
 mod handle;
 pub mod io;
+mod kept_export;
 mod memlock;
 mod memory;
 mod mmap;

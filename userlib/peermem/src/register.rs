@@ -8,6 +8,7 @@ use crate::address_space::has_device_memory;
 use crate::bounds::check_within;
 use crate::diagnose::{Attempts, Subject};
 use crate::error::{During, Failure};
+use crate::kept_export::Purpose;
 use crate::mmap::page_size;
 use crate::{Access, AddressExport, Adopted, Bytes, Cause, Memory, Mr, Pd, Result, Route, abi};
 
@@ -125,26 +126,34 @@ fn register(memory: &Memory, pd: Pd, request: Request) -> Result<Mr> {
     access.check_revocable().during(operation)?;
 
     let mut attempts = Attempts::begin(&pd, Subject::Handle(handle.id()), address, length, access);
-    let mut mr = None;
-    if request.allows(Route::Peer) {
+    let page = page_size();
+    let in_page = address % page;
+    let purpose = Purpose {
+        first_page: memory.offset() + offset as u64 - in_page,
+        length: (in_page + length as u64).next_multiple_of(page),
+        instead_of_peer: request.allows(Route::Peer).then(|| pd.context_address()),
+    };
+    let import = |dmabuf: BorrowedFd<'_>| Mr::dmabuf(&pd, dmabuf, in_page, length, address, access);
+    let kept = (request.allows(Route::DmaBuf) && !request.pinned).then(|| handle.kept_export());
+    let mut mr = kept.and_then(|kept| kept.import(purpose, |dmabuf| import(dmabuf).ok()));
+    if mr.is_none() && request.allows(Route::Peer) {
         // SAFETY: The range was a region's or a driver's just now, so Rust has no reference into
         // it. If an adopted range is replaced meanwhile, the MR is dropped before its keys get out.
         mr = attempts.note(Route::Peer, unsafe { Mr::peer(&pd, start, length, access) });
     }
     if mr.is_none() && request.allows(Route::DmaBuf) {
-        let in_page = address % page_size();
-        let first_page = memory.offset() + offset as u64 - in_page;
-        let pages = (in_page + length as u64).next_multiple_of(page_size());
         let flag = |is_set: bool, flag: u32| if is_set { flag } else { 0 };
         let flags = flag(request.pinned, abi::PEERMEM_EXPORT_PINNED)
             | flag(
-                first_page + pages > handle.length(),
+                purpose.first_page + purpose.length > handle.length(),
                 abi::PEERMEM_EXPORT_RING,
             );
-        match handle.export_with(first_page, pages, flags) {
+        match handle.export_with(purpose.first_page, purpose.length, flags) {
             Ok(dmabuf) => {
-                let result = Mr::dmabuf(&pd, dmabuf.as_fd(), in_page, length, address, access);
-                mr = attempts.note(Route::DmaBuf, result);
+                mr = attempts.note(Route::DmaBuf, import(dmabuf.as_fd()));
+                if let Some(kept) = kept.filter(|_| mr.is_some()) {
+                    kept.replace(purpose, dmabuf);
+                }
             }
             Err(failure) => attempts.export_failed(failure),
         }
@@ -196,7 +205,13 @@ pub unsafe fn register_pointer(
         let importer = |AddressExport { dmabuf, offset, .. }: &_| {
             Mr::dmabuf(&pd, dmabuf.as_fd(), *offset, length, address, access)
         };
-        match AddressExport::import((address, length), access.writes(), request.pinned, importer) {
+        match AddressExport::import(
+            None,
+            (address, length),
+            access.writes(),
+            request.pinned,
+            importer,
+        ) {
             Ok(import) => mr = attempts.note(Route::DmaBuf, import.outcome),
             Err(failure) => attempts.export_failed(failure),
         }

@@ -85,6 +85,11 @@ callers_object! {
 }
 
 impl Pd {
+    pub(crate) fn context_address(&self) -> usize {
+        // SAFETY: The domain is valid by the invariant.
+        unsafe { (*self.raw).context }.addr()
+    }
+
     pub(crate) fn device_name(&self) -> String {
         // SAFETY: The domain is valid by the invariant, and so are its context and device.
         let name = unsafe { (*(*(*self.raw).context).device).name };
