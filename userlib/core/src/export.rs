@@ -2,14 +2,12 @@
 
 //! A dma-buf of whatever is mapped at an address.
 
-use std::fs;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
 
 use crate::error::{During, Failure, Result};
-use crate::node::{open_any, open_control};
+use crate::node::{open_any_or_handle, open_control};
 use crate::{Bytes, Cause, Refusal, Rights, abi, ioctl};
 
 /// Why `ibv_reg_dmabuf_mr` answers `IBV_ACCESS_MW_BIND` with `EINVAL`.
@@ -41,7 +39,7 @@ pub struct AddressExport {
 /// The result can be registered in safe code. While such an MR exists the NIC may read and write
 /// the memory, so no reference may point into it.
 pub unsafe fn export_address(start: *const u8, length: usize) -> Result<AddressExport> {
-    AddressExport::new(start.addr() as u64, length, false, 0)
+    AddressExport::new(None, (start.addr() as u64, length), false, 0)
         .during(|| format!("export {} at {start:p}", Bytes(length as u64)))
 }
 
@@ -55,16 +53,17 @@ pub struct Import<T> {
 
 impl AddressExport {
     /// Exports the range, and has `importer` take it. With `may_pin`, a NIC that refuses that is offered
-    /// a pinned export, if the mapping has the right.
+    /// a pinned export, if the mapping has the right. Without a `file` of the module, it opens one.
     #[doc(hidden)]
     pub fn import<T>(
-        (address, length): (u64, usize),
+        file: Option<BorrowedFd<'_>>,
+        range: (u64, usize),
         writes: bool,
         may_pin: bool,
         mut importer: impl FnMut(&Self) -> Result<T, Errno>,
     ) -> Result<Import<T>, Failure> {
         let mut attempt = |flags| {
-            Self::new(address, length, writes, flags).map(|export| Import {
+            Self::new(file, range, writes, flags).map(|export| Import {
                 outcome: importer(&export),
                 is_pinned: flags != 0,
                 export,
@@ -80,8 +79,20 @@ impl AddressExport {
     }
 
     /// Fails for a read-only mapping if the MR `writes`, which the module never learns.
-    fn new(address: u64, length: usize, writes: bool, flags: u32) -> Result<Self, Failure> {
-        let file = open_any().or_else(|failure| open_handle().ok_or(failure))?;
+    fn new(
+        file: Option<BorrowedFd<'_>>,
+        (address, length): (u64, usize),
+        writes: bool,
+        flags: u32,
+    ) -> Result<Self, Failure> {
+        let opened;
+        let file = match file {
+            Some(file) => file,
+            None => {
+                opened = open_any_or_handle()?;
+                opened.as_fd()
+            }
+        };
         let argument = abi::peermem_export_address {
             header: ioctl::flags(flags),
             address,
@@ -123,27 +134,4 @@ impl AddressExport {
         Refusal::from_raw(event.out_cause, event.out_asked, event.out_limit)
             .filter(|_| Some(event.out_id) == self.id)
     }
-}
-
-/// A copy of a handle that someone passed to this process.
-fn open_handle() -> Option<OwnedFd> {
-    let is_handle = |fd: BorrowedFd<'_>| {
-        fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).is_ok_and(|target| {
-            target == Path::new("anon_inode:[peermem]")
-                || target
-                    .as_os_str()
-                    .as_encoded_bytes()
-                    .starts_with(b"/dev/peermem")
-        })
-    };
-    fs::read_dir("/proc/self/fd")
-        .ok()?
-        .flatten()
-        .find_map(|entry| {
-            // SAFETY: Another thread may close the descriptor meanwhile. It is only looked up and
-            // duplicated, and the copy is checked again.
-            let fd = unsafe { BorrowedFd::borrow_raw(entry.file_name().to_str()?.parse().ok()?) };
-            let copy = is_handle(fd).then(|| fd.try_clone_to_owned())?.ok()?;
-            is_handle(copy.as_fd()).then_some(copy)
-        })
 }

@@ -15,7 +15,7 @@ use peermem_core::Bytes;
 use peermem_core::export::{AddressExport, Import, NO_WINDOWS};
 
 use crate::verbs::{ACCESS_HUGETLB, ACCESS_MW_BIND, ACCESS_ON_DEMAND, ACCESS_WRITING, Mr};
-use crate::{device_memory, watcher};
+use crate::{control, device_memory, watcher};
 
 static LOGS: LazyLock<bool> =
     LazyLock::new(|| env::var_os("PEERMEM_LOG").is_some_and(|value| value == "1"));
@@ -122,7 +122,7 @@ fn register_dmabuf(
         export,
         is_pinned,
         outcome,
-    } = match AddressExport::import(range, writes, true, importer) {
+    } = match control::with(|file| AddressExport::import(file, range, writes, true, importer)) {
         Ok(import) => import,
         Err(failure) => {
             return give_up(
@@ -141,6 +141,9 @@ fn register_dmabuf(
     // SAFETY: The MR is new and has no other user. libibverbs leaves the offset there, but programs
     // build work requests from the field.
     unsafe { (*mr).address = request.address };
+    if !*LOGS {
+        return mr;
+    }
     let owner = match (export.id, is_pinned) {
         (None, _) => "its own dma-buf".into(),
         (Some(id), false) => format!("a dma-buf of region {id}"),

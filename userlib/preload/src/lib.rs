@@ -9,6 +9,7 @@
 
 mod arch;
 mod caches;
+mod control;
 mod device_memory;
 mod fallback;
 mod glibc;

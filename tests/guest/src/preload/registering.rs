@@ -10,6 +10,7 @@ use peermem::{Cause, Region, Request};
 use peermem_harness::{Means, guest_test, has};
 use peermem_verbs::Access;
 use rdma_sys::ibv_access_flags as Flags;
+use std::os::fd::AsRawFd;
 
 const ON_DEMAND: Access = Access::from_bits(Flags::IBV_ACCESS_ON_DEMAND.0);
 
@@ -59,6 +60,42 @@ fn right_to_pin_is_that_of_each_mappings_handle() -> Result<()> {
     }
     nic.register_range(&partly, 0, PAGE, Access::READ_WRITE)?;
     cli::text("revoke plain").map(drop)
+}
+
+fn descriptors_of(path: &str) -> Result<Vec<i32>> {
+    let entries = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let found = entries.filter(|it| it.path().read_link().is_ok_and(|it| it.as_os_str() == path));
+    found
+        .map(|it| Ok(it.file_name().to_string_lossy().parse()?))
+        .collect()
+}
+
+#[guest_test(dmabuf_route, under_run)]
+fn control_device_is_kept_and_may_be_replaced_by_the_program() -> Result<()> {
+    let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);
+    let register = || {
+        nic.assert_reaches(
+            nic.register(&memory.map, Access::READ_WRITE)?.remote(0),
+            &memory,
+        )
+    };
+    register()?;
+    // A refusal says nothing against the descriptor.
+    assert!(
+        nic.register(&Mmap::unmapped(PAGE), Access::READ_WRITE)
+            .is_err()
+    );
+    register()?;
+    let kept = descriptors_of("/dev/peermem")?;
+    assert_eq!(kept.len(), 1);
+
+    let other = std::fs::File::open("/dev/zero")?;
+    // SAFETY: The preload library expects this of a program.
+    assert_eq!(unsafe { libc::dup2(other.as_raw_fd(), kept[0]) }, kept[0]);
+    register()?;
+    assert!(descriptors_of("/dev/zero")?.contains(&kept[0]));
+    assert_eq!(descriptors_of("/dev/peermem")?.len(), 1);
+    Ok(())
 }
 
 #[guest_test(dmabuf_route)]
