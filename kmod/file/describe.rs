@@ -20,7 +20,7 @@ use crate::{
     },
     uapi,
 };
-use kernel::{seq_file::SeqFile, seq_print};
+use kernel::{seq_file::SeqFile, seq_print, sync::Arc};
 use zerocopy::FromZeros;
 
 /// Administrators see everything; others their own, and what has been published.
@@ -158,30 +158,31 @@ pub(super) fn region(region: &RevocableMemory, rights: Rights, call: &mut uapi::
     };
 }
 
-pub(super) fn next_region(registry: &Registry, call: &mut uapi::peermem_info) -> Outcome {
-    let visible = visibility();
-    let other = match call.overlapping_id {
-        0 => None,
-        id => {
-            ioctl::require_admin()?;
-            Some(registry.get(id).ok_or(refusal::NOT_FOUND.of(id))?)
-        }
-    };
-    for found in registry.after(call.after_id) {
-        let is_wanted = match &other {
-            Some(other) => found.id != other.id && found.overlaps(other)?,
-            None => visible(&found.creator, &found.status().name),
-        };
-        if is_wanted {
-            region(
-                &found,
-                Rights::access(found.writable).with(Rights::REVOKE),
-                call,
-            );
-            return Ok(());
+fn next_overlapping(
+    registry: &Registry,
+    after_id: u64,
+    id: u64,
+) -> Outcome<Option<Arc<RevocableMemory>>> {
+    ioctl::require_admin()?;
+    let other = registry.get(id).ok_or(refusal::NOT_FOUND.of(id))?;
+    for found in registry.near(after_id, &other) {
+        if found.id != id && found.overlaps(&other)? {
+            return Ok(Some(found));
         }
     }
-    Err(refusal::NOT_FOUND)
+    Ok(None)
+}
+
+pub(super) fn next_region(registry: &Registry, call: &mut uapi::peermem_info) -> Outcome {
+    let visible = visibility();
+    let found = match call.overlapping_id {
+        0 => (registry.after(call.after_id)).find(|it| visible(&it.creator, &it.status().name)),
+        id => next_overlapping(registry, call.after_id, id)?,
+    };
+    let found = found.ok_or(refusal::NOT_FOUND)?;
+    let rights = Rights::access(found.writable).with(Rights::REVOKE);
+    region(&found, rights, call);
+    Ok(())
 }
 
 fn hold(listener: &Listener) -> Option<uapi::peermem_hold> {

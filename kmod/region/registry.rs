@@ -11,8 +11,10 @@ use super::{
     status::Reason,
 };
 use crate::{
+    address::PhysAddr,
     allocation::charged,
     counters::Counter,
+    extent::Extent,
     refusal::Outcome,
     sys::{task, trace},
 };
@@ -22,6 +24,9 @@ use kernel::{
     rbtree::{RBTree, RBTreeNode},
     sync::{Arc, Mutex},
 };
+
+/// Bounds how long a search keeps the lock from those who make or release a region.
+const MOST_SKIPPED: usize = 128;
 
 #[pin_data]
 pub(crate) struct Registry {
@@ -48,13 +53,48 @@ impl Registry {
 
     /// Those with a greater id, in order. No lock is held between the steps.
     pub(crate) fn after(&self, id: u64) -> impl Iterator<Item = Arc<RevocableMemory>> + '_ {
-        let next = |id: u64| {
+        self.skipping(id, |_| false)
+    }
+
+    /// As [`Self::after`], less most of those that have no byte of `other`.
+    pub(crate) fn near(
+        &self,
+        id: u64,
+        other: &RevocableMemory,
+    ) -> impl Iterator<Item = Arc<RevocableMemory>> + '_ {
+        let (is_ram, own) = (other.memory.is_ram(), bounds(other));
+        self.skipping(id, move |it| {
+            it.memory.is_ram() != is_ram || own.zip(bounds(it)).is_some_and(|(a, b)| !a.overlaps(b))
+        })
+    }
+
+    /// `is_useless` runs under the lock, which is far cheaper than a step. Some slip through.
+    fn skipping<'a>(
+        &'a self,
+        id: u64,
+        is_useless: impl Fn(&RevocableMemory) -> bool + 'a,
+    ) -> impl Iterator<Item = Arc<RevocableMemory>> + 'a {
+        let next = move |id: u64| {
             task::reschedule();
-            let all = self.all.lock();
-            let cursor = all.cursor_lower_bound(&id.checked_add(1)?)?;
+            let mut all = self.all.lock();
+            let mut cursor = all.cursor_lower_bound_mut(&id.checked_add(1)?)?;
+            for _ in 0..MOST_SKIPPED {
+                if !is_useless(cursor.current().1) {
+                    break;
+                }
+                cursor = cursor.move_next()?;
+            }
             Some(cursor.current().1.clone())
         };
         core::iter::successors(next(id), move |revocable| next(revocable.id))
+    }
+}
+
+/// A range around all of its bytes, if its description tells one.
+fn bounds(revocable: &RevocableMemory) -> Option<Extent<PhysAddr>> {
+    match revocable.extent_count {
+        1 => Extent::new(revocable.first_address?, revocable.length),
+        _ => Some(revocable.memory.bar()?.span),
     }
 }
 

@@ -79,3 +79,26 @@ fn revoke_and_remove_name_what_still_reaches_the_bytes() -> Result<()> {
     assert!(!cli::text("remove last")?.contains("warning"));
     Ok(())
 }
+
+/// The module passes over the regions that lie elsewhere in batches.
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn each_overlap_is_found_among_many_regions() -> Result<()> {
+    let (control, page) = (Control::open()?, PAGE as u64);
+    let of_pages = |first: u64, count: u64| {
+        let range = BarRange::new(first * page, count * page);
+        control.create_bar(pci::bar(BAR), &[range], Options::default())
+    };
+    let overlapping = |region: &Region| -> Result<Vec<u64>> {
+        let found = control.overlapping(region.id())?;
+        Ok(found.iter().map(|it| it.id).collect())
+    };
+    let pages = (0..300).map(|first| of_pages(first, 1));
+    let pages = pages.collect::<peermem::Result<Vec<_>>>()?;
+    let _ram = control.create_host(page, Options::default())?;
+    for (first, pair) in (0..).zip(pages.windows(2)) {
+        let across = of_pages(first, 2)?;
+        assert_eq!(overlapping(&across)?, [pair[0].id(), pair[1].id()]);
+        assert_eq!(overlapping(&pair[0])?, [across.id()]);
+    }
+    Ok(())
+}
