@@ -2,16 +2,36 @@
 
 //! Finding regions by name, by id and by device.
 
+use std::collections::{BTreeMap, HashMap};
+
 use anyhow::{Context, Result, ensure};
 use peermem::{Cause, Control, Hold, Info, PciAddress, Refusal, State};
 
 use crate::list;
 
 pub fn find(control: &Control, name: &str) -> Result<Info> {
-    let missing = Refusal::new(Cause::NotFound, 0, 0);
     list::named(&control.regions()?, name)
         .cloned()
-        .with_context(|| format!("{name:?}: {missing}"))
+        .with_context(|| unknown(name))
+}
+
+/// As [`find`] for each name, from one listing.
+pub fn find_all<'a>(control: &Control, names: &'a [String]) -> Result<BTreeMap<&'a String, Info>> {
+    let regions = control.regions()?;
+    // If a renewal during the listing shows a name twice, the first counts.
+    let named = regions.iter().rev();
+    let named: HashMap<_, _> = named
+        .filter_map(|info| Some((info.name.as_ref()?, info)))
+        .collect();
+    let find = |name: &'a String| {
+        let info = *named.get(name).with_context(|| unknown(name))?;
+        Ok((name, info.clone()))
+    };
+    names.iter().map(find).collect()
+}
+
+fn unknown(name: &str) -> String {
+    format!("{name:?}: {}", Refusal::new(Cause::NotFound, 0, 0))
 }
 
 /// A published region, or any other by its id.

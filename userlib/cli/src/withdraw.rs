@@ -2,15 +2,13 @@
 
 //! `revoke`, `remove` and `give-back`.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, ensure};
 use peermem::{Control, DeviceMode, Info, PciAddress, Revocation, State};
 use serde_json::{Value, json};
 
 use crate::apply::pending::Pending;
 use crate::list;
-use crate::lookup::{check_unused, find, find_either};
+use crate::lookup::{check_unused, find, find_all, find_either};
 use crate::output::Format;
 
 pub fn revoke(name: Option<&str>, id: Option<u64>, force: bool, format: Format) -> Result<()> {
@@ -53,10 +51,7 @@ fn still_reaches(other: &Info) -> String {
 /// Removes none if a name is unknown. Otherwise it removes all that it can, and reports those.
 pub fn remove(names: &[String], force: bool, format: Format) -> Result<()> {
     let control = Control::open()?;
-    let mut found = BTreeMap::new();
-    for name in names {
-        found.insert(name, find(&control, name)?);
-    }
+    let found = find_all(&control, names)?;
     let mut failures = Vec::new();
     for (&name, info) in &found {
         let mut others = list::overlapping(&control, info)?;
