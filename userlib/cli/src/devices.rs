@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::config_space::ConfigSpace;
 use crate::output::{self, Format, hex, or_dash, table};
-use crate::pci_names::PciNames;
+use crate::pci_names::{self, PciNames};
 use crate::system;
 
 #[derive(Serialize)]
@@ -48,7 +48,8 @@ pub fn run(format: Format) -> Result<()> {
     if !nix::unistd::geteuid().is_root() {
         output::note("peermem: only root can see drivers' claims and MSI-X pages");
     }
-    let names = PciNames::load();
+    let ids = pci_names::read();
+    let names = PciNames::new(&ids);
     let rows: Vec<_> = system::memory_bars()?
         .into_iter()
         .map(|(bar, resource)| policy.row(bar, resource, &names))
