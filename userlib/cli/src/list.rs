@@ -87,11 +87,16 @@ pub fn named<'a>(regions: &'a [Info], name: &str) -> Option<&'a Info> {
         .find(|info| info.name.as_deref() == Some(name))
 }
 
-/// The others that reach the same bytes. CMA and host regions have theirs to themselves.
+/// CMA and host regions have their bytes to themselves.
+pub fn may_overlap(info: &Info) -> bool {
+    !matches!(info.source, Source::Cma | Source::Host)
+}
+
+/// The others that reach the same bytes.
 pub fn overlapping(control: &Control, info: &Info) -> Result<Vec<Info>> {
-    Ok(match info.source {
-        Source::Cma | Source::Host => Vec::new(),
-        _ => control.overlapping(info.id)?,
+    Ok(match may_overlap(info) {
+        true => control.overlapping(info.id)?,
+        false => Vec::new(),
     })
 }
 

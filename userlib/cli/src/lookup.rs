@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, ensure};
-use peermem::{Cause, Control, Hold, Info, PciAddress, Refusal, State};
+use nix::libc::ENOENT;
+use peermem::{Cause, Control, Hold, Info, PciAddress, Refusal, State, sys};
 
 use crate::list;
 
@@ -15,9 +16,11 @@ pub fn find(control: &Control, name: &str) -> Result<Info> {
         .with_context(|| unknown(name))
 }
 
-/// As [`find`] for each name, from one listing.
-pub fn find_all<'a>(control: &Control, names: &'a [String]) -> Result<BTreeMap<&'a String, Info>> {
-    let regions = control.regions()?;
+/// As [`find`] for each name, in one listing.
+pub fn find_all<'a>(
+    regions: &'a [Info],
+    names: &'a [String],
+) -> Result<BTreeMap<&'a String, &'a Info>> {
     // If a renewal during the listing shows a name twice, the first counts.
     let named = regions.iter().rev();
     let named: HashMap<_, _> = named
@@ -25,9 +28,31 @@ pub fn find_all<'a>(control: &Control, names: &'a [String]) -> Result<BTreeMap<&
         .collect();
     let find = |name: &'a String| {
         let info = *named.get(name).with_context(|| unknown(name))?;
-        Ok((name, info.clone()))
+        Ok((name, info))
     };
     names.iter().map(find).collect()
+}
+
+/// As [`list::overlapping`], but after each id the search goes on at the higher one that `skip_to` gives.
+pub fn overlapping_among(
+    control: &Control,
+    info: &Info,
+    skip_to: impl Fn(u64) -> u64,
+) -> Result<Vec<Info>> {
+    let mut found: Vec<Info> = Vec::new();
+    while list::may_overlap(info) {
+        let question = sys::peermem_info {
+            after_id: skip_to(found.last().map_or(0, |last| last.id)) - 1,
+            overlapping_id: info.id,
+            ..Default::default()
+        };
+        let command = sys::PEERMEM_NEXT_REGION;
+        match sys::call(control, command, question, "list the regions") {
+            Err(error) if error.errno() == ENOENT => break,
+            answer => found.push(answer?.into()),
+        }
+    }
+    Ok(found)
 }
 
 fn unknown(name: &str) -> String {

@@ -2,13 +2,15 @@
 
 //! `revoke`, `remove` and `give-back`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use peermem::{Control, DeviceMode, Info, PciAddress, Revocation, State};
 use serde_json::{Value, json};
 
 use crate::apply::pending::Pending;
 use crate::list;
-use crate::lookup::{check_unused, find, find_all, find_either};
+use crate::lookup::{check_unused, find, find_all, find_either, overlapping_among};
 use crate::output::Format;
 
 pub fn revoke(name: Option<&str>, id: Option<u64>, force: bool, format: Format) -> Result<()> {
@@ -51,10 +53,20 @@ fn still_reaches(other: &Info) -> String {
 /// Removes none if a name is unknown. Otherwise it removes all that it can, and reports those.
 pub fn remove(names: &[String], force: bool, format: Format) -> Result<()> {
     let control = Control::open()?;
-    let found = find_all(&control, names)?;
+    let regions = control.regions()?;
+    let found = find_all(&regions, names)?;
+    // Only those that stay, and newer ones, can be cause for a warning. Asking about the rest would
+    // cost the square of their number.
+    let goes = |info: &Info| info.name.as_ref().is_some_and(|it| found.contains_key(it));
+    let staying = regions
+        .iter()
+        .filter(|it| list::may_overlap(it) && !goes(it));
+    let mut staying: BTreeSet<_> = staying.map(|it| it.id).collect();
+    let newer = regions.last().map_or(0, |last| last.id) + 1;
     let mut failures = Vec::new();
     for (&name, info) in &found {
-        let mut others = list::overlapping(&control, info)?;
+        let skip_to = |id| (staying.range(id + 1..).next()).map_or(newer.max(id + 1), |it| *it);
+        let mut others = overlapping_among(&control, info, skip_to)?;
         // Those that go next are no cause for a warning.
         others.retain(|it| {
             it.name
@@ -74,7 +86,10 @@ pub fn remove(names: &[String], force: bool, format: Format) -> Result<()> {
                     .chain(warnings)
                     .collect()
             })?,
-            Err(error) => failures.push(error.to_string()),
+            Err(error) => {
+                staying.insert(info.id);
+                failures.push(error.to_string());
+            }
         }
     }
     if let Some(mut pending) = Pending::after_recovery() {

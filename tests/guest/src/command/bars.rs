@@ -80,6 +80,19 @@ fn revoke_and_remove_name_what_still_reaches_the_bytes() -> Result<()> {
     Ok(())
 }
 
+#[guest_test(kernels = [Distro], without_peer_rxe)]
+fn remove_warns_of_each_that_stays_between_those_that_go() -> Result<()> {
+    let _names = Names;
+    for name in ["go4", "stay1", "go3", "go2", "stay2", "go1"] {
+        cli::text(&format!("create {name} --bar {}:2:0:64K", BAR.bdf))?;
+    }
+    let text = cli::text("remove go1 go2 go3 go4")?;
+    let count = |start: &str| text.matches(start).count();
+    let counts = ["warning: stay1", "warning: stay2", "warning: go"].map(count);
+    assert_eq!(counts, [4, 4, 0], "{text}");
+    Ok(())
+}
+
 /// The module passes over the regions that lie elsewhere in batches.
 #[guest_test(kernels = [Distro], without_peer_rxe)]
 fn each_overlap_is_found_among_many_regions() -> Result<()> {
