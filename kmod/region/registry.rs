@@ -62,9 +62,9 @@ impl Registry {
         id: u64,
         other: &RevocableMemory,
     ) -> impl Iterator<Item = Arc<RevocableMemory>> + '_ {
-        let (is_ram, own) = (other.memory.is_ram(), bounds(other));
+        let own = bounds(other);
         self.skipping(id, move |it| {
-            it.memory.is_ram() != is_ram || own.zip(bounds(it)).is_some_and(|(a, b)| !a.overlaps(b))
+            own.zip(bounds(it)).is_some_and(|(a, b)| !a.overlaps(b))
         })
     }
 
