@@ -41,9 +41,10 @@ fn mmap(kind: Kind) -> Result<()> {
 }
 for_kinds!(mmap: Bar, Cma; kernels = [Debug]);
 
-/// One page, since the kernel has a second way to allocate a longer buffer.
-fn read_and_write(kind: Kind) -> Result<()> {
-    let memory = Memory::new(kind, PAGE)?;
+/// One page, since the kernel has a second way to allocate a longer buffer. RAM needs none.
+#[guest_test(kernels = [Debug])]
+fn read_and_write() -> Result<()> {
+    let memory = Memory::new(Kind::Bar, PAGE)?;
     let bytes = pattern(0, PAGE);
     Injector::sweep_allocations(
         "write",
@@ -67,7 +68,6 @@ fn read_and_write(kind: Kind) -> Result<()> {
         },
     )
 }
-for_kinds!(read_and_write: Bar, Host; kernels = [Debug]);
 
 /// The page is made by the first mmap, so each round needs a region that has had none.
 #[guest_test(kernels = [Debug])]
