@@ -22,6 +22,8 @@ pub(crate) struct Bar {
     pub(crate) span: Extent<PhysAddr>,
     pub(crate) prefetchable: bool,
     pub(crate) owned: bool,
+    /// A registration may look for the path to a device that is just being removed.
+    _physical_function: pci::Device,
 }
 
 impl Bar {
@@ -35,6 +37,7 @@ impl Bar {
                 span,
                 prefetchable,
                 owned: device.is_owned(),
+                _physical_function: device.physical_function().ok_or(refusal::NO_DEVICE)?,
             }),
         }
     }

@@ -87,9 +87,10 @@ pub(crate) fn create(
 /// inside the controller's.
 pub(super) fn overlapping(range: Extent<PhysAddr>) -> Option<Bar> {
     let found = pci::Device::all().filter_map(|device| {
-        (0..pci::BAR_COUNT)
-            .filter_map(|index| Bar::of(&device, index).ok())
-            .find(|bar| bar.span.overlaps(range))
+        let has_it = |&index: &u8| {
+            matches!(device.resource(index), pci::Resource::Memory { span, .. } if span.overlaps(range))
+        };
+        Bar::of(&device, (0..pci::BAR_COUNT).find(has_it)?).ok()
     });
     found.min_by_key(|bar| bar.span.length())
 }

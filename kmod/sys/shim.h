@@ -189,6 +189,7 @@ void shim_pci_keep_awake(struct pci_dev *dev);
 void shim_pci_allow_sleep(struct pci_dev *dev);
 u64 shim_pci_bus_address(struct pci_dev *dev, u32 index);
 int shim_p2p_distance(struct pci_dev *provider, struct pci_dev *client);
+struct pci_dev *shim_pci_physical_function(struct pci_dev *dev);
 struct pci_dev *shim_pci_upstream_bridge(struct pci_dev *dev);
 int shim_pci_alloc_vectors(struct pci_dev *dev, u32 count);
 

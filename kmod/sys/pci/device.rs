@@ -138,10 +138,24 @@ impl Device {
         }
     }
 
+    /// The device itself, or the one whose virtual function it is. `None` if that has been removed.
+    ///
+    /// The way up from a virtual function leads through that one, which it holds only until its own
+    /// removal. Whoever asks about paths after that must hold it.
+    pub(crate) fn physical_function(&self) -> Option<Self> {
+        // SAFETY: By the invariant. The result is only compared.
+        let raw = unsafe { shim::shim_pci_physical_function(self.as_raw()) };
+        match raw == self.as_raw() {
+            true => Some(self.clone()),
+            false => Self::all().find(|device| device.as_raw() == raw),
+        }
+    }
+
     /// The device, then each bridge above it, as far as the root port.
     pub(crate) fn and_bridges(&self) -> impl Iterator<Item = Borrowed<'_>> {
         let above = |device: &NonNull<bindings::pci_dev>| {
             // SAFETY: A device holds its bus, and that its bridge, so `self` holds them all.
+            // A virtual function has a driver or is in a `Bar`, so its physical function is held.
             NonNull::new(unsafe { shim::shim_pci_upstream_bridge(device.as_ptr()) })
         };
         // SAFETY: As above.

@@ -64,6 +64,11 @@ int shim_p2p_distance(struct pci_dev *provider, struct pci_dev *client)
 	return pci_p2pdma_distance(provider, &client->dev, false);
 }
 
+struct pci_dev *shim_pci_physical_function(struct pci_dev *dev)
+{
+	return pci_physfn(dev);
+}
+
 struct pci_dev *shim_pci_upstream_bridge(struct pci_dev *dev)
 {
 	return pci_upstream_bridge(dev);
