@@ -32,14 +32,21 @@ def mapping(protection):
     return address
 
 
+def descriptors():
+    """What is open, but for the one control device that the library keeps."""
+    files = [os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd")]
+    assert files.count("/dev/peermem") <= 1
+    return [file for file in files if file != "/dev/peermem"]
+
+
 def register(function, address, access=LOCAL_WRITE, iova=()):
     """Returns zero, or the errno."""
     types = [c_void_p, c_void_p, c_size_t] + [c_uint64] * len(iova) + [c_int]
     call = ctypes.CFUNCTYPE(ctypes.POINTER(c_void_p), *types, use_errno=True)(function)
-    descriptors = os.listdir("/proc/self/fd")
+    before = descriptors()
     mr = call(domain, address, LENGTH - 100, *iova, access)
     code = ctypes.get_errno()
-    assert os.listdir("/proc/self/fd") == descriptors
+    assert descriptors() == before
     if not mr:
         return code
     assert mr[2] == address, "ibv_mr.addr is not the pointer"

@@ -5,7 +5,7 @@
 use crate::support::*;
 use anyhow::Result;
 use nix::errno::Errno;
-use peermem::{Access, CachedMr, Cause, Control, MrCache, Options};
+use peermem::{Access, CachedMr, Cause, Control, Hold, MrCache, Options};
 use peermem_harness::guest_test;
 use std::collections::VecDeque;
 use std::thread;
@@ -309,9 +309,16 @@ fn agrees_with_a_model() -> Result<()> {
         assert_eq!(trial.hits > 0, capacity > 0);
 
         trial.held.clear();
-        let cached = trial.model.entries.len() as u64;
+        let cached = trial.model.entries.len();
         wait_until("only cached MRs are left", || {
-            Ok(Control::open()?.module()?.mappings == cached)
+            let (control, mut mrs) = (Control::open()?, 0);
+            for region in control.regions()? {
+                let holds = control.holders(region.id)?.into_iter().map(|it| it.hold);
+                mrs += holds
+                    .filter(|it| matches!(it, Hold::Mr | Hold::Importer))
+                    .count();
+            }
+            Ok(mrs == cached)
         })?;
     }
     Ok(())
