@@ -49,9 +49,7 @@ u64 shim_process_start_time(void)
 
 void shim_current_comm(char *comm)
 {
-	/* Linux pads it with zeros. A rename in progress may not have ended it yet. */
-	memcpy(comm, current->comm, TASK_COMM_LEN);
-	comm[TASK_COMM_LEN - 1] = 0;
+	strscpy_pad(comm, current->comm, TASK_COMM_LEN);
 }
 
 bool shim_in_initial_pid_ns(void)
