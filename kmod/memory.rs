@@ -98,14 +98,10 @@ impl Memory {
 
     /// The PCI functions that it ends with.
     pub(crate) fn devices(&self) -> impl Iterator<Item = pci::Device> + '_ {
-        let as_function = |maker| {
-            let function = pci::Device::nearest(maker).filter(|it| it.is(maker));
-            function.as_deref().cloned()
-        };
         let in_bar = self.bar().map(|bar| bar.device.clone());
         in_bar
             .into_iter()
-            .chain(self.makers.iter().filter_map(as_function))
+            .chain(self.makers.iter().filter_map(pci::Device::of))
     }
 
     pub(crate) fn check_still_there(&self) -> Outcome {

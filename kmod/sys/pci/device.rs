@@ -126,10 +126,17 @@ impl Device {
         core::iter::successors(after(ptr::null_mut()), |device| after(device.as_raw()))
     }
 
-    /// The PCI function that `device` is, or else the nearest one above it.
+    /// The PCI function that `device` is.
+    pub(crate) fn of(device: &dma::Device) -> Option<Self> {
+        let raw = device.as_raw();
+        // SAFETY: The device is held.
+        unsafe { shim::shim_is_pci(raw).then(|| Self::get(shim::shim_to_pci_dev(raw)))? }
+    }
+
+    /// That, or else the nearest one above it, for a device that a driver is using.
     pub(crate) fn nearest(device: &dma::Device) -> Option<Borrowed<'_>> {
         let mut raw = device.as_raw();
-        // SAFETY: The device is held, and holds its parents.
+        // SAFETY: The device is held, and holds its parents until it is deleted.
         unsafe {
             while !shim::shim_is_pci(raw) {
                 raw = NonNull::new((*raw).parent)?.as_ptr();
@@ -335,12 +342,6 @@ impl Device {
     pub(crate) fn lock(&self) -> Result<Locked<'_>> {
         let device = self.for_dma().ok_or(ENODEV)?.lock()?;
         Ok(Locked { pci: self, device })
-    }
-
-    /// Whether `device` is this very function.
-    pub(crate) fn is(&self, device: &dma::Device) -> bool {
-        // SAFETY: By the invariant.
-        device.as_raw() == unsafe { &raw mut (*self.as_raw()).dev }
     }
 
     pub(crate) fn keep_awake(&self) -> Awake {
