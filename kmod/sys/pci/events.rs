@@ -162,6 +162,9 @@ unsafe extern "C" fn probe<T: Observer>(
         if enabled != 0 {
             return enabled;
         }
+        // Enabling does nothing to a device that someone else has enabled. Its last driver has then left
+        // its power state unknown, in which it gets no MSI.
+        bindings::pci_set_power_state(dev, 0);
         let name = NAME.as_char_ptr();
         let claimed = bindings::pci_request_selected_regions(dev, memory_bars(dev), name);
         if claimed != 0 {

@@ -93,6 +93,21 @@ fn msi_reads_like_an_eventfd() -> Result<()> {
     wait_until("the vector is free", || Ok(!has_vectors(EDU)))
 }
 
+/// `edu` has no register from which Linux could read its power state.
+#[guest_test(without_peer_rxe)]
+fn card_that_was_enabled_by_hand_gets_its_vector() -> Result<()> {
+    pci::write(EDU, "enable", "1")?;
+    drop(Binding::new(EDU, "peermem")?);
+    let interrupts = Noisy::take(EDU).and_then(|card| {
+        let vector = open(EDU, 0, 1)?;
+        card.raise()?;
+        Ok(vector.wait(Some(PATIENCE))?)
+    });
+    pci::write(EDU, "enable", "0")?;
+    assert_eq!(interrupts?, 1);
+    Ok(())
+}
+
 #[guest_test(without_peer_rxe)]
 fn each_msix_vector_has_its_own_descriptor() -> Result<()> {
     const IVAR: u64 = 0xe4;
