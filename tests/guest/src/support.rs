@@ -45,7 +45,7 @@ pub use foreign::{Vendor, cma_heap, open_dev_mem};
 pub use in_use::{Adoption, InUse};
 pub use ioctl::ioctl_words;
 pub use kernel_log::KernelLog;
-pub use leaks::{ram_bytes, wait_until_idle};
+pub use leaks::{descriptors_of, ram_bytes, wait_until_idle};
 pub(crate) use memory::for_kinds;
 pub use memory::{Kind, Memory};
 pub use mmap::Mmap;

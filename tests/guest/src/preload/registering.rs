@@ -62,14 +62,6 @@ fn right_to_pin_is_that_of_each_mappings_handle() -> Result<()> {
     cli::text("revoke plain").map(drop)
 }
 
-fn descriptors_of(path: &str) -> Result<Vec<i32>> {
-    let entries = std::fs::read_dir("/proc/self/fd")?.flatten();
-    let found = entries.filter(|it| it.path().read_link().is_ok_and(|it| it.as_os_str() == path));
-    found
-        .map(|it| Ok(it.file_name().to_string_lossy().parse()?))
-        .collect()
-}
-
 #[guest_test(dmabuf_route, under_run)]
 fn control_device_is_kept_and_may_be_replaced_by_the_program() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Host, PAGE)?);

@@ -17,10 +17,22 @@ pub fn ram_bytes() -> Result<usize> {
     Ok((module.cma_bytes + module.host_bytes) as usize)
 }
 
+/// The numbers under which this process has `path` open.
+pub fn descriptors_of(path: &str) -> Result<Vec<i32>> {
+    let entries = fs::read_dir("/proc/self/fd")?.flatten();
+    let found = entries.filter(|it| it.path().read_link().is_ok_and(|it| it.as_os_str() == path));
+    found
+        .map(|it| Ok(it.file_name().to_string_lossy().parse()?))
+        .collect()
+}
+
 /// One line for each thing that the module holds.
 fn holdings() -> Result<Vec<String>> {
     let module = Control::open()?.module()?;
-    let users = read_text("/sys/module/peermem/refcnt")?.parse()?;
+    let users: u64 = read_text("/sys/module/peermem/refcnt")?.parse()?;
+    // The preload library keeps the control device.
+    let is_under_run = std::env::var("LD_PRELOAD").is_ok_and(|it| it.contains("peermem-preload"));
+    let kept = is_under_run && !descriptors_of("/dev/peermem")?.is_empty();
     let counters = [
         ("regions", module.regions),
         ("MRs", module.mrs),
@@ -28,7 +40,7 @@ fn holdings() -> Result<Vec<String>> {
         ("NIC mappings", module.mappings),
         ("CMA bytes", module.cma_bytes),
         ("host bytes", module.host_bytes),
-        ("module references", users),
+        ("module references", users - u64::from(kept)),
     ];
     let held = counters.iter().filter(|(_, count)| *count != 0);
     Ok(held
