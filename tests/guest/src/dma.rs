@@ -6,11 +6,13 @@ mod adopted;
 mod lazy;
 
 use crate::edu::{Driver, Importer, assert_refused, errno_of, physical_address, read_physical};
-use crate::support::{KIB, Kind, MIB, Memory, Mmap, PAGE, assert_bytes, pattern, pci};
+use crate::support::{
+    KIB, Kind, MIB, Memory, Mmap, PAGE, assert_bytes, latest_refusal, pattern, pci,
+};
 use anyhow::Result;
 use nix::errno::Errno;
 use peermem::{Cause, Control, Reason, Route};
-use peermem_harness::{Profile, device, guest_test, host, profile};
+use peermem_harness::{Means, Profile, device, guest_test, has, host, profile};
 
 const GIB: usize = 1 << 30;
 
@@ -127,6 +129,11 @@ fn eight_gib_are_reached(route: Route) -> Result<()> {
     let driver = Driver::load()?;
     let memory = Memory::on(Kind::Bar, device::HUGE, 0, 8 * GIB)?;
     let mut edu = driver.edu();
+    if !has(Means::WideWalk) {
+        assert!(edu.register(route, &memory).is_err());
+        assert_eq!(latest_refusal()?.cause, Cause::RunTooLong);
+        return Ok(());
+    }
     for length in [2 * GIB, 4 * GIB] {
         for length in [length - PAGE, length, length + PAGE] {
             let layout = edu.register_start(route, &memory, length)?.layout()?;
@@ -274,6 +281,12 @@ fn read_only_mr_is_read_only_in_the_iommu() -> Result<()> {
     let driver = Driver::load()?;
     let memory = Memory::new(Kind::Bar, PAGE)?;
     let bytes = memory.fill(1)?;
+    if !has(Means::ReregGuard) {
+        // A rereg could add write access to writable memory there, so the IOMMU allows it.
+        memory
+            .map
+            .protect(0, PAGE, nix::sys::mman::ProtFlags::PROT_READ)?;
+    }
     let mr = driver
         .edu()
         .register_map(Importer::Peer, &memory.map, false)?;

@@ -136,7 +136,7 @@ fn withheld_card_does_no_dma() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro], machines = [Standard, IommuOff], without_peer_rxe)]
+#[guest_test(kernels = [Distro], machines = [Standard, IommuOff])]
 fn show_and_doctor_name_them() -> Result<()> {
     let (_names, card, bdf) = (Names, Card::take(EDU)?, EDU.bdf);
     cli::text("create ring --host 64K")?;

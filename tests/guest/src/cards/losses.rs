@@ -92,7 +92,7 @@ fn detach_by_another_process_wakes_a_poll() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro], without_peer_rxe)]
+#[guest_test(kernels = [Distro])]
 fn watch_show_and_doctor_tell_of_it() -> Result<()> {
     let (_names, binding, bdf) = (Names, Binding::new(EDU, "peermem")?, EDU.bdf);
     cli::text("create ring --host 64K")?;

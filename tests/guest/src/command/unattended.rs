@@ -140,7 +140,7 @@ fn check_refuses_what_apply_would() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(kernels = [Distro], without_peer_rxe)]
+#[guest_test(kernels = [Distro])]
 fn absent_card_stops_no_other_region_and_is_served_when_it_comes() -> Result<()> {
     let facility = Facility::describe(SWITCH_EDU, "[[region]]\nname = 'last'\nhost = '64K'")?;
     let removal = Removal::new(SWITCH_EDU)?;
