@@ -12,7 +12,7 @@ use peermem_verbs::{Buffer, Local, Loopback, Remote, Request, Status};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-#[guest_test(nics = [ConnectX], kernels = [Stock])]
+#[guest_test(nics = [ConnectX], kernels = [Stock], needs = [RevocableMlx5])]
 fn evicted_read_only_key_does_not_become_writable() -> Result<()> {
     let (nic, memory) = (
         Nic::open_named("mlx5_0")?,
@@ -33,7 +33,7 @@ fn evicted_read_only_key_does_not_become_writable() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(nics = [ConnectX], kernels = [Stock])]
+#[guest_test(nics = [ConnectX], kernels = [Stock], needs = [RevocableMlx5])]
 fn cache_gets_by_on_few_keys_and_each_keeps_its_rights() -> Result<()> {
     const PAGES: usize = 6;
     const CAPACITY: usize = 3;
@@ -105,7 +105,7 @@ fn batch_of_windows_longer_than_the_send_queue_drains() -> Result<()> {
     Ok(())
 }
 
-#[guest_test(nics = [ConnectX], kernels = [Stock])]
+#[guest_test(nics = [ConnectX], kernels = [Stock], needs = [RevocableMlx5])]
 fn small_messages_into_revoked_memory_fail_without_a_signal() -> Result<()> {
     assert_eq!(std::env::var_os("MLX5_SCATTER_TO_CQE"), None);
     let (nic, memory) = (Nic::open_named("mlx5_0")?, Memory::new(Kind::Bar, PAGE)?);

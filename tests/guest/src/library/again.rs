@@ -7,7 +7,7 @@ use anyhow::Result;
 use peermem::{Access, Control, Options, Request, Route};
 use peermem_harness::guest_test;
 
-#[guest_test(nics = [ConnectX], kernels = [Stock])]
+#[guest_test(nics = [ConnectX], kernels = [Stock], needs = [RevocableMlx5])]
 fn second_mr_takes_one_system_call_and_is_revoked_with_the_first() -> Result<()> {
     let (nic, memory) = (Nic::open()?, Memory::new(Kind::Bar, 2 * PAGE)?);
     let mapping = memory.region().map()?;
