@@ -144,6 +144,8 @@ void shim_flush_writes(void);
 void shim_iounmap(void *address);
 void shim_copy_from_io(void *to, const void *from, size_t length);
 void shim_copy_to_io(void *to, const void *from, size_t length);
+void shim_word_from_io(void *to, const void *from);
+void shim_word_to_io(void *to, const void *from);
 
 /* memory/user.c */
 u64 shim_page_to_user(u64 phys, void *user, u64 length);

@@ -39,3 +39,18 @@ void shim_copy_to_io(void *to, const void *from, size_t length)
 {
 	memcpy_toio((__force void __iomem *)to, from, length);
 }
+
+void shim_word_from_io(void *to, const void *from)
+{
+	u32 word = __raw_readl((__force const void __iomem *)from);
+
+	memcpy(to, &word, sizeof(word));
+}
+
+void shim_word_to_io(void *to, const void *from)
+{
+	u32 word;
+
+	memcpy(&word, from, sizeof(word));
+	__raw_writel(word, (__force void __iomem *)to);
+}

@@ -262,6 +262,9 @@ impl KernelView {
 
     /// Visits the pieces of `length` bytes at `offset`: the address of each, its place among those
     /// bytes, and its length.
+    ///
+    /// A register of 32 bits at either end is a piece of its own. arm64's `memcpy_toio` and
+    /// `memcpy_fromio` would take it byte by byte, which devices ignore or abort.
     fn for_each_piece(
         &self,
         offset: u64,
@@ -273,12 +276,17 @@ impl KernelView {
         };
         let mut done = 0;
         self.for_each(offsets, |piece| {
-            visit(
-                piece.start().get() as *mut u8,
-                done,
-                piece.length() as usize,
-            );
-            done = done.saturating_add(piece.length() as usize);
+            let (mut at, end) = (piece.start().get() as usize, piece.end().get() as usize);
+            while at < end {
+                let next = match (at % 8, end.abs_diff(at)) {
+                    (0, 8..) => end & !7,
+                    (0 | 4, 4..) => at.saturating_add(4),
+                    _ => end.min((at | 3).saturating_add(1)),
+                };
+                visit(at as *mut u8, done, next.abs_diff(at));
+                done = done.saturating_add(next.abs_diff(at));
+                at = next;
+            }
         });
     }
 
@@ -288,6 +296,7 @@ impl KernelView {
         self.for_each_piece(offset, out.len(), |from, done, length| unsafe {
             let (to, from) = (out.as_mut_ptr().add(done).cast(), from.cast());
             match self.remapped {
+                Some(_) if length == 4 => shim::shim_word_from_io(to, from),
                 Some(_) => shim::shim_copy_from_io(to, from, length),
                 None => _ = bindings::memcpy(to, from, length),
             }
@@ -317,6 +326,7 @@ impl KernelView {
         self.for_each_piece(offset, data.len(), |to, done, length| unsafe {
             let (to, from) = (to.cast(), data.as_ptr().add(done).cast());
             match self.remapped {
+                Some(_) if length == 4 => shim::shim_word_to_io(to, from),
                 Some(_) => shim::shim_copy_to_io(to, from, length),
                 None => _ = bindings::memcpy(to, from, length),
             }
