@@ -12,7 +12,7 @@ use crate::{
     refusal::Outcome,
     sys::{
         dma::cache_sync::Target,
-        memory::{cache::Cache, user, view::KernelView},
+        memory::{user, view::KernelView},
         task,
     },
 };
@@ -56,7 +56,7 @@ impl Region {
     }
 
     fn copy_straight(&self, step: Extent, user: UserPtr, writes: bool) -> u64 {
-        if !self.memory.is_ram() || self.memory.cache != Cache::WriteBack {
+        if self.check_has_pages().is_err() {
             return 0;
         }
         let copy = |frames: &_| match self.is_live_and_coherent() {

@@ -19,7 +19,7 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    /// Without `reach`, it is listed once [`Self::describe`] has given that.
+    /// A `reach` that is not known yet can be given later, by [`Self::describe`].
     pub(crate) fn new(held: Held, listener: Listener, reach: Option<Reach>) -> Outcome<Self> {
         // Only our own RAM can be kept.
         if listener.pins() && !held.region()?.memory.is_ram() {
