@@ -11,9 +11,7 @@ const FILES: [&str; 2] = ["/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids"
 /// Without the file, no device has a name.
 pub fn read() -> String {
     let bytes = FILES.iter().find_map(|path| fs::read(path).ok());
-    // The lossy conversion is several times slower.
-    String::from_utf8(bytes.unwrap_or_default())
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
 }
 
 /// The text from each vendor's name on, by its id. The file is too long to search for each BAR.
