@@ -12,7 +12,7 @@ use crate::support::{
 use anyhow::Result;
 use nix::errno::Errno;
 use peermem::{Cause, Control, Reason, Route};
-use peermem_harness::{Means, Profile, device, guest_test, has, host, profile};
+use peermem_harness::{Kernel, Means, Profile, device, guest_test, has, host, kernel, profile};
 
 const GIB: usize = 1 << 30;
 
@@ -129,7 +129,8 @@ fn eight_gib_are_reached(route: Route) -> Result<()> {
     let driver = Driver::load()?;
     let memory = Memory::on(Kind::Bar, device::HUGE, 0, 8 * GIB)?;
     let mut edu = driver.edu();
-    if !has(Means::WideWalk) {
+    // The module takes a peer core without that guard for OFED's, which miscomputes pages of 4 GiB.
+    if kernel() != Kernel::Stock && !has(Means::ReregGuard) {
         assert!(edu.register(route, &memory).is_err());
         assert_eq!(latest_refusal()?.cause, Cause::RunTooLong);
         return Ok(());

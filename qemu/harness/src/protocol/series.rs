@@ -50,8 +50,6 @@ pub enum Means {
     RevocableMlx5,
     /// A peer-memory core that keeps a rereg from adding write access.
     ReregGuard,
-    /// An RDMA core that walks pages of 4 GiB or more rightly.
-    WideWalk,
     /// Pinning that never takes the pages which a driver inserts with `VM_IO`.
     NoIoPins,
     /// Pinning that does not take those pages for writing.
@@ -109,7 +107,7 @@ impl Series {
         use Means::*;
         let (is_x86, is_newest) = (Arch::current() == Arch::Amd64, self >= Self::Linux7_3);
         match means {
-            NoWritableIoPins | PeerRxe | ReregGuard | WideWalk => self >= Self::Linux6_12,
+            NoWritableIoPins | PeerRxe | ReregGuard => self >= Self::Linux6_12,
             NoIoPins => self.version() == Self::Linux6_12,
             Cma => is_newest || !is_x86,
             CmaAllocator | CmaHeap | DisplayImport | IovaRun | LateMapping | Odp
@@ -144,7 +142,6 @@ impl fmt::Display for Means {
             Self::PeerMlx5 => "a ConnectX under mlx5 with peer memory",
             Self::RevocableMlx5 => "an mlx5 that can give a dma-buf back",
             Self::ReregGuard => "a peer-memory core that guards reregs",
-            Self::WideWalk => "an RDMA core that can walk pages of 4 GiB",
             Self::NoIoPins => "pinning that heeds VM_IO",
             Self::NoWritableIoPins => "pinning for writing that heeds VM_IO",
             Self::PinnedRevocable => "pinned-revocable dma-buf importers",
