@@ -155,7 +155,8 @@ fn zero_and_overflowing_lengths() -> Result<()> {
     for attempt in empty {
         explained(attempt, EINVAL, Cause::ZeroLength, &["length is zero"])?;
     }
-    let (most, words) = (ONE_PAGE.wrapping_neg(), ["0xfffffffffffff000", "wrap"]);
+    let most = ONE_PAGE.wrapping_neg();
+    let words = [&format!("{most:#x}"), "wrap"];
     explained(
         range(bar, 2 * ONE_PAGE, most),
         EOVERFLOW,
@@ -426,9 +427,8 @@ fn lockdown_leaves_only_the_drivers_own_mapping() -> Result<()> {
 #[guest_test(needs = [Cma])]
 fn cma_exhausted() -> Result<()> {
     let _held = Memory::create(Kind::Cma, MIB, Options::default())?;
-    let free = free_cma()?;
-    refresh_counters()?;
-    for length in [free + ONE_PAGE, 1000 * ONE_MIB] {
+    let free = unoccupied_cma()?;
+    for length in [free.max(free_cma()?) + ONE_PAGE, 1000 * ONE_MIB] {
         let words = [
             Bytes(length).to_string(),
             format!("{} is free", Bytes(free)),

@@ -107,17 +107,20 @@ fn part_of_scattered_ranges_is_imported_in_order() -> Result<()> {
     let ranges = offsets.map(|offset| BarRange::new(offset, PAGE as u64));
     let region = Control::open()?.create_bar(pci::bar(device::BAR), &ranges, Options::default())?;
     // From the middle of the second range to the middle of the third.
-    let start = PAGE as u64 + 2049;
+    let (start, in_second) = (PAGE as u64 + 2049, PAGE - 2049);
     let mr = driver
         .edu()
         .import(Importer::Dynamic, region.export()?, start, PAGE)?;
     let bytes = pattern(fastrand::u64(..), PAGE);
     mr.write(0, &bytes)?;
     assert_bytes(
-        &host::read(device::BAR, offsets[1] + 2049, 2047)?,
-        &bytes[..2047],
+        &host::read(device::BAR, offsets[1] + 2049, in_second)?,
+        &bytes[..in_second],
     );
-    assert_bytes(&host::read(device::BAR, offsets[2], 2049)?, &bytes[2047..]);
+    assert_bytes(
+        &host::read(device::BAR, offsets[2], 2049)?,
+        &bytes[in_second..],
+    );
     Ok(())
 }
 

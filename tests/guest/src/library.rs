@@ -44,10 +44,9 @@ fn registers_exactly_the_part_asked_for(kind: Kind) -> Result<()> {
     let mapping = memory.region().map_range(PAGE as u64, 2 * PAGE)?;
     let request = Request::new(Access::READ_WRITE);
     let past_the_end = mapping.register(&nic.domain, request.range(PAGE, PAGE + 1));
-    assert_says(
-        past_the_end.unwrap_err(),
-        &["ends at 8193 bytes", "only 8 KiB"],
-    );
+    let end = format!("ends at {} bytes", 2 * PAGE + 1);
+    let size = format!("only {} KiB", 2 * PAGE / KIB);
+    assert_says(past_the_end.unwrap_err(), &[&end, &size]);
     let mr = mapping.register(&nic.domain, request.range(5, PAGE))?;
     assert_eq!(mr.route(), best_route());
     drop(mapping);

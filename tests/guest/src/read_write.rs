@@ -21,7 +21,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
 /// Several of the steps in which the module copies, and a part of one.
-const LENGTH: usize = 200 * KIB;
+const LENGTH: usize = 224 * KIB;
 const NODE: &str = "/dev/peermem-copied";
 
 fn publish(region: &Region) -> Result<Names> {

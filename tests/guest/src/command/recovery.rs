@@ -253,7 +253,7 @@ fn apply_names_every_obstacle_and_replace_mends_them() -> Result<()> {
 #[guest_test(without_peer_rxe)]
 fn renew_keeps_the_node_and_the_description() -> Result<()> {
     let _names = Names;
-    cli::text("create cam --host 8K --allow-pin --owner member --mode 0640")?;
+    cli::text("create cam --host 64K --allow-pin --owner member --mode 0640")?;
     let (node, fresh) = (
         BindMount::of("cam")?,
         Memory::create(Kind::Host, PAGE, Options::default())?,
@@ -267,7 +267,7 @@ fn renew_keeps_the_node_and_the_description() -> Result<()> {
     cli::text("revoke cam")?;
     assert_says(
         cli::text("renew cam")?,
-        &["renewed", "8 KiB", "member:root 0640"],
+        &["renewed", "64 KiB", "member:root 0640"],
     );
     let (new, mut byte) = (node.open()?, [1]);
     new.read_at(0, &mut byte)?;

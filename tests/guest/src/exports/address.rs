@@ -170,8 +170,8 @@ for_kinds!(export_of_a_bar_lives_like_a_borrowed_region: Sysfs, Uio; without_pee
 
 #[guest_test(without_peer_rxe)]
 fn adoption_guards_apply() -> Result<()> {
-    let registers = Mmap::shared(pci::open(NVME, "resource0")?, 0, 4 * PAGE)?;
-    refused(registers.export(0, 4 * PAGE), Errno::EACCES, Cause::Msix);
+    let registers = Mmap::shared(pci::open(NVME, "resource0")?, 0, 16 * KIB)?;
+    refused(registers.export(0, 16 * KIB), Errno::EACCES, Cause::Msix);
 
     let vendor = Memory::new(Kind::VendorBar, PAGE)?;
     let refusal = refused(

@@ -28,6 +28,17 @@ pub fn free_cma() -> Result<u64> {
     Ok(pages * PAGE as u64)
 }
 
+/// The bytes of `CmaFree`, which is what a refusal reports.
+pub fn unoccupied_cma() -> Result<u64> {
+    refresh_counters()?;
+    let memory = read_text("/proc/meminfo")?;
+    let free = memory
+        .lines()
+        .find_map(|line| line.strip_prefix("CmaFree:"));
+    let kibibytes = free.context("no CmaFree")?.trim_end_matches("kB").trim();
+    Ok(kibibytes.parse::<u64>()? * KIB as u64)
+}
+
 /// Adds in what each CPU has counted for itself, which the kernel's totals leave out for a while.
 pub fn refresh_counters() -> Result<()> {
     write_text("/proc/sys/vm/stat_refresh", "1")
@@ -49,17 +60,9 @@ fn free_by_tracing() -> Result<u64> {
             let trigger = format!("{TRACER}/events/cma/{event}/trigger");
             write_text(trigger, &format!("hist:keys=count{filter}"))?;
         }
-        refresh_counters()?;
-        let memory = read_text("/proc/meminfo")?;
-        let free = memory
-            .lines()
-            .find_map(|line| line.strip_prefix("CmaFree:"));
-        write_text(
-            FREE_AT_FIRST,
-            free.context("no CmaFree")?.trim_end_matches("kB").trim(),
-        )?;
+        write_text(FREE_AT_FIRST, &unoccupied_cma()?.to_string())?;
     }
-    let at_first = read_text(FREE_AT_FIRST)?.parse::<u64>()? * KIB as u64;
+    let at_first = read_text(FREE_AT_FIRST)?.parse::<u64>()?;
     Ok(at_first + bytes_of("cma_release")? - bytes_of("cma_alloc_finish")?)
 }
 
