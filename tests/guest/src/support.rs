@@ -34,7 +34,7 @@ mod verdict;
 
 pub use cgroup::Cgroup;
 pub use child::{Channel, Child, in_child};
-pub use cma::{free_cma, refresh_counters, unoccupied_cma};
+pub use cma::{free_cma, meminfo, refresh_counters, unoccupied_cma};
 pub(crate) use connectx::on_stock_mlx5;
 pub use connectx::{assert_no_dma_was_refused, on_connectx};
 pub use disk::{Disk, Volume, direct, open_direct};

@@ -4,7 +4,7 @@
 
 use crate::support::cli::assert_says;
 use crate::support::*;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::errno::Errno::{EDQUOT, EPERM};
 use peermem::{Cause, Control, Options, Region};
 use peermem_harness::guest_test;
@@ -16,13 +16,6 @@ fn create(control: &Control, kind: Kind, length: u64, options: Options) -> peerm
         Kind::Cma => control.create_cma(length, options),
         _ => control.create_host(length, options),
     }
-}
-
-fn meminfo(name: &str) -> Result<u64> {
-    let table = read_text("/proc/meminfo")?;
-    let figure = table.lines().find_map(|line| line.strip_prefix(name));
-    let figure = figure.context("no such line")?.trim_end_matches("kB");
-    Ok(figure.trim().parse::<u64>()? << 10)
 }
 
 fn users_share_a_part(kind: Kind) -> Result<()> {

@@ -2,7 +2,7 @@
 
 //! How much CMA is free, by the kernel's own account.
 
-use super::{KIB, PAGE, pci, read_text, write_text};
+use super::{PAGE, pci, read_text, write_text};
 use anyhow::{Context, Result};
 use peermem_harness::{Means, device, has};
 use std::fs;
@@ -31,12 +31,15 @@ pub fn free_cma() -> Result<u64> {
 /// The bytes of `CmaFree`, which is what a refusal reports.
 pub fn unoccupied_cma() -> Result<u64> {
     refresh_counters()?;
-    let memory = read_text("/proc/meminfo")?;
-    let free = memory
-        .lines()
-        .find_map(|line| line.strip_prefix("CmaFree:"));
-    let kibibytes = free.context("no CmaFree")?.trim_end_matches("kB").trim();
-    Ok(kibibytes.parse::<u64>()? * KIB as u64)
+    meminfo("CmaFree:")
+}
+
+/// The bytes on the line of /proc/meminfo that starts with `name`.
+pub fn meminfo(name: &str) -> Result<u64> {
+    let table = read_text("/proc/meminfo")?;
+    let figure = table.lines().find_map(|line| line.strip_prefix(name));
+    let figure = figure.context("no such line")?.trim_end_matches("kB");
+    Ok(figure.trim().parse::<u64>()? << 10)
 }
 
 /// Adds in what each CPU has counted for itself, which the kernel's totals leave out for a while.
